@@ -1,0 +1,55 @@
+"""Compare a model's training gradient with its held-out gradient while it trains."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from gradgap._errors import GradgapError, GradgapWarning
+from gradgap._version import __version__
+
+if _TYPE_CHECKING:
+    from gradgap import theory
+    from gradgap._monitor import Monitor, measure
+    from gradgap._probe import Batches, Clustered, Sum
+    from gradgap._results import Estimate, Measurement
+    from gradgap._runs import Run, load
+
+__all__ = [
+    "Batches",
+    "Clustered",
+    "Estimate",
+    "GradgapError",
+    "GradgapWarning",
+    "Measurement",
+    "Monitor",
+    "Run",
+    "Sum",
+    "__version__",
+    "load",
+    "measure",
+    "theory",
+]
+
+# Imported on first use, so that reading a run does not wait for torch.
+_HOMES = {
+    "Batches": "_probe",
+    "Clustered": "_probe",
+    "Estimate": "_results",
+    "Measurement": "_results",
+    "Monitor": "_monitor",
+    "Run": "_runs",
+    "Sum": "_probe",
+    "load": "_runs",
+    "measure": "_monitor",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name == "theory":
+        return _import_module("gradgap.theory")
+    if name in _HOMES:
+        return getattr(_import_module(f"gradgap.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'gradgap' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

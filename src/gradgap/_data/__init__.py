@@ -1,0 +1,1 @@
+"""Data sets for the demo and the benchmarks."""

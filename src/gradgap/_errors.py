@@ -1,0 +1,32 @@
+"""Our exception and our warning."""
+
+import os
+import sys
+import warnings
+from pathlib import Path
+
+_PACKAGE = f"{Path(__file__).parent}{os.sep}"
+
+
+class GradgapError(Exception):
+    """Something that gradgap cannot work with. The message names the cause and the fix."""
+
+
+class GradgapWarning(UserWarning):
+    """Something that changes how a result should be read, or a problem that training survives."""
+
+
+def warn(message: str) -> None:
+    """Issue a warning that points at the caller's line, not at one of ours."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, GradgapWarning, stacklevel=level)
+
+
+def describe(error: BaseException) -> str:
+    """Somebody else's exception as one short line, to quote in a message of ours."""
+    text = " ".join(str(error).split())
+    if len(text) > 300:
+        text = text[:300] + "..."
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

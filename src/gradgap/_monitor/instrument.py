@@ -1,0 +1,70 @@
+"""What ``measure`` and ``Monitor`` share: checked options in, a record per probe out."""
+
+from typing import Any
+
+from gradgap import _stats
+from gradgap._errors import GradgapError, describe, warn
+from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN
+from gradgap._monitor.options import one_of, whole_number
+from gradgap._probe import LossFn, Prober
+from gradgap._runs import Record
+
+
+class Instrument:
+    def __init__(
+        self,
+        model: Any,
+        loss_fn: LossFn,
+        *,
+        train: Any,
+        held_out: Any,
+        control: Any,
+        samples: Any,
+        batch_size: Any,
+        mode: Any,
+        seed: Any,
+    ) -> None:
+        samples = whole_number("samples", samples, least=BLOCKS, word="all")
+        if batch_size is not None:
+            batch_size = whole_number("batch_size", batch_size, least=1)
+        self._mode = one_of("mode", mode, "eval", "train")
+        seed = whole_number("seed", seed, least=0)
+        data = {TRAIN: train, HELD_OUT: held_out} | ({} if control is None else {CONTROL: control})
+        self._prober = Prober(
+            model, loss_fn, data, samples=samples, batch_size=batch_size, mode=mode, seed=seed
+        )
+        self.settings = {
+            "samples": samples or "all",
+            "batch_size": self._prober.batch_size,
+            "mode": mode,
+            "seed": seed,
+            "rows": self._prober.rows,
+        }
+        self._said: set[str] = set()
+        self._failing = False
+
+    def record(self, step: int, *, survive: tuple[type[Exception], ...]) -> Record:
+        """Probe. An exception of a kind in ``survive`` gives a failed record; others are raised."""
+        try:
+            evidence = self._prober.probe(step)
+            result = _stats.measurement(
+                evidence, step=step, mode=self._mode, notes=self._prober.notes
+            )
+        except survive as error:
+            cause = str(error) if isinstance(error, GradgapError) else describe(error)
+            failed = _stats.failed_measurement(
+                cause, step=step, mode=self._mode, notes=self._prober.notes, rows=self._prober.rows
+            )
+            return Record(failed, None)
+        return Record(result, evidence)
+
+    def announce(self, record: Record) -> None:
+        """Warn of each note once, and of the first in each stretch of failed probes."""
+        result = record.measurement
+        for note in result.notes:
+            if note not in self._said:
+                self._said.add(note)
+                warn(note)
+        was_failing, self._failing = self._failing, result.failure is not None
+        if self._failing and not was_failing:
+            warn(f"gradgap's probe at step {result.step:,} failed: {result.failure}")

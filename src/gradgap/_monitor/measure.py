@@ -1,0 +1,64 @@
+"""One look at a model."""
+
+from typing import Any, Literal
+
+from torch import nn
+
+from gradgap._monitor.instrument import Instrument
+from gradgap._probe import LossFn, NotFinite
+from gradgap._results import Measurement
+
+
+def measure(
+    model: nn.Module,
+    loss_fn: LossFn,
+    *,
+    train: Any,
+    held_out: Any,
+    control: Any = None,
+    samples: int | Literal["all"] = 2048,
+    batch_size: int | None = None,
+    mode: Literal["eval", "train"] = "eval",
+    seed: int = 0,
+) -> Measurement:
+    """Compare the model's training gradient with its held-out gradient, and change nothing.
+
+    Args:
+        model: any module with a trainable parameter.
+        loss_fn: ``loss_fn(model, batch)`` returns the batch's mean loss, one loss per example,
+            or a ``Sum``.
+        train: the training data: a map-style dataset, a list of examples, a tuple or dict of
+            columns, a DataLoader, ``Batches`` or ``Clustered``; or a dict of those.
+        held_out: the data that the model must work on, in the same forms.
+        control: data like the training data that the model is not trained on. Without it there
+            is no verdict.
+        samples: rows drawn from each data set. ``"all"`` is exact.
+        batch_size: the most rows in one forward pass. By default the smallest loader's, else 64.
+        mode: ``"train"`` keeps dropout and batch statistics on.
+        seed: the same seed gives the same sample.
+
+    Returns:
+        The measurement. If a loss or gradient is not finite, its ``failure`` says so.
+
+    >>> import torch
+    >>> model, x = nn.Linear(1, 1, bias=False), torch.linspace(1, 2, 20)[:, None]
+    >>> def loss_fn(model, batch):
+    ...     return (model(batch[0]) - batch[1]) ** 2
+    >>> result = measure(model, loss_fn, train=(x, 5 * x), held_out=(x, -5 * x))
+    >>> round(result.cosine.value, 6), result.verdict
+    (-1.0, 'no_control')
+    """
+    instrument = Instrument(
+        model,
+        loss_fn,
+        train=train,
+        held_out=held_out,
+        control=control,
+        samples=samples,
+        batch_size=batch_size,
+        mode=mode,
+        seed=seed,
+    )
+    record = instrument.record(0, survive=(NotFinite,))
+    instrument.announce(record)
+    return record.measurement

@@ -1,0 +1,35 @@
+"""When a Monitor probes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter
+
+_OVERHEAD = 0.04
+"""What ``every="auto"`` aims at. It leaves room for a probe that is slower than the last one."""
+
+
+class Schedule:
+    """Every so many steps or, if ``every`` is ``None``, once training has paid for the last probe."""
+
+    def __init__(self, every: int | None) -> None:
+        self._every = every
+        self._cost = 0.0
+        self._since: float | None = None
+
+    def due(self, step: int) -> bool:
+        """Call once per step."""
+        if self._every is not None:
+            return step % self._every == 0
+        # The clock starts at the first step: what came before it may not have been training.
+        if self._since is None:
+            self._since = perf_counter()
+        return (perf_counter() - self._since) * _OVERHEAD >= self._cost
+
+    @contextmanager
+    def probing(self) -> Iterator[None]:
+        start = perf_counter()
+        yield
+        end = perf_counter()
+        self._cost = end - start
+        if self._since is not None:
+            self._since = end

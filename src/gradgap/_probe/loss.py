@@ -1,0 +1,98 @@
+"""What ``loss_fn`` may return, read as a total and a count."""
+
+import math
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from gradgap._errors import GradgapError
+
+LossFn = Callable[[Any, Any], Any]
+
+_FORMS = "It must return the batch's mean loss, one loss per example, or gradgap.Sum(total, count)."
+
+
+@dataclass(frozen=True, eq=False)
+class Sum:
+    """A loss whose mean is over something other than examples, such as tokens or class weights.
+
+    Args:
+        total: the loss, summed over the batch.
+        count: what the mean would divide it by.
+
+    >>> logits, tokens = torch.zeros(3, 5), torch.tensor([4, 1, -100])
+    >>> total = torch.nn.functional.cross_entropy(logits, tokens, reduction="sum")
+    >>> loss = Sum(total, (tokens != -100).sum())
+    """
+
+    total: torch.Tensor
+    count: torch.Tensor | float
+
+
+@dataclass(frozen=True, eq=False)
+class Loss:
+    """The loss of a batch is ``value * factor``, summed over ``count`` examples or tokens."""
+
+    value: torch.Tensor
+    factor: float
+    count: float
+    bare: bool = False
+    """Whether ``loss_fn`` gave one number, and so left us to assume that it is a mean."""
+
+
+def read_loss(result: Any, rows: int) -> Loss:
+    if isinstance(result, Sum):
+        return Loss(_total(result), 1.0, _count(result))
+    if isinstance(result, tuple):
+        raise GradgapError(
+            f"loss_fn returned a tuple, which might be (loss, accuracy) or (total, count). {_FORMS}"
+        )
+    if not isinstance(result, torch.Tensor):
+        kind = "None" if result is None else f"a {type(result).__name__}"
+        hint = "Did you call .item()?" if isinstance(result, float) else "Return the loss tensor."
+        raise GradgapError(f"loss_fn returned {kind}, not a tensor. {_FORMS} {hint}")
+    _require_real(result)
+    if result.numel() == 1:
+        return Loss(result.reshape(()), rows, rows, bare=True)
+    if result.numel() == rows and result.shape[0] == rows:
+        wide = torch.promote_types(result.dtype, torch.float32)
+        return Loss(result.sum(dtype=wide), 1.0, rows)
+    raise GradgapError(
+        f"loss_fn returned a tensor of shape {tuple(result.shape)} for {rows} examples. {_FORMS} "
+        "Did you return the logits, or a loss per token?"
+    )
+
+
+def _total(result: Sum) -> torch.Tensor:
+    total = result.total
+    if not isinstance(total, torch.Tensor) or total.numel() != 1:
+        found = f"shape {tuple(total.shape)}" if isinstance(total, torch.Tensor) else "no graph"
+        raise GradgapError(
+            f"The total in gradgap.Sum has {found}. Pass the batch's summed loss, as a tensor "
+            "that holds one number."
+        )
+    _require_real(total)
+    return total.reshape(())
+
+
+def _count(result: Sum) -> float:
+    count: Any = result.count
+    if isinstance(count, torch.Tensor) and count.numel() == 1:
+        count = count.item()
+    if not isinstance(count, numbers.Real) or not 0 <= float(count) < math.inf:
+        found = f"has shape {tuple(count.shape)}" if hasattr(count, "dim") else f"is {count!r}"
+        raise GradgapError(
+            f"The count in gradgap.Sum {found}. Pass one number, 0 or more: what the batch's "
+            "mean loss would be divided by."
+        )
+    return float(count)
+
+
+def _require_real(loss: torch.Tensor) -> None:
+    if not loss.is_floating_point():
+        raise GradgapError(
+            f"loss_fn returned a tensor of {loss.dtype}. Return a real floating-point loss."
+        )

@@ -1,0 +1,47 @@
+"""Which models can be probed, and what their owners should know."""
+
+from typing import Any
+
+from torch import nn
+from torch.nn.modules.batchnorm import _NormBase
+from torch.nn.parallel import DataParallel, DistributedDataParallel
+
+from gradgap._errors import GradgapError
+
+
+def probed_module(model: Any) -> nn.Module:
+    """The module to probe. A backward pass through a parallel wrapper would disturb training."""
+    if not isinstance(model, nn.Module):
+        raise GradgapError(
+            f"model is a {type(model).__name__}. Pass a torch.nn.Module first, then loss_fn."
+        )
+    inner = getattr(model, "_orig_mod", model)  # torch.compile's wrapper
+    module: nn.Module = (
+        inner.module if isinstance(inner, DistributedDataParallel | DataParallel) else model
+    )
+    kinds = {type(part).__name__ for part in [*module.modules(), *module.parameters()]}
+    if kinds & {"DTensor", "FullyShardedDataParallel", "DeepSpeedEngine"}:
+        raise GradgapError(
+            "The model is sharded over processes or run by DeepSpeed, and gradgap cannot read its "
+            "gradients. Load a checkpoint into the plain model, and call gradgap.measure on that."
+        )
+    require_trainable(module)
+    return module
+
+
+def require_trainable(model: nn.Module) -> None:
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise GradgapError(
+            "The model has no trainable parameter, so it has no gradient. "
+            "Unfreeze the part that you train, with requires_grad_(True)."
+        )
+
+
+def model_notes(model: nn.Module, mode: str) -> list[str]:
+    running = any(isinstance(m, _NormBase) and m.track_running_stats for m in model.modules())
+    if not running or mode != "eval":
+        return []
+    return [
+        "The model has BatchNorm and is probed in eval mode. That gradient can be unrelated to "
+        'the one that training follows, above all early on. Compare with mode="train".'
+    ]

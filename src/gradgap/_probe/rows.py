@@ -1,0 +1,102 @@
+"""A data set as the probe sees it: numbered rows, any of which can be made into a batch."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils.data import default_collate
+
+from gradgap._errors import GradgapError, describe
+from gradgap._probe.trees import map_leaves, private_copy
+
+Indices = NDArray[np.intp]
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Some rows of a map-style dataset or a list."""
+
+    dataset: Any
+    indices: Indices
+    collate: Callable[[list[Any]], Any] = default_collate
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def batch(self, rows: Indices) -> Any:
+        indices = self.indices[rows].tolist()
+        if fetch_many := getattr(self.dataset, "__getitems__", None):
+            examples = fetch_many(indices)
+        else:
+            examples = [self.dataset[index] for index in indices]
+        if self.collate is not default_collate:
+            # A collate function may write into its examples, or hand them on as they are.
+            return self.collate(private_copy(examples))
+        try:
+            return default_collate(examples)
+        except (RuntimeError, TypeError) as error:
+            raise GradgapError(
+                f"Its examples cannot be stacked into a batch ({describe(error)}). "
+                "Pass a DataLoader that has your collate_fn."
+            ) from error
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """A tree whose tensors, arrays and lists all hold one entry per row."""
+
+    tree: Any
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def batch(self, rows: Indices) -> Any:
+        return map_leaves(lambda column: _take(column, rows), self.tree)
+
+
+Part = Examples | Columns
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A data set. Its parts are numbered end to end, and no batch mixes two of them."""
+
+    parts: tuple[Part, ...]
+    batch_size: int | None = None
+    """The size of the user's own batches, where that is known."""
+    clusters: list[Any] | None = None
+    """An id per row. Rows with the same id are related."""
+    order: Indices | None = None
+    """Per row, its place in the data as the user passed it, if that differs."""
+    complete: bool = True
+    """False for the start of a stream."""
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return sum(len(part) for part in self.parts)
+
+    def batches(self, rows: Indices, batch_size: int) -> Iterator[tuple[Part, Indices]]:
+        """Cut ``rows`` into the fewest batches, of even size so that none is a lone row."""
+        start = 0
+        for part in self.parts:
+            own = rows[(rows >= start) & (rows < start + len(part))] - start
+            start += len(part)
+            if len(own):
+                yield from ((part, cut) for cut in np.array_split(own, -(-len(own) // batch_size)))
+
+
+def _take(column: Any, rows: Indices) -> Any:
+    if isinstance(column, torch.Tensor) and column.ndim:
+        taken = column.detach().index_select(0, torch.from_numpy(rows).to(column.device))
+        return taken.requires_grad_(column.requires_grad)
+    if isinstance(column, np.ndarray) and column.ndim:
+        if column.dtype.kind not in "biufc":
+            return private_copy(column[rows].tolist())
+        return torch.from_numpy(np.asarray(column[rows], dtype=column.dtype.newbyteorder("=")))
+    if isinstance(column, list | tuple):
+        return type(column)(column[row] for row in rows)
+    return private_copy(column)

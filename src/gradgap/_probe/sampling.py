@@ -1,0 +1,102 @@
+"""Which rows a probe reads: fixed blocks, and one chunk from each."""
+
+import heapq
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT
+from gradgap._probe.rows import Indices, Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    rows: Indices
+    tested: int
+    """The test uses this many rows, from the start. All rows count in the estimates."""
+
+
+def derived_seed(seed: int, *purpose: int | str) -> int:
+    """An independent seed for each purpose."""
+    keys = [zlib.crc32(key.encode()) if isinstance(key, str) else key for key in purpose]
+    return int(np.random.SeedSequence(seed, spawn_key=keys).generate_state(1, np.uint64)[0] >> 1)
+
+
+class Sampler:
+    """Draws the chunks of each probe. The draw depends only on the seed and the step."""
+
+    def __init__(self, data: Mapping[str, Rows], *, samples: int | None, seed: int) -> None:
+        self._seed = seed
+        self._blocks = {
+            name: _blocks(len(rows), rows.clusters, self._generator(name, "blocks"))
+            for name, rows in data.items()
+        }
+        self._sizes = {name: _chunk_sizes(blocks, samples) for name, blocks in self._blocks.items()}
+        # The test needs 16 chunks of one size, from blocks of one size. Else a small control
+        # repeats its rows from probe to probe more than the held-out data does, and stands out.
+        self._compared = (HELD_OUT, CONTROL) if CONTROL in data else ()
+        self._cut = min((len(b) for name in self._compared for b in self._blocks[name]), default=0)
+        self._tested = min((min(self._sizes[name]) for name in self._compared), default=0)
+
+    def draw(self, step: int) -> dict[str, list[Chunk]]:
+        chunks = {}
+        for name, blocks in self._blocks.items():
+            generator = self._generator(name, step)
+            tested = self._tested if name in self._compared else 0
+            chunks[name] = [
+                Chunk(block[_places(len(block), size, self._cut, tested, generator)], tested)
+                for block, size in zip(blocks, self._sizes[name], strict=True)
+            ]
+        return chunks
+
+    def _generator(self, *purpose: int | str) -> np.random.Generator:
+        return np.random.default_rng(derived_seed(self._seed, *purpose))
+
+
+def _blocks(length: int, ids: list[Any] | None, generator: np.random.Generator) -> list[Indices]:
+    """A random split of the rows. A block lists them in random order, cluster by cluster.
+
+    So the cut keeps whole clusters, and a cut block holds as many as an uncut one of its size.
+    """
+    shuffled = generator.permutation(length)
+    if ids is None:
+        return np.array_split(shuffled, BLOCKS)
+    members: dict[Any, list[int]] = {cluster: [] for cluster in ids}
+    for row in shuffled.tolist():
+        members[ids[row]].append(row)
+    clusters = list(members.values())
+    blocks: list[list[int]] = [[] for _ in range(BLOCKS)]
+    emptiest = [(0, k) for k in range(BLOCKS)]
+    for index in generator.permutation(len(clusters)):
+        k = emptiest[0][1]
+        blocks[k] += clusters[index]
+        heapq.heapreplace(emptiest, (len(blocks[k]), k))
+    return [np.array(block, dtype=np.intp) for block in blocks]
+
+
+def _chunk_sizes(blocks: list[Indices], samples: int | None) -> list[int]:
+    """Share out the sample in proportion to the blocks, so that all rows are equally likely."""
+    lengths = np.array([len(block) for block in blocks])
+    total = int(lengths.sum())
+    wanted = total if samples is None else min(samples, total)
+    due = lengths * wanted / total
+    sizes = np.maximum(lengths * wanted // total, 1)
+    while sizes.sum() < wanted:
+        sizes[np.argmax(due - sizes)] += 1
+    while sizes.sum() > wanted:
+        sizes[np.argmax(sizes)] -= 1
+    return [int(size) for size in sizes]
+
+
+def _places(
+    length: int, size: int, cut: int, tested: int, generator: np.random.Generator
+) -> Indices:
+    """``size`` different places in a block, the first ``tested`` of them before the cut."""
+    first = generator.choice(cut, tested, replace=False)
+    if tested == size:
+        return first
+    others = generator.choice(length, size, replace=False)
+    return np.concatenate([first, others[~np.isin(others, first)][: size - tested]])

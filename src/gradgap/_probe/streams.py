@@ -1,0 +1,174 @@
+"""Ready-made batches: read once, and kept as rows."""
+
+import copy
+import numbers
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+
+from gradgap._errors import GradgapError, describe
+from gradgap._probe.generators import Generators, owned_generators
+from gradgap._probe.rows import Columns, Rows
+from gradgap._probe.trees import ARRAYS, SCALARS, leaves, map_leaves, private_copy, to_device
+
+# Without a limit or a length, a stream is taken to be endless past either of these.
+_MOST_BATCHES = 10_000
+_MOST_BYTES = 2**31
+
+
+class Batches:
+    """Data that comes as ready-made batches, or as a stream of them.
+
+    The batches are read once, on first use, and kept in memory. A probe samples their rows, so
+    every tensor in a batch needs the batch's rows as its first dimension.
+
+    Args:
+        iterable: yields what ``loss_fn`` takes. An iterator or a generator is used up, so it must
+            not be the one that training reads.
+        limit: the most batches to read. An endless stream needs one.
+
+    >>> batches = Batches([(torch.zeros(4, 3), torch.ones(4))] * 10, limit=5)
+    """
+
+    def __init__(self, iterable: Iterable[Any], *, limit: int | None = None) -> None:
+        if isinstance(iterable, (str, bytes, Mapping, *ARRAYS)) or not (
+            isinstance(iterable, Iterable) or hasattr(iterable, "__getitem__")
+        ):
+            raise GradgapError(
+                f"Batches was given a {type(iterable).__name__}. Pass a list or stream of batches."
+            )
+        whole = isinstance(limit, numbers.Integral) and not isinstance(limit, bool)
+        if limit is not None and not (whole and limit >= 1):
+            raise GradgapError(f"limit is {limit!r}. Pass a number of batches, 1 or more.")
+        self._iterable, self._limit = iterable, limit
+        self._kept: Rows | None = None
+
+    def _rows(self, name: str, seed: int) -> Rows:
+        if self._kept is None:
+            try:
+                self._kept = self._read(name, seed)
+            except GradgapError:
+                raise
+            except Exception as error:
+                raise GradgapError(
+                    f"Reading the batches of {name} raised {describe(error)}. "
+                    "Check that a plain loop can iterate over them."
+                ) from error
+        return self._kept
+
+    def _read(self, name: str, seed: int) -> Rows:
+        source = _without_side_effects(self._iterable, name)
+        length = _length(source)
+        # A one-shot stream's own generators move on with it, or a second reader would repeat rows.
+        generators = Generators([] if isinstance(source, Iterator) else owned_generators(source))
+        try:
+            generators.seed(seed)
+            with torch.inference_mode(False):
+                batches = _kept(islice(source, self._limit), name, bool(self._limit or length))
+        finally:
+            generators.restore()
+        return _regrouped(batches, complete=len(batches) != self._limit or len(batches) == length)
+
+
+def _kept(stream: Iterable[Any], name: str, ends: bool) -> list[Columns]:
+    batches, size = [], 0
+    for batch in stream:
+        batches.append(_as_columns(to_device(private_copy(batch), torch.device("cpu")), name))
+        size += sum(getattr(leaf, "nbytes", 0) for leaf in leaves(batch))
+        if not ends and (len(batches) > _MOST_BATCHES or size > _MOST_BYTES):
+            raise GradgapError(
+                f"The stream of {name} has not ended after {len(batches):,} batches. "
+                "Say how many to keep: gradgap.Batches(stream, limit=100)."
+            )
+    return batches
+
+
+def _regrouped(batches: list[Columns], *, complete: bool) -> Rows:
+    """Join batches of one layout, so that a few rows from each of many make one forward pass."""
+    alike: dict[str, list[int]] = {}
+    for place, batch in enumerate(batches):
+        alike.setdefault(_layout(batch.tree), []).append(place)
+    starts = np.cumsum([0, *map(len, batches)])
+    places = [place for group in alike.values() for place in group]
+    return Rows(
+        parts=tuple(_joined([batches[place] for place in group]) for group in alike.values()),
+        batch_size=max(map(len, batches), default=None),
+        order=np.array([row for p in places for row in range(starts[p], starts[p + 1])], np.intp),
+        complete=complete,
+    )
+
+
+def _without_side_effects(source: Any, name: str) -> Any:
+    """The same batches, from something whose reading the training loop will not notice."""
+    dataset = source.dataset if isinstance(source, DataLoader) else source
+    if isinstance(dataset, IterableDataset) and name.startswith("train"):
+        held = [dataset, *vars(dataset).values()]
+        if any(isinstance(value, Iterator) for value in held):
+            raise GradgapError(
+                f"The dataset of {name} reads from a one-shot stream, so training would lose the "
+                "rows that gradgap takes. Open the stream a second time, and pass its batches as "
+                "an iterator: gradgap.Batches(iter(second_loader), limit=100)."
+            )
+    if isinstance(source, DataLoader) and source.persistent_workers:
+        source = copy.copy(source)
+        vars(source).update(persistent_workers=False, _iterator=None)
+    return source
+
+
+def _length(source: Any) -> int | None:
+    try:
+        return len(source) if isinstance(source, Sized) else None
+    except TypeError:  # a DataLoader over a stream
+        return None
+
+
+def _is_column(leaf: Any) -> bool:
+    return bool(leaf.ndim) if isinstance(leaf, ARRAYS) else isinstance(leaf, list | tuple)
+
+
+def _as_columns(batch: Any, name: str) -> Columns:
+    found = leaves(batch)
+    lengths = sorted({len(leaf) for leaf in found if _is_column(leaf)})
+    others = [
+        leaf for leaf in found if not (_is_column(leaf) or isinstance(leaf, SCALARS + ARRAYS))
+    ]
+    if others:
+        cause = f"it holds a {type(others[0]).__name__}"
+    elif len(lengths) != 1:
+        cause = f"its first dimensions are {lengths}" if lengths else "it holds no tensor"
+    else:
+        return Columns(batch, lengths[0])
+    raise GradgapError(
+        f"A batch of {name} cannot be cut into rows: {cause}. Put the rows first in every "
+        "tensor, or pass a DataLoader over the examples that has your collate_fn."
+    )
+
+
+def _layout(batch: Any) -> str:
+    """Equal for batches whose rows can share a batch: the same padding, the same constants."""
+
+    def outline(leaf: Any) -> Any:
+        if not _is_column(leaf):
+            return leaf.item() if isinstance(leaf, ARRAYS) else leaf
+        return (leaf.dtype, leaf.shape[1:]) if isinstance(leaf, ARRAYS) else type(leaf)
+
+    keys = list(batch) if isinstance(batch, Mapping) else None
+    return repr((type(batch), keys, [outline(leaf) for leaf in leaves(batch)]))
+
+
+def _joined(batches: list[Columns]) -> Columns:
+    stacks = zip(*(leaves(batch.tree) for batch in batches), strict=True)
+
+    def join(first: Any) -> Any:
+        stack = next(stacks)
+        if not _is_column(first):
+            return first
+        if isinstance(first, ARRAYS):
+            return torch.cat(stack) if isinstance(first, torch.Tensor) else np.concatenate(stack)
+        return type(first)(value for column in stack for value in column)
+
+    return Columns(map_leaves(join, batches[0].tree), sum(map(len, batches)))

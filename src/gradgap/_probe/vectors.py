@@ -1,0 +1,70 @@
+"""Sums of gradients, and their inner products.
+
+Adding is linear and the result is a Gram matrix, and the rest of the probe knows no more than
+that. So a sum could as well be a sketch, be split by layer, or be reduced over processes.
+"""
+
+import os
+from collections.abc import Sequence
+from itertools import accumulate
+
+import torch
+
+from gradgap._errors import GradgapError
+from gradgap._evidence import Floats
+
+# Columns converted to float64 at a time: few enough to stay in the processor's cache.
+_COLUMNS = 4096
+
+
+class Vectors:
+    """``count`` running sums, each as long as the trainable parameters.
+
+    They lie in the host's memory, where they cannot crowd training off an accelerator.
+    """
+
+    def __init__(self, parameters: Sequence[torch.Tensor], count: int) -> None:
+        sizes = [p.numel() * (2 if p.is_complex() else 1) for p in parameters]
+        wide = any(p.dtype in (torch.float64, torch.complex128) for p in parameters)
+        dtype = torch.float64 if wide else torch.float32
+        _require_room(count * sum(sizes) * dtype.itemsize, sum(sizes))
+        self._starts = list(accumulate(sizes, initial=0))
+        self._sums = torch.zeros(count, sum(sizes), dtype=dtype, device="cpu")
+
+    def add(self, index: int, gradients: Sequence[torch.Tensor | None], weight: float) -> None:
+        """Add a gradient per parameter. ``None`` is that of a parameter that went unused."""
+        target = self._sums[index]
+        for start, gradient in zip(self._starts, gradients, strict=False):
+            if gradient is None:
+                continue
+            gradient = gradient.cpu()
+            if gradient.is_complex():
+                gradient = torch.view_as_real(gradient.to_dense().resolve_conj())
+            place = target[start : start + gradient.numel()].view(gradient.shape)
+            place.add_(gradient.to(place.dtype), alpha=weight)
+
+    def copy(self, source: int, target: int) -> None:
+        self._sums[target] = self._sums[source]
+
+    def gram(self) -> Floats:
+        """All inner products, in float64: the statistics take small differences of them."""
+        gram = torch.zeros(len(self._sums), len(self._sums), dtype=torch.float64, device="cpu")
+        for columns in self._sums.split(_COLUMNS, dim=1):
+            wide = columns.double()
+            gram.addmm_(wide, wide.T)
+        # Mirrored, so that the stored half gives back the same matrix bit for bit.
+        return (gram.triu() + gram.triu(1).T).numpy()
+
+
+def _require_room(needed: int, parameters: int) -> None:
+    """Refuse before the system runs out of memory and kills the training process."""
+    try:
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    except (AttributeError, ValueError, OSError):  # Windows
+        return
+    if needed > memory / 2:
+        raise GradgapError(
+            f"The chunk gradients of {parameters:,} trainable parameters need "
+            f"{needed / 2**30:,.1f} GiB, over half of this machine's {memory / 2**30:,.1f} GiB. "
+            "Freeze part of the model, or measure on a machine with more memory."
+        )

@@ -1,0 +1,17 @@
+"""Results as plain values."""
+
+from gradgap._results.estimate import Estimate
+from gradgap._results.measurement import Measurement
+from gradgap._results.overview import Overview, Window
+from gradgap._results.verdict import NO_CONTROL, NOT_DETECTED, SYSTEMATIC, Outcome
+
+__all__ = [
+    "NOT_DETECTED",
+    "NO_CONTROL",
+    "SYSTEMATIC",
+    "Estimate",
+    "Measurement",
+    "Outcome",
+    "Overview",
+    "Window",
+]

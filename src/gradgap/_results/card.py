@@ -1,0 +1,46 @@
+"""A result laid out for people: a sentence, a table and remarks, as text or as HTML."""
+
+import html
+import re
+import textwrap
+from dataclasses import dataclass
+
+_WIDTH = 96
+
+# Control characters, marks that reorder text, and the lone surrogates of undecodable file names.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that a terminal would obey, or choke on."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+@dataclass(frozen=True)
+class Card:
+    sentence: str
+    table: tuple[tuple[str, str], ...]
+    remarks: tuple[str, ...]
+
+    def text(self) -> str:
+        width = max((len(label) for label, _ in self.table), default=0)
+        table = [printable(f"  {label:<{width}}  {value}") for label, value in self.table]
+        parts = [_wrap(self.sentence), "\n".join(table), "\n".join(map(_wrap, self.remarks))]
+        return "\n\n".join(part for part in parts if part)
+
+    def html(self) -> str:
+        left = 'style="text-align: left"'
+        rows = "".join(
+            f"<tr><th {left}>{_escape(label)}</th><td {left}>{_escape(value)}</td></tr>"
+            for label, value in self.table
+        )
+        remarks = "".join(f"<p><small>{_escape(remark)}</small></p>" for remark in self.remarks)
+        return f"<p><strong>{_escape(self.sentence)}</strong></p><table>{rows}</table>{remarks}"
+
+
+def _wrap(text: str) -> str:
+    return textwrap.fill(printable(text), _WIDTH, break_long_words=False, break_on_hyphens=False)
+
+
+def _escape(text: str) -> str:
+    return html.escape(printable(text))

@@ -1,0 +1,153 @@
+"""The result of one probe."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gradgap._results.card import Card
+from gradgap._results.estimate import Estimate, number
+from gradgap._results.strict_json import encode
+from gradgap._results.verdict import CAVEAT, SYSTEMATIC, Outcome
+from gradgap.theory import Comparison
+
+_ESTIMATES = ("cosine", "control_cosine", "uddr_train", "uddr_all", "gap")
+
+
+@dataclass(frozen=True, repr=False)
+class Measurement:
+    """One look at a model's gradients.
+
+    Attributes:
+        step: the optimizer steps taken before the probe.
+        cosine: cos(training gradient, held-out gradient).
+        control_cosine: cos(training gradient, control gradient): what no shift looks like.
+            ``None`` without a control.
+        uddr_train: held-out loss gained per unit of training loss, along the training gradient.
+        uddr_all: the same along the gradient of all the data.
+        gap: ``uddr_all`` minus ``uddr_train``.
+        plain: the paper's own measurement, from the sample means as they are.
+        verdict: ``"systematic"``, ``"not_detected"`` or ``"no_control"``.
+        p_value: of the test against the control; ``None`` without one.
+        fired: the statistics that found the shift: ``"direction"``, ``"loss"``, both or neither.
+        losses: data set → mean loss on its sample.
+        samples: data set → rows drawn.
+        rows: data set → rows that it holds.
+        mode: ``"eval"`` or ``"train"``.
+        notes: what else bears on reading these numbers.
+        failure: why the probe failed, else ``None``. A failed probe has no ``plain`` and no
+            ``verdict``, and its estimates have no value.
+    """
+
+    step: int
+    cosine: Estimate
+    control_cosine: Estimate | None
+    uddr_train: Estimate
+    uddr_all: Estimate
+    gap: Estimate
+    plain: Comparison | None
+    verdict: str | None
+    p_value: float | None
+    fired: tuple[str, ...]
+    losses: Mapping[str, float]
+    samples: Mapping[str, int]
+    rows: Mapping[str, int]
+    mode: str
+    notes: tuple[str, ...]
+    failure: str | None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field, ready for strict JSON: infinities are ``"inf"`` and ``"-inf"``."""
+        return dict(encode(self))
+
+    def scalars(self) -> dict[str, float]:
+        """A flat dict of floats for a logger. Undefined values are left out.
+
+        So are estimates that are not resolved, since a logger would draw their noise as a curve.
+        """
+        found: dict[str, Any] = {"failed": self.failure is not None}
+        for name in _ESTIMATES:
+            estimate = getattr(self, name)
+            if estimate is not None and estimate.resolved:
+                found |= {
+                    name: estimate.value,
+                    f"{name}_low": estimate.low,
+                    f"{name}_high": estimate.high,
+                }
+        found |= _plain_columns(self)
+        if self.p_value is not None:
+            found |= {"p_value": self.p_value, "systematic": self.verdict == SYSTEMATIC}
+        return {name: float(value) for name, value in found.items() if value is not None}
+
+    def __str__(self) -> str:
+        return self._card().text()
+
+    def __repr__(self) -> str:
+        state = "failed" if self.failure else f"cosine {self.cosine}, {self.verdict}"
+        return f"<Measurement at step {self.step}: {state}>"
+
+    def _repr_html_(self) -> str:
+        return self._card().html()
+
+    def _card(self) -> Card:
+        if self.failure is not None:
+            return Card(f"The probe at step {self.step} failed: {self.failure}", (), self.notes)
+        table = [*cosine_rows(self.cosine, self.control_cosine), *detail_rows(self)]
+        sentence = Outcome(self.verdict, self.p_value, self.fired).sentence(self.losses)
+        return Card(sentence, tuple(table), (*self.notes, CAVEAT))
+
+
+def flat_row(probe: Measurement) -> dict[str, Any]:
+    """A row of a run's table. Every probe of a run has the same columns, with NaN if undefined."""
+    row: dict[str, Any] = {"step": probe.step}
+    for name in _ESTIMATES:
+        if (estimate := getattr(probe, name)) is not None:
+            row |= {
+                name: estimate.value,
+                f"{name}_low": estimate.low,
+                f"{name}_high": estimate.high,
+                f"{name}_resolved": estimate.resolved,
+            }
+    row |= _plain_columns(probe) | {"p_value": probe.p_value}
+    words = {"verdict": probe.verdict, "fired": "+".join(probe.fired), "failure": probe.failure}
+    return {name: math.nan if value is None else value for name, value in row.items()} | words
+
+
+def _plain_columns(probe: Measurement) -> dict[str, float | None]:
+    """The paper's own measurement and the losses, under flat names."""
+    names = ("cosine", "uddr_train", "uddr_all", "gap", "case")
+    plain = {f"plain_{name}": getattr(probe.plain, name, None) for name in names}
+    return plain | {f"loss_{name}": probe.losses.get(name) for name in probe.rows}
+
+
+def cosine_rows(cosine: Estimate, control_cosine: Estimate | None) -> list[tuple[str, str]]:
+    rows = [("cosine, held-out", str(cosine))]
+    return rows if control_cosine is None else [*rows, ("cosine, control", str(control_cosine))]
+
+
+def detail_rows(probe: Measurement) -> list[tuple[str, str]]:
+    """The table of a probe that succeeded, below its cosines."""
+    assert probe.plain is not None
+    biased = "biased" if probe.plain.biased else "not biased"
+    if probe.samples == probe.rows:
+        sample = f"exact for these {sum(probe.rows.values()):,} rows"
+    else:
+        sample = _per_data_set(
+            probe, lambda name: f"{probe.samples[name]:,} of {probe.rows[name]:,}"
+        )
+    return [
+        ("UDDR, training", str(probe.uddr_train)),
+        ("UDDR, all data", str(probe.uddr_all)),
+        ("gap", str(probe.gap)),
+        (
+            "plain gap",
+            f"{number(float(probe.plain.gap))} (the paper's case {probe.plain.case}, {biased})",
+        ),
+        ("loss", _per_data_set(probe, lambda name: number(probe.losses[name]))),
+        ("sample", sample),
+        ("probe", f"step {probe.step:,}, {probe.mode} mode"),
+    ]
+
+
+def _per_data_set(probe: Measurement, show: Callable[[str], str]) -> str:
+    return ", ".join(f"{name.replace('_', '-')} {show(name)}" for name in probe.rows)

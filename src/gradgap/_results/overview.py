@@ -1,0 +1,79 @@
+"""What a run's probes say together."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gradgap._results.card import Card
+from gradgap._results.estimate import Estimate
+from gradgap._results.measurement import Measurement, cosine_rows, detail_rows
+from gradgap._results.strict_json import encode
+from gradgap._results.verdict import CAVEAT, Outcome
+
+
+@dataclass(frozen=True)
+class Window:
+    """Both cosines, pooled over neighbouring probes."""
+
+    step: float
+    """The mean of those probes' steps."""
+    probes: int
+    cosine: Estimate
+    control_cosine: Estimate | None
+
+
+@dataclass(frozen=True)
+class Overview:
+    """A run's headline: the test and the cosines, pooled over all probes that succeeded."""
+
+    probes: tuple[Measurement, ...]
+    outcome: Outcome
+    cosine: Estimate
+    control_cosine: Estimate | None
+
+    @property
+    def succeeded(self) -> list[Measurement]:
+        return [probe for probe in self.probes if probe.failure is None]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Each probe's notes, once, and a word on the probes that failed."""
+        notes = list(dict.fromkeys(note for probe in self.probes for note in probe.notes))
+        if failed := [probe for probe in self.probes if probe.failure is not None]:
+            notes.append(
+                f"{len(failed):,} of {len(self.probes):,} probes failed and count in no number "
+                f"here. The first was at step {failed[0].step:,}: {failed[0].failure}"
+            )
+        return tuple(notes)
+
+    def card(self) -> Card:
+        succeeded = self.succeeded
+        if not succeeded:
+            return Card(self.outcome.sentence({}), (), self.notes)
+        first, last = succeeded[0], succeeded[-1]
+        table = [
+            ("WHOLE RUN", f"{_count(len(succeeded))}, steps {first.step:,} to {last.step:,}"),
+            *cosine_rows(self.cosine, self.control_cosine),
+            ("LAST PROBE", ""),
+            *cosine_rows(last.cosine, last.control_cosine),
+            *detail_rows(last),
+        ]
+        sentence = self.outcome.sentence(last.losses, when=f" at step {last.step:,}")
+        return Card(sentence, tuple(table), (*self.notes, CAVEAT))
+
+    def to_dict(self) -> dict[str, Any]:
+        succeeded = self.succeeded
+        summary = {
+            **vars(self.outcome),
+            "cosine": self.cosine,
+            "control_cosine": self.control_cosine,
+            "summary": f"{self.card().sentence} {CAVEAT}",
+            "notes": self.notes,
+            "probes": len(self.probes),
+            "failed_probes": len(self.probes) - len(succeeded),
+            "last_probe": succeeded[-1] if succeeded else None,
+        }
+        return dict(encode(summary))
+
+
+def _count(probes: int) -> str:
+    return "1 probe" if probes == 1 else f"{probes:,} probes"

@@ -1,0 +1,108 @@
+"""A training run's probes, and what they say together."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gradgap import _stats
+from gradgap._report import Subject
+from gradgap._results import Estimate, Measurement, Overview
+from gradgap._results.measurement import flat_row
+from gradgap._runs.format import Record
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+class Run:
+    """A Monitor's probes. Get one from ``monitor.run`` or ``gradgap.load(path)``.
+
+    The verdict and the cosines pool all probes that succeeded.
+    """
+
+    def __init__(
+        self, header: Mapping[str, Any], records: Sequence[Record], folder: Path | None
+    ) -> None:
+        self._header, self._folder = header, folder
+        self._probes = tuple(record.measurement for record in records)
+        self._evidence = [record.evidence for record in records if record.evidence is not None]
+
+    @property
+    def probes(self) -> tuple[Measurement, ...]:
+        """Every probe in order of step, failed ones included."""
+        return self._probes
+
+    @property
+    def verdict(self) -> str | None:
+        """``"systematic"``, ``"not_detected"`` or ``"no_control"``; ``None`` if no probe worked."""
+        return self._overview.outcome.verdict
+
+    @property
+    def p_value(self) -> float | None:
+        """Of one test over the whole run; ``None`` without a control."""
+        return self._overview.outcome.p_value
+
+    @property
+    def fired(self) -> tuple[str, ...]:
+        """The statistics that found the shift: ``"direction"``, ``"loss"``, both or neither."""
+        return self._overview.outcome.fired
+
+    @property
+    def cosine(self) -> Estimate:
+        """cos(training gradient, held-out gradient). Read it beside ``control_cosine``."""
+        return self._overview.cosine
+
+    @property
+    def control_cosine(self) -> Estimate | None:
+        """cos(training gradient, control gradient): what no shift looks like in this run."""
+        return self._overview.control_cosine
+
+    def to_dict(self) -> dict[str, Any]:
+        """The summary that ``gradgap show --json`` prints, ready for strict JSON."""
+        about = {key: copy.deepcopy(self._header[key]) for key in ("settings", "versions")}
+        return self._overview.to_dict() | about
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row per probe. An undefined number is NaN."""
+        import pandas as pd
+
+        return pd.DataFrame([flat_row(probe) for probe in self._probes])
+
+    def plot(self) -> "Figure":
+        """Both cosines with bands, both UDDR curves and the losses, as a Matplotlib figure."""
+        from gradgap._report.figures import figure
+
+        return figure(subject(self))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Run):
+            return NotImplemented
+        return (self._header, self._probes) == (other._header, other._probes)
+
+    def __str__(self) -> str:
+        return self._overview.card().text()
+
+    def __repr__(self) -> str:
+        return f"<Run of {len(self._probes)} probes: cosine {self.cosine}, {self.verdict}>"
+
+    def _repr_html_(self) -> str:
+        return self._overview.card().html()
+
+    @cached_property
+    def _overview(self) -> Overview:
+        return _stats.overview(self._probes, self._evidence)
+
+
+def subject(run: Run, name: str | None = None) -> Subject:
+    """The values that figures and pages are drawn from."""
+    steps = [probe.step for probe in run._overview.succeeded]
+    return Subject(
+        name=name or (run._folder.resolve().name if run._folder else "run"),
+        overview=run._overview,
+        windows=tuple(_stats.windows(steps, run._evidence)),
+        settings=run._header["settings"],
+        versions=run._header["versions"],
+    )

@@ -1,0 +1,101 @@
+"""Writes a run's folder so that it can be read, or the writer killed, at any moment."""
+
+import errno
+import json
+import os
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gradgap._errors import GradgapError, warn
+from gradgap._runs.format import HEADER_FILE, LOG_FILE, Record, encode_record
+
+_NO_SPACE = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
+
+
+class Writer:
+    """What the disk does not take is kept, and tried again with each later record."""
+
+    def __init__(self, out: Any) -> None:
+        """Check that ``out`` is free, and write nothing yet."""
+        if not isinstance(out, str | os.PathLike) or not os.fspath(out) or "\0" in str(out):
+            raise GradgapError(f"out is {out!r}. Pass the path of a folder for the run.")
+        # Absolute, since the training script may change its working directory.
+        self.folder = Path(os.path.expanduser(out)).absolute()  # noqa: PTH111 (never raises)
+        if any(os.path.lexists(self.folder / name) for name in (HEADER_FILE, LOG_FILE)):
+            raise self._taken()
+        self._log: int | None = None
+        self._header = b""
+        self._pending = bytearray()
+        self._warned = False
+
+    def start(self, header: Mapping[str, Any]) -> None:
+        """Claim the folder. Only a full disk is survived here: it may not stay full."""
+        self._header = json.dumps(header, indent=2).encode() + b"\n"
+        try:
+            self._flush()
+        except OSError as error:
+            if error.errno not in _NO_SPACE:
+                raise GradgapError(
+                    f"Cannot write a run to {self.folder}: {error.strerror}. "
+                    "Pass a folder that you can write to as out."
+                ) from error
+
+    def append(self, record: Record) -> None:
+        self._pending += encode_record(record)
+        problem = self._try_flush()
+        warned, self._warned = self._warned, problem is not None
+        if problem and not warned:
+            warn(
+                f"Cannot write to {self.folder}: {problem} Training goes on. The probes stay in "
+                "monitor.run, and are written as soon as that is possible again."
+            )
+
+    def close(self) -> None:
+        problem = self._try_flush()
+        if self._log is not None:
+            self._close_log()
+        if problem:
+            lost = self._pending.count(b"\n")
+            warn(
+                f"{lost:,} probe{'s' * (lost != 1)} could not be written to {self.folder}: "
+                f"{problem} monitor.run has them all."
+            )
+
+    def _try_flush(self) -> str | None:
+        try:
+            self._flush()
+        except OSError as error:
+            return f"{error.strerror or error}."
+        except GradgapError:
+            return "another run has taken the folder."
+        return None
+
+    def _flush(self) -> None:
+        if self._log is None:
+            self._log = self._claim()
+            self._close_log = weakref.finalize(self, os.close, self._log)
+        if self._header:
+            draft = self.folder / f"{HEADER_FILE}.part"
+            draft.write_bytes(self._header)
+            draft.replace(self.folder / HEADER_FILE)
+            self._header = b""
+        # A short write leaves half a line, which readers skip and the next write completes.
+        while self._pending:
+            del self._pending[: os.write(self._log, bytes(self._pending))]
+
+    def _claim(self) -> int:
+        """Create the log. Of two writers that try at once, the system lets only one succeed."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+        try:
+            return os.open(self.folder / LOG_FILE, flags, 0o666)
+        except FileExistsError:
+            raise self._taken() from None
+
+    def _taken(self) -> GradgapError:
+        return GradgapError(
+            f"{self.folder} already holds a run, finished or still being written. "
+            "Pass another folder as out, or move that run away."
+        )
