@@ -69,7 +69,7 @@ def fashion(folder):
 
 
 def make_rows(folder, sources, rows, rng, shifted=0.0, cluster=(1, 1)):
-    """Coloured images, and the source image of each. Rows of a cluster differ in colour and noise."""
+    """Coloured images, and the source of each. A cluster's rows differ in colour and noise."""
     grey, classes = fashion(folder)
     ids = np.repeat(sources, rng.integers(cluster[0], cluster[1] + 1, len(sources)))[:rows]
     colours = draw_colours(classes[ids], rng.permutation(rows) < shifted * rows, rng)

@@ -9,7 +9,7 @@ _OVERHEAD = 0.04
 
 
 class Schedule:
-    """Every so many steps or, if ``every`` is ``None``, once training has paid for the last probe."""
+    """Every so many steps or, with ``None``, as soon as training has paid for the last probe."""
 
     def __init__(self, every: int | None) -> None:
         self._every = every

@@ -53,7 +53,8 @@ class Generators:
 
 def owned_generators(*roots: Any) -> list[Any]:
     """The generators that a dataset, a module or a function can reach, nearest first."""
-    found, seen, queue = [], set(), deque(roots)
+    found, queue = [], deque(roots)
+    seen: set[int] = set()
     while queue and len(seen) < _MOST_OBJECTS:
         value = queue.popleft()
         if isinstance(value, (*SCALARS, *ARRAYS, type, types.ModuleType)) or id(value) in seen:

@@ -10,7 +10,7 @@ from torch import nn
 
 from gradgap._errors import GradgapError, describe
 from gradgap._probe.loss import Loss, LossFn, read_loss
-from gradgap._probe.rows import Indices, Part, Rows
+from gradgap._probe.rows import Indices, Rows, reading
 from gradgap._probe.trees import to_device
 from gradgap._probe.vectors import Vectors
 
@@ -50,7 +50,9 @@ class Passes:
         """Add the gradient of these rows' summed loss to one of the vectors."""
         tally = Tally()
         for part, own in data.batches(rows, batch_size):
-            loss = self._forward(self._batch(part, own, name), len(own), name)
+            with reading(name):
+                batch = to_device(part.batch(own), self._device)
+            loss = self._forward(batch, len(own), name)
             if loss.count == 0:
                 continue
             factor = 1.0 if loss.bare and self._summed else loss.factor
@@ -59,17 +61,6 @@ class Passes:
             vectors.add(index, gradients, loss.count / scale)
             tally += Tally(loss.value.item() * factor, loss.count, loss.bare)
         return tally
-
-    def _batch(self, part: Part, rows: Indices, name: str) -> Any:
-        try:
-            return to_device(part.batch(rows), self._device)
-        except GradgapError as error:
-            raise GradgapError(f"{name} cannot be read. {error}") from error.__cause__
-        except Exception as error:
-            raise GradgapError(
-                f"Reading rows of {name} raised {describe(error)}. Check that each row from 0 to "
-                f"{len(part) - 1:,} can be read and collated."
-            ) from error
 
     def _forward(self, batch: Any, rows: int, name: str) -> Loss:
         try:

@@ -25,7 +25,7 @@ def isolated(
     with torch.inference_mode(False), torch.enable_grad(), _eager():
         state = ModelState(model)
         generators = Generators(owned, {parameter.device for parameter in model.parameters()})
-        restores = [
+        restores: list[Callable[[], object]] = [
             state.restore,
             generators.restore,
             partial(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled()),

@@ -11,7 +11,7 @@ import numpy as np
 
 from gradgap._evidence import TRAIN, Floats
 from gradgap._probe.gradients import Passes
-from gradgap._probe.rows import Rows
+from gradgap._probe.rows import Examples, Rows, reading
 from gradgap._probe.vectors import Vectors
 
 _MOST_ROWS = 64
@@ -41,29 +41,31 @@ def check_loss(
     passes: Passes, train: Rows, *, most_rows: int, mode: str, seed: int
 ) -> LossKind | None:
     """What kind of loss this is, or ``None`` if the rows that were tried cannot tell."""
-    data = Rows((max(train.parts, key=len),))
-    size = min(most_rows, _MOST_ROWS, len(data))
+    part = max(train.parts, key=len)
+    size = min(most_rows, _MOST_ROWS, len(part))
     # Batch statistics need two rows, and some models' squeeze() does too.
     piece = max(size // _MOST_PIECES, 2 if size >= 4 or mode == "train" else 1)
     pieces = min(size // piece, _MOST_PIECES)
     if pieces < 2:
         return LossKind()
-    rows = np.random.default_rng(seed).choice(len(data), piece * pieces, replace=False)
+    rows = np.random.default_rng(seed).choice(len(part), piece * pieces, replace=False)
+    if isinstance(part, Examples):
+        with reading(TRAIN):
+            part, rows = part.fixed(rows), np.arange(len(rows))
+    data = Rows((part,))
 
     vectors = Vectors(passes.parameters, 3)
     whole = passes.add(vectors, 0, TRAIN, data, rows, len(rows))
     pieced = passes.add(vectors, 1, TRAIN, data, rows, piece)
-    if not (
-        whole.count and pieced.count and pieced.loss and math.isfinite(whole.loss + pieced.loss)
+    if not all(
+        n and math.isfinite(n) for n in (whole.loss, whole.count, pieced.loss, pieced.count)
     ):
         return None
     summed = whole.bare and abs(whole.loss / pieced.loss / pieces - 1) < 0.25
     notes = [_SUMMED] if summed else []
 
+    to_means = 1 / np.array([whole.count, pieced.count / (pieces if summed else 1), whole.count])
     # In train mode, batch statistics tie examples together by the user's own choice.
-    to_means = np.array(
-        [1 / whole.count, (pieces if summed else 1) / pieced.count, 1 / whole.count]
-    )
     if mode == "eval" and _differ(vectors.gram(), to_means, 1):
         passes.add(vectors, 2, TRAIN, data, rows, len(rows))
         # A random loss differs from itself too, and shows nothing.

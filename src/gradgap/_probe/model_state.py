@@ -26,7 +26,7 @@ class ModelState:
         self._modes = [(module, module.training) for module in modules]
         self._grads = [(p, p.requires_grad, p.grad) for p in parameters]
         self._tensors = [(tensor, tensor.data) for tensor in _writable(model)]
-        self._versions = torch.autograd._unsafe_preserve_version_counter(
+        self._versions = torch.autograd.grad_mode._unsafe_preserve_version_counter(
             tuple(tensor for tensor, _ in self._tensors)
         )
 

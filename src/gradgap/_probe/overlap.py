@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch.utils.data import Subset, TensorDataset
 
-from gradgap._probe.rows import Columns, Indices, Part, Rows
-from gradgap._probe.trees import ARRAYS, leaves
+from gradgap._probe.rows import Columns, Indices, Part, Rows, reading
+from gradgap._probe.trees import ARRAYS, is_column, leaves
 
 # Past these, the search would be felt: contents go uncompared, and then all rows do.
 _MOST_BYTES = 2**30
@@ -18,23 +18,24 @@ _MOST_ROWS = 1_000_000
 
 
 def overlap_notes(data: Mapping[str, Rows]) -> list[str]:
-    counts = {
-        name: Counter(key for part in rows.parts for key in _keys(part))
-        for name, rows in data.items()
-        if len(rows) <= _MOST_ROWS
-    }
+    counts = {name: _counted(rows, name) for name, rows in data.items() if len(rows) <= _MOST_ROWS}
     notes = []
     for pair in combinations(counts, 2):
         small, large = sorted((counts[name] for name in pair), key=Counter.total)
         shared = sum(count for key, count in small.items() if key in large)
         # Discrete data repeats rows by chance, between data sets as often as within one.
-        by_chance = sum(count for count in large.values() if count > 1) / large.total()
-        if shared / small.total() > 2 * by_chance + 0.01:
+        repeated = sum(count for count in large.values() if count > 1) / large.total()
+        if shared > 3 + (2 * repeated + 0.01) * small.total():
             notes.append(
                 f"{pair[0]} and {pair[1]} have {shared:,} rows in common, so the cosines and the "
                 "verdict can mislead. Put each row in one data set only."
             )
     return notes
+
+
+def _counted(rows: Rows, name: str) -> Counter[Hashable]:
+    with reading(name):
+        return Counter(key for part in rows.parts for key in _keys(part))
 
 
 def _keys(part: Part) -> list[Hashable]:
@@ -46,7 +47,8 @@ def _keys(part: Part) -> list[Hashable]:
         return _column_keys(leaves(part.tree), np.arange(len(part)))
     dataset, indices = part.dataset, part.indices
     while type(dataset) is Subset:
-        dataset, indices = dataset.dataset, np.array([int(i) for i in dataset.indices])[indices]
+        indices = np.array([int(index) for index in dataset.indices])[indices]
+        dataset = dataset.dataset
     if type(dataset) is TensorDataset:
         return _column_keys(list(dataset.tensors), indices)
     if type(dataset) is list:
@@ -55,7 +57,7 @@ def _keys(part: Part) -> list[Hashable]:
 
 
 def _column_keys(found: list[Any], indices: Indices) -> list[Hashable]:
-    columns = [c for c in found if isinstance(c, list | tuple) or getattr(c, "ndim", 0)]
+    columns = [leaf for leaf in found if is_column(leaf)]
     if not all(map(_readable, columns)):
         origin = tuple(map(id, columns))
         return [(origin, index) for index in indices.tolist()]

@@ -1,6 +1,7 @@
 """A data set as the probe sees it: numbered rows, any of which can be made into a batch."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,12 +27,18 @@ class Examples:
     def __len__(self) -> int:
         return len(self.indices)
 
-    def batch(self, rows: Indices) -> Any:
+    def fixed(self, rows: Indices) -> "Examples":
+        """These rows, read once, so that a random transform gives the same ones each time."""
+        return Examples(self._read(rows), np.arange(len(rows)), self.collate)
+
+    def _read(self, rows: Indices) -> Any:
         indices = self.indices[rows].tolist()
         if fetch_many := getattr(self.dataset, "__getitems__", None):
-            examples = fetch_many(indices)
-        else:
-            examples = [self.dataset[index] for index in indices]
+            return fetch_many(indices)
+        return [self.dataset[index] for index in indices]
+
+    def batch(self, rows: Indices) -> Any:
+        examples = self._read(rows)
         if self.collate is not default_collate:
             # A collate function may write into its examples, or hand them on as they are.
             return self.collate(private_copy(examples))
@@ -87,6 +94,20 @@ class Rows:
             start += len(part)
             if len(own):
                 yield from ((part, cut) for cut in np.array_split(own, -(-len(own) // batch_size)))
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Name the data set in any error that the user's dataset or collate function raises."""
+    try:
+        yield
+    except GradgapError as error:
+        raise GradgapError(f"{name} cannot be read. {error}") from error.__cause__
+    except Exception as error:
+        raise GradgapError(
+            f"Reading rows of {name} raised {describe(error)}. Check that every row number "
+            "below its length can be read and collated."
+        ) from error
 
 
 def _take(column: Any, rows: Indices) -> Any:

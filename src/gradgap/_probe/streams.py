@@ -13,7 +13,15 @@ from torch.utils.data import DataLoader, IterableDataset
 from gradgap._errors import GradgapError, describe
 from gradgap._probe.generators import Generators, owned_generators
 from gradgap._probe.rows import Columns, Rows
-from gradgap._probe.trees import ARRAYS, SCALARS, leaves, map_leaves, private_copy, to_device
+from gradgap._probe.trees import (
+    ARRAYS,
+    SCALARS,
+    is_column,
+    leaves,
+    map_leaves,
+    private_copy,
+    to_device,
+)
 
 # Without a limit or a length, a stream is taken to be endless past either of these.
 _MOST_BATCHES = 10_000
@@ -126,16 +134,10 @@ def _length(source: Any) -> int | None:
         return None
 
 
-def _is_column(leaf: Any) -> bool:
-    return bool(leaf.ndim) if isinstance(leaf, ARRAYS) else isinstance(leaf, list | tuple)
-
-
 def _as_columns(batch: Any, name: str) -> Columns:
     found = leaves(batch)
-    lengths = sorted({len(leaf) for leaf in found if _is_column(leaf)})
-    others = [
-        leaf for leaf in found if not (_is_column(leaf) or isinstance(leaf, SCALARS + ARRAYS))
-    ]
+    lengths = sorted({len(leaf) for leaf in found if is_column(leaf)})
+    others = [leaf for leaf in found if not (is_column(leaf) or isinstance(leaf, SCALARS + ARRAYS))]
     if others:
         cause = f"it holds a {type(others[0]).__name__}"
     elif len(lengths) != 1:
@@ -152,7 +154,7 @@ def _layout(batch: Any) -> str:
     """Equal for batches whose rows can share a batch: the same padding, the same constants."""
 
     def outline(leaf: Any) -> Any:
-        if not _is_column(leaf):
+        if not is_column(leaf):
             return leaf.item() if isinstance(leaf, ARRAYS) else leaf
         return (leaf.dtype, leaf.shape[1:]) if isinstance(leaf, ARRAYS) else type(leaf)
 
@@ -165,7 +167,7 @@ def _joined(batches: list[Columns]) -> Columns:
 
     def join(first: Any) -> Any:
         stack = next(stacks)
-        if not _is_column(first):
+        if not is_column(first):
             return first
         if isinstance(first, ARRAYS):
             return torch.cat(stack) if isinstance(first, torch.Tensor) else np.concatenate(stack)

@@ -19,6 +19,11 @@ def is_flat_list(value: Any) -> bool:
     return type(value) in (list, tuple) and all(isinstance(item, SCALARS) for item in value)
 
 
+def is_column(leaf: Any) -> bool:
+    """Whether this leaf can hold a value per row, unlike a number or a string."""
+    return bool(leaf.ndim) if isinstance(leaf, ARRAYS) else type(leaf) in (list, tuple)
+
+
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
     """A tree of the same types, with new containers and each leaf passed through ``change``."""
     if isinstance(tree, (*ARRAYS, *SCALARS, PackedSequence)) or is_flat_list(tree):

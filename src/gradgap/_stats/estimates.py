@@ -1,50 +1,76 @@
 """The paper's quantities, estimated from a sample."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from gradgap import theory
-from gradgap._evidence import HELD_OUT, Evidence
+from gradgap._evidence import HELD_OUT, TRAIN, Evidence
 from gradgap._results import Estimate
-from gradgap._stats.intervals import Range, ratio
-from gradgap._stats.products import plain_products, products
+from gradgap._stats import products
+from gradgap._stats.covariance import covariance
+from gradgap._stats.intervals import Range, Term, Uncertainty
 
 COSINE, UDDR, GAP = Range(-1.0, 1.0), Range(-math.inf, math.inf), Range(0.0, math.inf)
+
+# The slopes of gg, gh, hh and m/n themselves.
+_GG, _GH, _HH, _SIZES = np.eye(4)
 
 
 def plain(evidence: Evidence, other: str = HELD_OUT) -> theory.Comparison:
     """The paper's own measurement: the sample means, as they are."""
-    p = products(evidence, other)
-    return theory.compare(*plain_products(evidence, other), n_train=p.n[0], n_held_out=p.m[0])
+    n, m = (float(size[0]) for size in products.sizes(evidence, other))
+    return theory.compare(*products.plain(evidence, other), n_train=n, n_held_out=m)
 
 
 def cosine(evidence: Evidence, other: str) -> Estimate:
     """The cosine between the training gradient and that of the ``other`` data set."""
-    p = products(evidence, other)
-    if p.exact:
+    if _all_drawn(evidence, other):
         value = plain(evidence, other).cosine
         return COSINE.exact(None if value is None else float(value))
-    norms = np.sqrt(np.maximum(p.gg, 0)) * np.sqrt(np.maximum(p.hh, 0))
-    return ratio(p, p.gh, norms, COSINE)
+    (gg, gh, hh, _), uncertainty = _debiased(evidence, other)
+    norms = Term(0.0, np.zeros(4))
+    if gg > 0 and hh > 0:
+        product = math.sqrt(gg) * math.sqrt(hh)
+        norms = Term(product, product / 2 * (_GG / gg + _HH / hh))
+    return uncertainty.ratio(Term(gh, _GH), norms, COSINE)
 
 
 def efficiencies(evidence: Evidence) -> tuple[Estimate, Estimate, Estimate]:
     """``uddr_train``, ``uddr_all`` and their gap."""
-    p = products(evidence, HELD_OUT)
-    if p.exact:
+    if _all_drawn(evidence, HELD_OUT):
         exact = plain(evidence)
         return (
             UDDR.exact(float(exact.uddr_train)),
             UDDR.exact(float(exact.uddr_all)),
             GAP.exact(float(exact.gap)),
         )
-    g_all, h_all = p.n * p.gg + p.m * p.gh, p.n * p.gh + p.m * p.hh
-    # One sign for all replicates: taking each one's absolute value would hide a change of sign.
-    spent = g_all * np.sign(g_all[0])
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return (
-            ratio(p, p.gh, p.gg, UDDR),
-            ratio(p, h_all, spent, UDDR),
-            ratio(p, h_all - spent * p.gh / p.gg, spent, GAP, positive=[p.gg]),
-        )
+    (gg, gh, hh, sizes), uncertainty = _debiased(evidence, HELD_OUT)
+    # The held-out loss gained, and the training loss spent, along g + (m/n)·h.
+    gained = Term(gh + sizes * hh, _GH + sizes * _HH + hh * _SIZES)
+    sign = math.copysign(1, gg + sizes * gh)
+    spent = Term(abs(gg + sizes * gh), sign * (_GG + sizes * _GH + gh * _SIZES))
+    # The gap is (gained − spent · uddr_train) / spent.
+    rate = Term(gh / gg, (_GH - gh / gg * _GG) / gg) if gg > 0 else Term(math.nan, np.zeros(4))
+    surplus = Term(
+        gained.value - spent.value * rate.value,
+        gained.slopes - spent.slopes * rate.value - spent.value * rate.slopes,
+    )
+    return (
+        uncertainty.ratio(Term(gh, _GH), Term(gg, _GG), UDDR),
+        uncertainty.ratio(gained, spent, UDDR),
+        uncertainty.ratio(surplus, spent, GAP, positive=[Term(gg, _GG)]),
+    )
+
+
+def _all_drawn(evidence: Evidence, other: str) -> bool:
+    return evidence.samples[TRAIN].share == evidence.samples[other].share == 1
+
+
+def _debiased(evidence: Evidence, other: str) -> tuple[list[float], Uncertainty]:
+    # Every result is a ratio, and variances are fourth powers, which could leave a float's range.
+    evidence = replace(evidence, gram=evidence.gram / (evidence.gram.max() or 1.0))
+    samples = evidence.samples[TRAIN], evidence.samples[other]
+    values = products.estimates(evidence, other)[0].tolist()
+    return values, Uncertainty(covariance(evidence, other), samples)

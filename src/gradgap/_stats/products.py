@@ -1,7 +1,5 @@
 """Inner products of two data sets' mean gradients, estimated from their chunks."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from gradgap._evidence import BLOCKS, TRAIN, Evidence, Floats, Sample
@@ -9,63 +7,30 @@ from gradgap._evidence import BLOCKS, TRAIN, Evidence, Floats, Sample
 # A sum of Gram entries below this share of their size is rounding error, not a gradient.
 _ROUNDING = 1e-14
 
-_ALL = np.ones((BLOCKS, BLOCKS))
-_ALL_BUT_ONE = 1 - np.eye(BLOCKS)
+ALL_CHUNKS = np.ones((1, BLOCKS))
 
 
-@dataclass(frozen=True, eq=False)
-class Products:
-    """Debiased gg, gh and hh, and the sizes n and m, each with its jackknife replicates.
+def estimates(
+    evidence: Evidence, other: str, kept_g: Floats = ALL_CHUNKS, kept_h: Floats = ALL_CHUNKS
+) -> Floats:
+    """Rows of debiased (gg, gh, hh, m/n), where h is the gradient of the ``other`` data set.
 
-    Entry 0 of each array is the estimate. Eight entries follow that each leave out one training
-    chunk, then eight that each leave out one chunk of the other data set.
+    Each row of ``kept_g`` and ``kept_h`` marks the chunks to use. A product is NaN if they hold
+    too few tokens to give it.
     """
-
-    gg: Floats
-    gh: Floats
-    hh: Floats
-    n: Floats
-    m: Floats
-    samples: tuple[Sample, Sample]
-
-    @property
-    def exact(self) -> bool:
-        return all(sample.share == 1 for sample in self.samples)
-
-    def covariance(self, first: Floats, second: Floats) -> float:
-        """The jackknife covariance of two functions of the products.
-
-        The target is the value on the whole data sets, so each one's part shrinks by the share
-        of it that was drawn.
-        """
-        a, b = first[1:].reshape(2, BLOCKS), second[1:].reshape(2, BLOCKS)
-        spread = ((a - a.mean(1, keepdims=True)) * (b - b.mean(1, keepdims=True))).mean(1)
-        unseen = np.array([1 - sample.share for sample in self.samples])
-        return (BLOCKS - 1) * float(spread @ unseen)
-
-
-def products(evidence: Evidence, other: str) -> Products:
-    """The products of the training gradient g and the gradient h of the ``other`` data set."""
     first, second = evidence.samples[TRAIN], evidence.samples[other]
-    kept_g = np.vstack([_ALL[:1], _replicates(first), _ALL])
-    kept_h = np.vstack([_ALL[:1], _ALL, _replicates(second)])
-    # A replicate with no token left is NaN, which makes the estimate unresolved.
+    kept_g, kept_h = np.broadcast_arrays(kept_g, kept_h)
+    cross = np.einsum("rj,jk,rk->r", kept_g, evidence.between(TRAIN, other), kept_h)
     with np.errstate(divide="ignore", invalid="ignore"):
-        cross = np.einsum("rj,jk,rk->r", kept_g, evidence.between(TRAIN, other), kept_h)
-        n, m = _size(first, kept_g), _size(second, kept_h)
-        if not (first.complete and second.complete):
-            n = m = np.ones_like(n)
-        return Products(
-            gg=_squared_norm(evidence.between(TRAIN, TRAIN), first, kept_g),
-            gh=cross / ((kept_g @ first.counts) * (kept_h @ second.counts)),
-            hh=_squared_norm(evidence.between(other, other), second, kept_h),
-            n=n,
-            m=m,
-            samples=(first, second),
-        )
+        gg = _squared_norm(evidence.between(TRAIN, TRAIN), first, kept_g)
+        hh = _squared_norm(evidence.between(other, other), second, kept_h)
+        gh = cross / ((kept_g @ first.counts) * (kept_h @ second.counts))
+        n, m = sizes(evidence, other, kept_g, kept_h)
+        products = np.column_stack([gg, gh, hh, m / n])
+    return np.where(np.isfinite(products), products, np.nan)
 
 
-def plain_products(evidence: Evidence, other: str) -> tuple[float, float, float]:
+def plain(evidence: Evidence, other: str) -> tuple[float, float, float]:
     """gg, gh and hh of the sample means as they are."""
 
     def mean_product(first: str, second: str) -> float:
@@ -80,26 +45,29 @@ def plain_products(evidence: Evidence, other: str) -> tuple[float, float, float]
     return gg, min(max(mean_product(TRAIN, other), -bound), bound), hh
 
 
-def _replicates(sample: Sample) -> Floats:
-    return _ALL if sample.share == 1 else _ALL_BUT_ONE
+def sizes(
+    evidence: Evidence, other: str, kept_g: Floats = ALL_CHUNKS, kept_h: Floats = ALL_CHUNKS
+) -> tuple[Floats, Floats]:
+    """n and m, counted in what the loss averages over. If one is unknown, they are equal."""
+    first, second = evidence.samples[TRAIN], evidence.samples[other]
+    if not (first.complete and second.complete):
+        return np.ones(len(kept_g)), np.ones(len(kept_h))
+    return (
+        first.rows * (kept_g @ first.counts) / (kept_g @ first.drawn),
+        second.rows * (kept_h @ second.counts) / (kept_h @ second.drawn),
+    )
 
 
 def _squared_norm(gram: Floats, sample: Sample, kept: Floats) -> Floats:
-    """Estimate |g|² for the whole data set, once per row of ``kept``.
+    """Estimate |g|² for the whole data set from a sample of it.
 
     The squared norm of a sample mean is too large by its variance. Products of different chunks
     are not, and the part of the data set that was drawn has no sampling error to remove.
     """
     total, weight = np.einsum("rj,jk,rk->r", kept, gram, kept), (kept @ sample.counts) ** 2
-    plain: Floats = total / weight
+    as_is: Floats = total / weight
     if sample.share == 1:
-        return plain
+        return as_is
     unbiased = (total - kept @ np.diag(gram)) / (weight - kept @ sample.counts**2)
-    debiased: Floats = unbiased + (kept @ sample.drawn / sample.rows) * (plain - unbiased)
-    return debiased
-
-
-def _size(sample: Sample, kept: Floats) -> Floats:
-    """The data set's size, in what the loss averages over."""
-    size: Floats = sample.rows * (kept @ sample.counts) / (kept @ sample.drawn)
-    return size
+    blended: Floats = unbiased + (kept @ sample.drawn / sample.rows) * (as_is - unbiased)
+    return blended

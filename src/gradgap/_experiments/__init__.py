@@ -1,0 +1,1 @@
+"""Models, and a training loop that uses gradgap as any user would."""

@@ -1,0 +1,194 @@
+"""The three panels of a run: cosines, efficiencies and losses."""
+
+import io
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from gradgap._report.subject import Subject
+from gradgap._results import Estimate
+
+# From Okabe and Ito's palette, which colour-blind readers can tell apart. Dashes differ as well.
+_LOOKS = {
+    "train": ("#555555", ":"),
+    "held_out": ("#D55E00", "-"),
+    "control": ("#0072B2", "--"),
+    "uddr_train": ("#555555", "--"),
+    "uddr_all": ("#009E73", "-"),
+}
+_SIZE = (4.4, 3.6)
+_MOST_MARKS = 60
+
+Panel = Callable[[Axes, Subject], None]
+
+
+def figure(subject: Subject, panels: Sequence[Panel] = ()) -> Figure:
+    """The panels side by side. Without pyplot, so that no window or global state is touched."""
+    panels = panels or (cosines, efficiencies, losses)
+    drawing = Figure(figsize=(_SIZE[0] * len(panels), _SIZE[1]), layout="constrained")
+    steps = [probe.step for probe in subject.overview.probes] or [0]
+    margin = 0.03 * max(steps) or 1
+    for axes, panel in zip(drawing.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
+        panel(axes, subject)
+        axes.set(xlabel="optimizer step", xlim=(-margin, max(steps) + margin))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(color="#EEEEEE")
+        axes.set_axisbelow(True)
+        failed = [probe.step for probe in subject.overview.probes if probe.failure is not None]
+        if failed:
+            axes.plot(
+                failed,
+                [0.02] * len(failed),
+                "kx",
+                transform=axes.get_xaxis_transform(),
+                label="failed probe",
+            )
+        if axes.get_legend_handles_labels()[0]:
+            axes.legend(
+                loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=3, frameon=False, fontsize=9
+            )
+    return drawing
+
+
+def svg(subject: Subject, panel: Panel) -> bytes:
+    image = io.BytesIO()
+    figure(subject, [panel]).savefig(image, format="svg", metadata={"Date": None, "Creator": None})
+    return image.getvalue()
+
+
+def cosines(axes: Axes, subject: Subject) -> None:
+    axes.set(title="Cosine with the training gradient", ylim=(-1.05, 1.05))
+    axes.axhline(0, color="#BBBBBB", linewidth=0.8)
+    steps = [window.step for window in subject.windows]
+    curves = {
+        "held_out": [window.cosine for window in subject.windows],
+        "control": [w.control_cosine for w in subject.windows if w.control_cosine is not None],
+    }
+    for name, estimates in curves.items():
+        if estimates:
+            values, lows, highs = _resolved(estimates)
+            _line(axes, steps, values, name)
+            axes.fill_between(steps, lows, highs, color=_LOOKS[name][0], alpha=0.2, linewidth=0)
+            # A band needs two neighbours. A lone point gets a bar.
+            around = np.pad(np.isnan(values), 1, constant_values=True)
+            lone = np.where(around[:-2] & around[2:], values, np.nan)
+            _bars(axes, steps, lone, lows, highs, name)
+    open_steps = [
+        step
+        for i, step in enumerate(steps)
+        if any(c and not c[i].resolved for c in curves.values())
+    ]
+    if open_steps:
+        axes.plot(open_steps, [-1] * len(open_steps), "|", color="#888888", label="not resolved")
+
+
+def efficiencies(axes: Axes, subject: Subject) -> None:
+    axes.set(title="UDDR: held-out loss per training loss")
+    axes.set_yscale("asinh")
+    axes.axhline(0, color="#BBBBBB", linewidth=0.8)
+    probes = subject.overview.succeeded
+    marked = probes[:: math.ceil(len(probes) / _MOST_MARKS) or 1]
+    drawn = [0.0, 1.0]
+    for name, label in [("uddr_train", "training gradient"), ("uddr_all", "gradient of all data")]:
+        plain = _finite([getattr(probe.plain, name) for probe in probes])
+        _line(axes, [probe.step for probe in probes], plain, name, label, marks=len(probes) < 3)
+        values, lows, highs = _resolved([getattr(probe, name) for probe in marked])
+        _bars(axes, [probe.step for probe in marked], values, lows, highs, name)
+        drawn += [value for value in (*plain, *values) if math.isfinite(value)]
+    # The limits follow the values: one wide interval must not flatten the curves.
+    low, high = np.arcsinh([min(drawn), max(drawn)])
+    bottom, top = np.sinh(
+        np.clip([low - 0.08 * (high - low), high + 0.08 * (high - low)], -690, 690)
+    )
+    axes.set_ylim(bottom, top)
+    axes.set_yticks(_signed_ticks(bottom, top))
+    axes.yaxis.set_major_formatter(FuncFormatter(_tick))
+    axes.minorticks_off()
+
+
+def losses(axes: Axes, subject: Subject) -> None:
+    axes.set(title="Mean loss")
+    probes = subject.overview.succeeded
+    for name in probes[0].losses if probes else ():
+        _line(axes, [p.step for p in probes], [p.losses[name] for p in probes], name)
+    values = [loss for probe in probes for loss in probe.losses.values()]
+    if values and min(values) > 0 and max(values) > 10 * min(values):
+        axes.set_yscale("log")
+        if max(values) < 1000 * min(values):
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.yaxis.set_major_formatter(FuncFormatter(_tick))
+        axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def _line(
+    axes: Axes,
+    steps: Sequence[float],
+    values: Sequence[float],
+    name: str,
+    label: str | None = None,
+    *,
+    marks: bool | None = None,
+) -> None:
+    colour, dashes = _LOOKS[name]
+    marks = len(steps) <= 12 if marks is None else marks
+    axes.plot(
+        steps,
+        values,
+        color=colour,
+        linestyle=dashes,
+        linewidth=1.6 if len(steps) < 300 else 0.7,
+        marker="." if marks else "",
+        label=label or name.replace("_", "-"),
+    )
+
+
+def _bars(
+    axes: Axes,
+    steps: Sequence[float],
+    values: Sequence[float] | np.ndarray,
+    lows: Sequence[float],
+    highs: Sequence[float],
+    name: str,
+) -> None:
+    colour, shown = _LOOKS[name][0], ~np.isnan(values)
+    x, y, low, high = (np.asarray(column)[shown] for column in (steps, values, lows, highs))
+    axes.vlines(x, low, high, color=colour, linewidth=1, alpha=0.45)
+    axes.plot(x, y, "o", color=colour, markersize=3)
+
+
+def _resolved(estimates: Sequence[Estimate]) -> tuple[list[float], list[float], list[float]]:
+    """Values, lows and highs, with NaN (which is not drawn) where not resolved."""
+    values, lows, highs = (
+        _finite([getattr(estimate, part) if estimate.resolved else None for estimate in estimates])
+        for part in ("value", "low", "high")
+    )
+    return values, lows, highs
+
+
+def _finite(values: Sequence[float | None]) -> list[float]:
+    return [v if v is not None and math.isfinite(v) else math.nan for v in values]
+
+
+def _signed_ticks(bottom: float, top: float) -> list[float]:
+    """Round numbers for an axis that is linear near zero and logarithmic beyond."""
+    reach = max(-bottom, top)
+    if reach <= 4:
+        return [t for t in MaxNLocator(6).tick_values(bottom, top) if bottom <= t <= top]
+    decades = math.ceil(math.log10(reach))
+    stride = math.ceil(decades / 4)
+    first_digits = (1, 3) if decades <= 2 else (1,)
+    sizes = [
+        digit * 10.0**power
+        for power in range(stride - 1, decades + 1, stride)
+        for digit in first_digits
+    ]
+    return sorted(t for t in (0, *sizes, *(-size for size in sizes)) if bottom <= t <= top)
+
+
+def _tick(value: float, _position: int | None) -> str:
+    return f"{round(value, 12) if abs(value) > 1e-3 else value:g}".replace("-", "−")

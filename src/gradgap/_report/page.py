@@ -1,0 +1,42 @@
+"""One HTML file that needs nothing else: no script, no network."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from gradgap._report import figures
+from gradgap._report.subject import Subject
+from gradgap._results.card import printable
+from gradgap._results.verdict import CAVEAT
+
+_PANELS = {"cosines": figures.cosines, "uddr": figures.efficiencies, "losses": figures.losses}
+
+
+def page(subjects: Sequence[Subject], facts: Sequence[Mapping[str, str]] = ()) -> str:
+    """The page for one run or several. ``facts`` adds columns, per run, to their comparison."""
+    environment = Environment(
+        loader=PackageLoader("gradgap._report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if isinstance(value, str) else value,
+    )
+    runs = [_section(subject) for subject in subjects]
+    return environment.get_template("page.html").render(runs=runs, facts=facts, caveat=CAVEAT)
+
+
+def _section(subject: Subject) -> dict[str, Any]:
+    drawn = _PANELS if subject.overview.succeeded else {}
+    return {
+        "subject": subject,
+        "overview": subject.overview,
+        "card": subject.overview.card(),
+        "window": max((window.probes for window in subject.windows), default=1),
+        "images": {
+            name: base64.b64encode(figures.svg(subject, panel)).decode()
+            for name, panel in drawn.items()
+        },
+    }

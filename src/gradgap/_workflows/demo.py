@@ -1,0 +1,131 @@
+"""``gradgap demo``: the whole story, in three short runs on coloured digits."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from torch import nn
+
+from gradgap._data.digits import coloured_digits
+from gradgap._experiments.models import BranchPerFactor, Standard
+from gradgap._experiments.training import accuracy, train
+from gradgap._report.page import page
+from gradgap._results import Estimate
+from gradgap._results.card import Card, printable
+from gradgap._results.verdict import CAVEAT
+from gradgap._runs import Run, subject
+from gradgap._workflows.output import PAGE, fresh_folder, require_free, write_whole
+
+_STEPS, _EVERY = 600, 10
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    name: str
+    about: str
+    model: Callable[[int], nn.Module]
+    random_split: bool = False
+
+
+_RECIPES = (
+    _Recipe(
+        "unseen-pairs",
+        "a standard network, held out on digit and colour pairs that it never trains on.",
+        Standard,
+    ),
+    _Recipe(
+        "random-split",
+        "the same network and images, split at random. There is no shift to find.",
+        Standard,
+        random_split=True,
+    ),
+    _Recipe(
+        "branch-per-factor",
+        "unseen pairs again, but one branch sees only the shape and one only the colour. That "
+        "separation is built in, not learned.",
+        BranchPerFactor,
+    ),
+)
+
+
+@dataclass(frozen=True)
+class _Trained:
+    recipe: _Recipe
+    run: Run
+    folder: Path
+    accuracy: dict[str, float]
+
+    def facts(self) -> dict[str, str]:
+        return {f"accuracy, {n.replace('_', '-')}": f"{a:.0%}" for n, a in self.accuracy.items()}
+
+
+@dataclass(frozen=True)
+class Demo:
+    runs: tuple[_Trained, ...]
+    page: Path
+
+    def to_dict(self) -> dict[str, Any]:
+        runs = [
+            {"name": t.recipe.name, "folder": str(t.folder), "accuracy": t.accuracy}
+            | t.run.to_dict()
+            for t in self.runs
+        ]
+        return {"runs": runs, "page": str(self.page)}
+
+    def __str__(self) -> str:
+        line = "{:<19}{:>8}{:>9}   {:<14}{:<14}{}".format
+        table = [
+            f"{'':<19}{'accuracy':<20}pooled cosine",
+            line("run", "held-out", "control", "held-out", "control", "verdict"),
+        ]
+        for t in self.runs:
+            cosines = _brief(t.run.cosine), _brief(t.run.control_cosine)
+            table.append(line(t.recipe.name, *t.facts().values(), *cosines, t.run.verdict))
+        about = tuple(f"{t.recipe.name}: {t.recipe.about}" for t in self.runs)
+        return "\n\n".join(
+            [
+                "\n".join(table),
+                Card("", (), about).text(),
+                "The cosine is between the training gradient and that of the other data; the "
+                f"control\nshows what no shift looks like. {CAVEAT}",
+                f"Open {printable(str(self.page))} for the curves and intervals.",
+            ]
+        )
+
+
+def demo(out: Path | None, seed: int) -> Demo:
+    folder = out or fresh_folder("gradgap-demo")
+    for name in (PAGE, *(recipe.name for recipe in _RECIPES)):
+        require_free(folder / name, "Pass another --out, or leave it out to get a fresh folder.")
+
+    columns = (
+        TextColumn("{task.description}"),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+    )
+    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as progress:
+        runs = []
+        for recipe in _RECIPES:
+            task = progress.add_task(recipe.name, total=_STEPS)
+            runs.append(_train(recipe, folder, seed, partial(progress.advance, task)))
+    write_whole(folder / PAGE, page([subject(t.run) for t in runs], [t.facts() for t in runs]))
+    return Demo(tuple(runs), folder / PAGE)
+
+
+def _train(recipe: _Recipe, folder: Path, seed: int, on_step: Callable[[], None]) -> _Trained:
+    data = coloured_digits(seed, random_split=recipe.random_split)
+    torch.manual_seed(seed)
+    model, out = recipe.model(data["train"][0].shape[-1]), folder / recipe.name
+    run = train(model, data, steps=_STEPS, every=_EVERY, seed=seed, out=out, on_step=on_step)
+    scores = {name: accuracy(model, data[name]) for name in ("held_out", "control")}
+    return _Trained(recipe, run, out, scores)
+
+
+def _brief(cosine: Estimate | None) -> str:
+    return f"{cosine.value:5.2f}" if cosine and cosine.resolved else "not resolved"

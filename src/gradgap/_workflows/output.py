@@ -1,0 +1,51 @@
+"""Where commands write. No result is overwritten unasked."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+from gradgap._errors import GradgapError
+
+PAGE = "report.html"
+
+
+def fresh_folder(stem: str) -> Path:
+    """Create ``stem`` in the working directory or, if that is taken, ``stem-2`` and so on."""
+    for number in count(1):
+        folder = Path(stem if number == 1 else f"{stem}-{number}")
+        with writing(folder):
+            try:
+                folder.mkdir()
+            except FileExistsError:
+                continue
+        break
+    return folder
+
+
+def require_free(path: Path, fix: str) -> None:
+    if os.path.lexists(path):
+        raise GradgapError(f"{path} already exists. {fix}")
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Replace the file in one step, so that a failure leaves an earlier one as it was."""
+    draft = path.with_name(f"{path.name}.{os.getpid()}.part")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_text(text, encoding="utf-8")
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise GradgapError(
+            f"Cannot write {path}: {error.strerror}. Pass a folder that you can write to as --out."
+        ) from error

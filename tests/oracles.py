@@ -1,0 +1,97 @@
+"""The two oracles: what the numbers must be, and what must not change."""
+
+import copy
+import random
+
+import numpy as np
+import pytest
+import torch
+
+import gradgap
+
+
+def _in_float64(value):
+    if not isinstance(value, torch.Tensor):
+        return value
+    return value.double().clone() if value.is_floating_point() else value.clone()
+
+
+def _gradient(model, loss_fn, columns):
+    """Plain autograd on a float64 copy, over all rows at once: gradient, mean loss and count."""
+    model = copy.deepcopy(model).double().eval()
+    model.zero_grad()
+    loss = loss_fn(model, tuple(map(_in_float64, columns)))
+    count = len(columns[0])
+    if isinstance(loss, gradgap.Sum):
+        loss, count = loss.total / loss.count, float(loss.count)
+    loss = loss.mean()
+    loss.backward()
+    trainable = [p for p in model.parameters() if p.requires_grad]
+    parts = [torch.zeros_like(p) if p.grad is None else p.grad.to_dense() for p in trainable]
+    real = [torch.view_as_real(p.resolve_conj()) if p.is_complex() else p for p in parts]
+    return torch.cat([p.flatten().double() for p in real]), loss.item(), count
+
+
+def true_numbers(model, loss_fn, data):
+    """The paper's definitions, applied to the gradient vectors themselves."""
+    found = {name: _gradient(model, loss_fn, columns) for name, columns in data.items()}
+    (g, _, n), (h, _, m), (c, _, _) = found["train"], found["held_out"], found["control"]
+    everything = (n * g + m * h) / (n + m)
+    uddr_train, uddr_all = (float(h @ u / abs(g @ u)) for u in (g, everything))
+    return {
+        "cosine": float(g @ h / (g.norm() * h.norm())),
+        "control_cosine": float(g @ c / (g.norm() * c.norm())),
+        "uddr_train": uddr_train,
+        "uddr_all": uddr_all,
+        "gap": uddr_all - uddr_train,
+        "losses": {name: loss for name, (_, loss, _) in found.items()},
+    }
+
+
+def assert_true(measurement, truth, tolerance=1e-9):
+    assert measurement.failure is None
+    for name, value in truth.items():
+        expected = pytest.approx(value, rel=tolerance, abs=0)
+        if name == "losses":
+            assert measurement.losses == expected
+            continue
+        estimate = getattr(measurement, name)
+        assert estimate.value == expected, name
+        assert estimate.resolved
+        assert estimate.low == estimate.value == estimate.high
+        if name != "control_cosine":
+            assert getattr(measurement.plain, name) == expected, name
+
+
+def _bits(value):
+    if isinstance(value, torch.Tensor):
+        flat = value.detach().to_dense().resolve_conj().contiguous().flatten()
+        return value.dtype, value.shape, flat.view(torch.uint8).numpy().tobytes()
+    if isinstance(value, np.ndarray):
+        return value.tobytes()
+    if isinstance(value, dict):
+        return {key: _bits(item) for key, item in value.items()}
+    return [_bits(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def snapshot(model, optimizer=None, *more):
+    """All that a monitor must leave alone, in a form that compares bit for bit."""
+    return _bits(
+        {
+            "weights": dict(model.named_parameters()),
+            "buffers": dict(model.named_buffers()),
+            "grads": [p.grad for p in model.parameters()],
+            "trainable": [p.requires_grad for p in model.parameters()],
+            "modes": [module.training for module in model.modules()],
+            "optimizer": optimizer and optimizer.state_dict(),
+            "generators": [random.getstate(), np.random.get_state(), torch.get_rng_state()],
+            "switches": [torch.is_grad_enabled(), torch.is_autocast_cache_enabled()],
+            "more": more,
+        }
+    )
+
+
+def seed_all(seed=0):
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)

@@ -1,0 +1,48 @@
+import pytest
+import torch
+from torch.utils.data import DataLoader, Subset, TensorDataset
+
+import gradgap
+
+import samples
+
+
+class Lazy:
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    def __len__(self):
+        return len(self.x)
+
+    def __getitem__(self, row):
+        return self.x[row], self.y[row]
+
+
+def slicers():
+    x, y = samples.columns(100)
+    lazy, examples = Lazy(x, y), list(zip(x, y, strict=True))
+    return {
+        "copied columns": lambda rows: (x[rows], y[rows]),
+        "tensor dataset": lambda rows: TensorDataset(x[rows], y[rows]),
+        "subset": lambda rows: Subset(Subset(lazy, range(100)), rows),
+        "sampler": lambda rows: DataLoader(lazy, 8, sampler=rows),
+        "list": lambda rows: [examples[row] for row in rows],
+    }
+
+
+@pytest.mark.parametrize("form", slicers())
+def test_rows_in_two_data_sets_get_a_warning(form):
+    rows = slicers()[form]
+    data = {"train": rows([*range(50)]), "held_out": rows([*range(70, 100)])}
+    model = samples.network()
+    assert not gradgap.measure(model, samples.loss_fn, **data, control=rows([*range(50, 70)])).notes
+    with pytest.warns(gradgap.GradgapWarning, match="train and control have 5 rows in common"):
+        gradgap.measure(model, samples.loss_fn, **data, control=rows([*range(45, 70)]))
+
+
+def test_discrete_rows_that_repeat_by_chance_do_not():
+    data = {
+        name: (torch.randint(2, (300, 6)).double(), torch.zeros(300, dtype=torch.long))
+        for name in ("train", "held_out", "control")
+    }
+    assert gradgap.measure(samples.network(), samples.loss_fn, **data).notes == ()
