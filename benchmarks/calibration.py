@@ -11,6 +11,7 @@ import argparse
 import copy
 import gzip
 import math
+import re
 import sys
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
@@ -207,15 +208,22 @@ def print_tables(results):
         resolved, covered = (
             share(runs, f"{figure}: {part}")[0] for part in ("resolved", "covered")
         )
-        return f"{100 * resolved:.0f} / {100 * covered:.1f}"
+        count = sum(len(run.get(f"{figure}: covered", [])) for run in runs)
+        return f"{100 * resolved:.0f} / {100 * covered:.1f} ({count})"
 
     verdicts = ["probe: systematic", "run: systematic", "probe: plain says biased"]
     table(f"Verdicts over {len(results)} runs, in % ± standard error", verdicts, with_error)
     scopes = ["probe", "window", "run"]
     cosines = [f"{scope} {name}" for name in ("cosine", "control cosine") for scope in scopes]
-    table("Cosines: % resolved / % of those that cover", cosines, resolved_and_covered)
+    table(
+        "Cosines: % resolved / % of those that cover (their number)", cosines, resolved_and_covered
+    )
     others = ["probe uddr_train", "probe uddr_all", "probe gap"]
-    table("Efficiencies: % resolved / % of those that cover", others, resolved_and_covered)
+    table(
+        "Efficiencies: % resolved / % of those that cover (their number)",
+        others,
+        resolved_and_covered,
+    )
 
 
 def main():
@@ -224,6 +232,7 @@ def main():
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--every", type=int, default=100)
+    parser.add_argument("--only", default="", help="a pattern that names the settings to run")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--data-dir", type=Path, default=DATA)
     args = parser.parse_args()
@@ -233,9 +242,8 @@ def main():
             "Install Debian's dataset-fashion-mnist, or pass --data-dir."
         )
 
-    job = partial(
-        one_run, names=list(SETTINGS), steps=args.steps, every=args.every, folder=args.data_dir
-    )
+    names = [name for name in SETTINGS if re.search(args.only, name)]
+    job = partial(one_run, names=names, steps=args.steps, every=args.every, folder=args.data_dir)
     seeds, results = range(args.first_seed, args.first_seed + args.runs), []
     with ProcessPoolExecutor(args.jobs, get_context("spawn"), torch.set_num_threads, (1,)) as pool:
         for result in pool.map(job, seeds):

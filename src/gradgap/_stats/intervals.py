@@ -11,6 +11,11 @@ from gradgap._results import Estimate
 T_95 = 2.364624251592784
 """The 97.5% point of Student's t with 7 degrees of freedom, one fewer than there are blocks."""
 
+# Where the true divisor is small, those that seem clear of zero are the overestimates, and their
+# intervals miss. A bounded ratio is saved by its bound. An unbounded one needs its divisor to be
+# √2.5 times further from zero: about 3.7 standard errors.
+_MARGIN = 2.5
+
 
 class Range(NamedTuple):
     """The values that a quantity can take."""
@@ -44,7 +49,7 @@ class Uncertainty:
     ) -> Estimate:
         """``above / below``: resolved if ``below`` and all of ``positive`` are clear of zero."""
         divisors = [below, *positive]
-        doubt = max(map(self._doubt, divisors))
+        doubt = max(map(self._doubt, divisors)) * (_MARGIN if math.isinf(within.high) else 1)
         if not all(divisor.value > 0 for divisor in divisors) or not math.isfinite(above.value):
             return within.unresolved(None, self._samples_needed(doubt))
 
