@@ -40,6 +40,7 @@ def train(
     out: Path,
     on_step: Callable[[], None],
 ) -> "gradgap.Run":
+    """For small data sets: each probe reads every row, so that the cosines are exact."""
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
     generator = torch.Generator().manual_seed(seed)
     with gradgap.Monitor(
@@ -48,6 +49,8 @@ def train(
         train=data["train"],
         held_out=data["held_out"],
         control=data["control"],
+        samples="all",
+        batch_size=2 * _BATCH_SIZE,
         every=every,
         seed=seed,
         out=out,

@@ -10,6 +10,7 @@ from torch import nn
 
 from gradgap._errors import GradgapError, describe
 from gradgap._probe.loss import Loss, LossFn, read_loss
+from gradgap._probe.models import trainable
 from gradgap._probe.rows import Indices, Rows, reading
 from gradgap._probe.trees import to_device
 from gradgap._probe.vectors import Vectors
@@ -40,7 +41,7 @@ class Passes:
 
     def __init__(self, model: nn.Module, loss_fn: LossFn, *, summed: bool = False) -> None:
         self._model, self._loss_fn, self._summed = model, loss_fn, summed
-        self.parameters = [p for p in model.parameters() if p.requires_grad]
+        self.parameters = trainable(model)
         self._device = next(model.parameters()).device
         self._scales: list[float] = []
 

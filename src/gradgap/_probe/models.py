@@ -25,16 +25,22 @@ def probed_module(model: Any) -> nn.Module:
             "The model is sharded over processes or run by DeepSpeed, and gradgap cannot read its "
             "gradients. Load a checkpoint into the plain model, and call gradgap.measure on that."
         )
-    require_trainable(module)
+    if any(parameter.is_meta for parameter in module.parameters()):
+        raise GradgapError(
+            "The model has parameters on the meta device, which hold no values. Load them first."
+        )
     return module
 
 
-def require_trainable(model: nn.Module) -> None:
-    if not any(parameter.requires_grad for parameter in model.parameters()):
+def trainable(model: nn.Module) -> list[nn.Parameter]:
+    """The parameters that count now. Tied ones are listed once."""
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    if not parameters:
         raise GradgapError(
             "The model has no trainable parameter, so it has no gradient. "
             "Unfreeze the part that you train, with requires_grad_(True)."
         )
+    return parameters
 
 
 def model_notes(model: nn.Module, mode: str) -> list[str]:

@@ -18,6 +18,10 @@ class Chunk:
     tested: int
     """The test uses this many rows, from the start. All rows count in the estimates."""
 
+    @property
+    def partly_tested(self) -> bool:
+        return 0 < self.tested < len(self.rows)
+
 
 def derived_seed(seed: int, *purpose: int | str) -> int:
     """An independent seed for each purpose."""

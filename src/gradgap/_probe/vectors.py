@@ -24,10 +24,7 @@ class Vectors:
     """
 
     def __init__(self, parameters: Sequence[torch.Tensor], count: int) -> None:
-        sizes = [p.numel() * (2 if p.is_complex() else 1) for p in parameters]
-        wide = any(p.dtype in (torch.float64, torch.complex128) for p in parameters)
-        dtype = torch.float64 if wide else torch.float32
-        _require_room(count * sum(sizes) * dtype.itemsize, sum(sizes))
+        sizes, dtype = _layout(parameters)
         self._starts = list(accumulate(sizes, initial=0))
         self._sums = torch.zeros(count, sum(sizes), dtype=dtype, device="cpu")
 
@@ -56,15 +53,24 @@ class Vectors:
         return (gram.triu() + gram.triu(1).T).numpy()
 
 
-def _require_room(needed: int, parameters: int) -> None:
+def _layout(parameters: Sequence[torch.Tensor]) -> tuple[list[int], torch.dtype]:
+    """The real numbers per parameter, and a type that is float32 or better and holds them all."""
+    wide = any(p.dtype in (torch.float64, torch.complex128) for p in parameters)
+    sizes = [p.numel() * (2 if p.is_complex() else 1) for p in parameters]
+    return sizes, torch.float64 if wide else torch.float32
+
+
+def require_room(parameters: Sequence[torch.Tensor], count: int) -> None:
     """Refuse before the system runs out of memory and kills the training process."""
+    sizes, dtype = _layout(parameters)
+    needed = count * sum(sizes) * dtype.itemsize
     try:
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     except (AttributeError, ValueError, OSError):  # Windows
         return
     if needed > memory / 2:
         raise GradgapError(
-            f"The chunk gradients of {parameters:,} trainable parameters need "
+            f"The chunk gradients of {sum(sizes):,} trainable parameters need "
             f"{needed / 2**30:,.1f} GiB, over half of this machine's {memory / 2**30:,.1f} GiB. "
             "Freeze part of the model, or measure on a machine with more memory."
         )

@@ -79,27 +79,34 @@ def _header(file: Path) -> dict[str, Any]:
 
 
 def _records(file: Path) -> Iterator[Record]:
+    last: Measurement | None = None
+    for number, line in enumerate(_lines(file), start=1):
+        if len(line) > _LONGEST:
+            raise _damaged(file, number, "it is over 1 MiB")
+        if line.isspace():
+            continue
+        try:
+            record = decode_record(json.loads(line))
+        except _DAMAGE as error:
+            if line.endswith("\n"):
+                raise _damaged(file, number, describe(error)) from None
+            return  # being written, or cut off by a kill
+        now = record.measurement
+        if last is not None and (now.step <= last.step or now.rows != last.rows):
+            raise _damaged(file, number, "it repeats a step, or belongs to another run")
+        last = now
+        yield record
+
+
+def _lines(file: Path) -> Iterator[str]:
+    """We write ASCII, but an editor or a shell may have saved the file again in its own way."""
     with file.open("rb") as log:
-        last: Measurement | None = None
-        for number, line in enumerate(iter(partial(log.readline, _LONGEST + 1), b""), start=1):
-            if len(line) > _LONGEST:
-                raise _damaged(file, number, "it is over 1 MiB")
-            if not line.strip():
-                continue
-            finished = line.endswith(b"\n")
-            try:
-                record = decode_record(json.loads(line))
-            except _DAMAGE as error:
-                if finished or b"\r" in line.rstrip():
-                    raise _damaged(file, number, describe(error)) from None
-                return  # being written, or cut off by a kill
-            now = record.measurement
-            if last is not None and (now.step <= last.step or now.rows != last.rows):
-                raise _damaged(file, number, "it repeats a step, or belongs to another run")
-            last = now
-            yield record
-            if not finished:
-                return
+        encoding = json.detect_encoding(log.read(4))
+    with file.open(encoding=encoding, errors="replace") as log:
+        for line in iter(partial(log.readline, _LONGEST + 1), ""):
+            yield line
+            if not line.endswith("\n"):
+                return  # what a writer adds from now on is the rest of this line
 
 
 def _damaged(file: Path, number: int, cause: str) -> GradgapError:

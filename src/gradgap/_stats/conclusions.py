@@ -70,12 +70,12 @@ def windows(steps: Sequence[int], evidence: Sequence[Evidence]) -> list[Window]:
     """Sliding windows of ten probes, which narrow to one probe at the start of the run.
 
     Early probes need little pooling and differ most. A short run gets narrower windows, so that
-    its curve still has a shape.
+    its curve still has a shape, and a long one wider windows, so that no probe is left out.
     """
     if not steps:
         return []
-    width = min(WINDOW, -(-len(steps) // 3))
-    spans = [(0, stop) for stop in range(1, width)]
+    width = max(min(WINDOW, -(-len(steps) // 3)), len(steps) // 20)
+    spans = [(0, stop) for stop in range(1, width, -(-width // WINDOW))]
     starts = np.linspace(0, len(steps) - width, min(len(steps) - width + 1, _MOST_WINDOWS))
     spans += [(start, start + width) for start in map(round, starts)]
     return [

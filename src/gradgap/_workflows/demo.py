@@ -21,7 +21,7 @@ from gradgap._results.verdict import CAVEAT
 from gradgap._runs import Run, subject
 from gradgap._workflows.output import PAGE, fresh_folder, require_free, write_whole
 
-_STEPS, _EVERY = 600, 10
+_STEPS, _EVERY = 300, 10
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Demo:
                 Card("", (), about).text(),
                 "The cosine is between the training gradient and that of the other data; the "
                 f"control\nshows what no shift looks like. {CAVEAT}",
-                f"Open {printable(str(self.page))} for the curves and intervals.",
+                f"Open {printable(str(self.page))} for the curves.",
             ]
         )
 

@@ -1,0 +1,88 @@
+"""Drawn chunks → their gradients → the evidence."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from gradgap._errors import GradgapError
+from gradgap._evidence import BLOCKS, Contrast, Evidence, Floats, Sample
+from gradgap._probe.gradients import Passes, Tally
+from gradgap._probe.rows import Indices, Rows
+from gradgap._probe.sampling import Chunk
+from gradgap._probe.vectors import Vectors
+
+
+class NotFinite(GradgapError):
+    """The input is sound, but this sample at these weights gives no finite numbers."""
+
+
+def vectors_needed(chunks: Mapping[str, list[Chunk]]) -> int:
+    """Each chunk gets a vector. One that the test uses only in part gets a second, for that."""
+    return sum(1 + chunk.partly_tested for drawn in chunks.values() for chunk in drawn)
+
+
+def collect(
+    passes: Passes,
+    data: Mapping[str, Rows],
+    chunks: Mapping[str, list[Chunk]],
+    *,
+    batch_size: int,
+    mode: str,
+) -> Evidence:
+    flat = [(name, chunk) for name in chunks for chunk in chunks[name]]
+    vectors = Vectors(passes.parameters, vectors_needed(chunks))
+    tallies = [Tally()] * vectors_needed(chunks)
+    spares = iter(range(len(flat), len(tallies)))
+
+    def add(index: int, name: str, rows: Indices) -> None:
+        tallies[index] += passes.add(vectors, index, name, data[name], rows, batch_size)
+        if not math.isfinite(loss := tallies[index].loss):
+            raise NotFinite(f"The loss on {name} is {loss}, which is not finite.")
+
+    tested = []
+    for index, (name, chunk) in enumerate(flat):
+        done = 0
+        if chunk.tested:
+            tested.append(next(spares) if chunk.partly_tested else index)
+        if chunk.partly_tested:
+            add(tested[-1], name, chunk.rows[: chunk.tested])
+            # With batch statistics on, the few rows left over would make a poor batch.
+            if mode == "eval":
+                vectors.copy(tested[-1], index)
+                tallies[index], done = tallies[tested[-1]], chunk.tested
+        add(index, name, chunk.rows[done:])
+
+    gram = vectors.gram()
+    if not np.isfinite(gram).all():
+        name, _ = flat[int(np.argmin(np.isfinite(np.diag(gram)[: len(flat)])))]
+        raise NotFinite(f"The gradient on {name} is not finite (NaN or infinite).")
+    samples = {
+        name: _sample(name, data[name], chunks[name], tallies[BLOCKS * i : BLOCKS * (i + 1)])
+        for i, name in enumerate(chunks)
+    }
+    contrast = None
+    if tested:
+        contrast = Contrast(gram[np.ix_(tested, tested)], _means([tallies[i] for i in tested]))
+    return Evidence(samples, gram[: len(flat), : len(flat)].copy(), contrast)
+
+
+def _sample(name: str, data: Rows, chunks: list[Chunk], tallies: list[Tally]) -> Sample:
+    if not any(tally.count for tally in tallies):
+        raise NotFinite(
+            f"Every count that loss_fn returned on {name} is 0, so its mean loss is undefined."
+        )
+    return Sample(
+        rows=len(data),
+        drawn=np.array([len(chunk.rows) for chunk in chunks], dtype=float),
+        counts=np.array([tally.count for tally in tallies]),
+        loss_sums=np.array([tally.loss for tally in tallies]),
+        complete=data.complete,
+    )
+
+
+def _means(tallies: list[Tally]) -> Floats:
+    """Each chunk's mean loss. One with no token takes the mean of all, which favours no side."""
+    total = sum(tallies, Tally())
+    neutral = total.loss / total.count if total.count else 0.0
+    return np.array([tally.loss / tally.count if tally.count else neutral for tally in tallies])

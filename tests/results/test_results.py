@@ -1,0 +1,83 @@
+import dataclasses
+import json
+import math
+
+import pytest
+
+import gradgap
+from gradgap import Estimate
+from gradgap._results import Outcome
+
+import samples
+
+
+@pytest.fixture
+def result():
+    return gradgap.measure(samples.network(), samples.loss_fn, **samples.data_sets())
+
+
+@pytest.mark.parametrize(
+    ("estimate", "text"),
+    [
+        (Estimate(0.5, 0.25, 0.75, True), "0.500 [0.250, 0.750]"),
+        (Estimate(1234.5, 1234.5, 1234.5, True), "1,234"),
+        (Estimate(2e-7, 0.0, 12.0, True), "2.00e-07 [0, 12.0]"),
+        (Estimate(math.inf, math.inf, math.inf, True), "inf"),
+        (Estimate(0.9, -1, 1, False, 2048), "not resolved (try samples=2048)"),
+        (Estimate(None, -1, 1, False), "undefined"),
+    ],
+)
+def test_an_estimate_reads_well(estimate, text):
+    assert str(estimate) == text
+
+
+@pytest.mark.parametrize(
+    ("fired", "held_out", "finding"),
+    [
+        (("direction", "loss"), 6.0, "another direction, and its loss is higher (6 times"),
+        (("direction",), 0.9, "another direction, but its loss is no worse (0.9 times"),
+        (("direction",), 1.1, "another direction, but its loss is not clearly worse (1.1 times"),
+        (("loss",), 2.0, "direction is not clearly different, but its loss is higher (2 times"),
+        (("direction",), -3.0, "no worse (-3 against the control's 1)"),
+    ],
+)
+def test_the_sentence_says_which_statistic_fired(fired, held_out, finding):
+    sentence = Outcome("systematic", 0.012, fired).sentence({"held_out": held_out, "control": 1.0})
+    assert sentence.startswith("Systematic: ")
+    assert "p = 0.012" in sentence
+    assert finding in sentence
+
+
+def test_print_and_notebook_lead_with_the_verdict_and_end_with_the_caveat(result):
+    for text in (str(result), result._repr_html_()):
+        assert text.index("Systematic") < text.index(str(result.cosine)) < text.index("forecast")
+        assert str(result.control_cosine) in text
+        assert "exact for these 194 rows" in text
+
+
+def test_to_dict_is_strict_json_with_every_field(result):
+    infinite = dataclasses.replace(result, gap=Estimate(None, 0.0, math.inf, False, 64))
+    fields = json.loads(json.dumps(infinite.to_dict(), allow_nan=False))
+    assert list(fields) == [field.name for field in dataclasses.fields(result)]
+    assert (fields["gap"]["value"], fields["gap"]["high"]) == (None, "inf")
+    assert fields["plain"]["case"] == result.plain.case
+
+
+def test_scalars_are_flat_floats_without_what_is_unresolved(result):
+    scalars = result.scalars()
+    assert {type(value) for value in scalars.values()} == {float}
+    assert (scalars["cosine"], scalars["p_value"]) == (result.cosine.value, result.p_value)
+    assert scalars["loss_held_out"] == result.losses["held_out"]
+    unresolved = dataclasses.replace(result, gap=Estimate(3.0, 0.0, math.inf, False, 64))
+    assert set(scalars) - set(unresolved.scalars()) == {"gap", "gap_low", "gap_high"}
+
+
+def test_a_measurement_is_frozen(result):
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        result.step = 1
+
+
+def test_a_users_text_stays_text(result):
+    failed = dataclasses.replace(result, failure="<script>\x1b[2J\u202e")
+    assert "<script>\\x1b[2J\\u202e" in str(failed)
+    assert "&lt;script&gt;" in failed._repr_html_()

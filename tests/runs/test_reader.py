@@ -1,0 +1,143 @@
+import codecs
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gradgap
+from gradgap import GradgapError
+from gradgap._runs import format
+
+STORED = Path(__file__).parent / "stored"
+HEADER = (STORED / "v1" / "run.json").read_bytes()
+LOG = (STORED / "v1" / "probes.jsonl").read_bytes()
+LINES = LOG.splitlines(keepends=True)
+
+
+def folder_with(folder, header=HEADER, log=LOG):
+    (folder / "run.json").write_bytes(header)
+    (folder / "probes.jsonl").write_bytes(log)
+    return folder
+
+
+def test_each_format_version_has_a_sample():
+    assert sorted(path.name for path in STORED.iterdir()) == [
+        f"v{version}" for version in range(1, format.VERSION + 1)
+    ]
+
+
+def test_version_1_opens_whole():
+    run = gradgap.load(STORED / "v1")
+    records = [json.loads(line) for line in LINES]
+    for probe, record in zip(run.probes, records, strict=True):
+        del record["evidence"]
+        assert record.items() <= probe.to_dict().items()
+    assert [probe.failure is None for probe in run.probes] == [True, True, False, True]
+    assert (run.verdict, run.fired) == ("systematic", ("direction",))
+    assert run.p_value == pytest.approx(12 / 12870)
+    assert (run.cosine.value, run.control_cosine.value) == pytest.approx((0.6420551, 0.9342394))
+
+
+def test_a_log_cut_at_any_byte_gives_the_probes_before_the_cut(tmp_path):
+    whole = gradgap.load(STORED / "v1").probes
+    ends = [sum(map(len, LINES[: count + 1])) for count in range(len(LINES))]
+    for cut in [*range(0, len(LOG), 499), *(end + d for end in ends for d in (-2, -1, 0, 1))]:
+        run = gradgap.load(folder_with(tmp_path, log=LOG[:cut]))
+        assert run.probes == whole[: sum(end - 1 <= cut for end in ends)]
+        assert str(run).startswith("Systematic" if run.probes else "No verdict")
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda data: data.replace(b"\n", b"\r\n"),
+        lambda data: data.replace(b"\n", b"\r"),
+        lambda data: codecs.BOM_UTF8 + data,
+        lambda data: data.decode().encode("utf-16"),
+        lambda data: data.rstrip(),
+        lambda data: b"\n" + data.replace(b"\n", b" \n\n"),
+    ],
+)
+def test_a_run_saved_again_by_an_editor_reads_the_same(resave, tmp_path):
+    run = gradgap.load(folder_with(tmp_path, resave(HEADER), resave(LOG)))
+    assert run == gradgap.load(STORED / "v1")
+
+
+def test_zeros_that_a_power_cut_left_at_the_end_are_skipped(tmp_path):
+    assert gradgap.load(folder_with(tmp_path, log=LOG + bytes(4096))) == gradgap.load(STORED / "v1")
+
+
+def test_either_file_names_its_run():
+    for name in ("run.json", "probes.jsonl"):
+        assert gradgap.load(str(STORED / "v1" / name)) == gradgap.load(STORED / "v1")
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [
+        (b'{"format": "gradgap-run", "format_version": 7}', "format version 7.*Upgrade gradgap"),
+        (b'{"format": "gradgap-run", "format_version": "1"}', "format_version"),
+        (b'{"format": "gradgap-run", "format_version": 1}', 'no "settings"'),
+        (b'{"experiment": "of another tool"}', "not the header of a gradgap run"),
+        (b"[]", "not the header"),
+        (b"", "not JSON"),
+        (b"\x80\x04pickle", "not JSON"),
+        (b"[" * 100_000, "not JSON"),
+        (b" " * 2**21, "over 1 MiB"),
+    ],
+    ids=range(9),
+)
+def test_a_bad_header_is_refused(header, message, tmp_path):
+    with pytest.raises(GradgapError, match=message):
+        gradgap.load(folder_with(tmp_path, header))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [b"garbage\n", b"{}\n", b"[" * 100_000 + b"\n", b"x" * 2**21, LINES[0], b"\xff\n"],
+    ids=range(6),
+)
+def test_damage_inside_the_log_is_named_by_line(line, tmp_path):
+    with pytest.raises(GradgapError, match=r"Line 2 of .*probes\.jsonl.*delete that line"):
+        gradgap.load(folder_with(tmp_path, log=LINES[0] + line + LINES[1]))
+
+
+def places(tree):
+    for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
+        yield tree, key
+        if isinstance(value, dict | list):
+            yield from places(value)
+
+
+@given(st.data(), st.sampled_from([None, -1, 0, 10**400, 0.5, "nan", "", "AAAA", [], {}, [0] * 8]))
+def test_any_edited_field_is_refused_or_shown_but_never_crashes(tmp_path_factory, data, value):
+    record = json.loads(LINES[-1])
+    tree, key = data.draw(st.sampled_from(list(places(record))))
+    tree[key] = value
+    log = b"".join(LINES[:-1]) + json.dumps(record).encode() + b"\n"
+    try:
+        run = gradgap.load(folder_with(tmp_path_factory.mktemp("edited"), log=log))
+    except GradgapError as error:
+        assert "Line 4" in str(error)  # noqa: PT017 (either outcome is right)
+    else:
+        assert json.loads(json.dumps(run.to_dict(), allow_nan=False))["probes"] == 4
+
+
+def test_a_folder_that_is_no_run_says_what_it_is(tmp_path):
+    shutil.copytree(STORED / "v1", tmp_path / "runs" / "baseline")
+    (tmp_path / "notes.txt").touch()
+    (tmp_path / "half").mkdir()
+    (tmp_path / "half" / "run.json").write_bytes(HEADER)
+    for name, message in [
+        ("missing", "does not exist"),
+        ("notes.txt", "is a file"),
+        ("runs", "runs inside it: .*baseline"),
+        ("half", r"Cannot read .*probes\.jsonl"),
+    ]:
+        with pytest.raises(GradgapError, match=message):
+            gradgap.load(tmp_path / name)
+    with pytest.raises(GradgapError, match="path is None"):
+        gradgap.load(None)

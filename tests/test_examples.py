@@ -1,0 +1,19 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import gradgap
+
+EXAMPLE = Path(__file__).parents[1] / "examples" / "fashion_mnist.py"
+
+
+@pytest.mark.parametrize("split", ["unseen", "random"])
+def test_only_unseen_pairs_of_fashion_mnist_are_systematic(split, fashion_dir, tmp_path):
+    options = ["--split", split, "--steps", "300", "--data-dir", fashion_dir, "--out", tmp_path]
+    subprocess.run([sys.executable, "-W", "error", EXAMPLE, *options], check=True)
+    run = gradgap.load(tmp_path)
+    assert (run.verdict == "systematic") == (split == "unseen")
+    assert (run.cosine.high < run.control_cosine.low - 0.3) == (split == "unseen")
+    assert (tmp_path / "figure.png").read_bytes().startswith(b"\x89PNG")
