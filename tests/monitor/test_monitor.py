@@ -175,5 +175,5 @@ def test_a_model_that_cannot_be_probed_is_refused(model, message):
 
 def test_a_model_too_large_for_memory_is_refused_before_anything_is_allocated():
     model = nn.ParameterList([torch.zeros(1).expand(10**12)])
-    with pytest.raises(GradgapError, match="GiB.*Freeze part of the model"):
+    with pytest.raises(GradgapError, match=r"GiB.*Freeze part of the model"):
         gradgap.measure(model, samples.loss_fn, **samples.data_sets())

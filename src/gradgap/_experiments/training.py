@@ -13,6 +13,7 @@ Columns = Sequence[torch.Tensor]
 """The inputs, and then a column of labels per factor."""
 
 _BATCH_SIZE = 128
+_SAMPLES = 512
 
 
 def loss_fn(model: nn.Module, batch: Columns) -> torch.Tensor:
@@ -40,7 +41,6 @@ def train(
     out: Path,
     on_step: Callable[[], None],
 ) -> "gradgap.Run":
-    """For small data sets: each probe reads every row, so that the cosines are exact."""
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
     generator = torch.Generator().manual_seed(seed)
     with gradgap.Monitor(
@@ -49,8 +49,7 @@ def train(
         train=data["train"],
         held_out=data["held_out"],
         control=data["control"],
-        samples="all",
-        batch_size=2 * _BATCH_SIZE,
+        samples=_SAMPLES,
         every=every,
         seed=seed,
         out=out,

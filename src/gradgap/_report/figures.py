@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from gradgap._report.subject import Subject
@@ -29,7 +30,8 @@ Panel = Callable[[Axes, Subject], None]
 def figure(subject: Subject, panels: Sequence[Panel] = ()) -> Figure:
     """The panels side by side. Without pyplot, so that no window or global state is touched."""
     panels = panels or (cosines, efficiencies, losses)
-    drawing = Figure(figsize=(_SIZE[0] * len(panels), _SIZE[1]), layout="constrained")
+    size = _SIZE[0] * len(panels), _SIZE[1]
+    drawing = Figure(figsize=size, layout=ConstrainedLayoutEngine(w_pad=0.12))
     steps = [probe.step for probe in subject.overview.probes] or [0]
     margin = 0.03 * max(steps) or 1
     for axes, panel in zip(drawing.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
@@ -63,6 +65,7 @@ def svg(subject: Subject, panel: Panel) -> bytes:
 
 def cosines(axes: Axes, subject: Subject) -> None:
     axes.set(title="Cosine with the training gradient", ylim=(-1.05, 1.05))
+    axes.set_yticks([-1, -0.5, 0, 0.5, 1])
     axes.axhline(0, color="#BBBBBB", linewidth=0.8)
     steps = [window.step for window in subject.windows]
     curves = {

@@ -34,6 +34,7 @@ def _section(subject: Subject) -> dict[str, Any]:
         "subject": subject,
         "overview": subject.overview,
         "card": subject.overview.card(),
+        "exact": all(probe.samples == probe.rows for probe in subject.overview.succeeded),
         "window": max((window.probes for window in subject.windows), default=1),
         "images": {
             name: base64.b64encode(figures.svg(subject, panel)).decode()

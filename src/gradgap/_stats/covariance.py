@@ -32,7 +32,8 @@ def covariance(evidence: Evidence, other: str) -> Floats:
     counted = noise * [own * (1 - a), 2 - a - b, own * (1 - b), 0]
     real = noise * [1 - a * a, 1 - a * b, 1 - b * b, 0]
     scale = np.sqrt(np.diag(jackknife) + real)
-    return _without_negative_part(jackknife - np.diag(counted), scale) + np.diag(real)
+    total: Floats = _without_negative_part(jackknife - np.diag(counted), scale) + np.diag(real)
+    return total
 
 
 def _jackknife(evidence: Evidence, other: str) -> Floats:

@@ -93,7 +93,7 @@ class Demo:
                 Card("", (), about).text(),
                 "The cosine is between the training gradient and that of the other data; the "
                 f"control\nshows what no shift looks like. {CAVEAT}",
-                f"Open {printable(str(self.page))} for the curves.",
+                f"Open {printable(str(self.page))} for the curves and intervals.",
             ]
         )
 
