@@ -4,7 +4,7 @@
 
 A run trains a two-layer network on 20,000 images of Fashion-MNIST × 10 colours at 7×7, with the
 paper's optimizer and length. One Monitor per setting watches it, with default options. Exact
-values come from float64 autograd over the whole data sets. docs/calibration.md has the results.
+values come from float64 autograd over the whole data sets. docs/measurements.md has the results.
 """
 
 import argparse

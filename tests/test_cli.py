@@ -97,6 +97,13 @@ def test_report_overwrites_only_when_asked(command):
     assert Page(pages[0]).text == Page(pages[1]).text
 
 
+def test_a_tilde_that_the_shell_left_means_home(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert command("report", STORED, "--out=~/pages")[0] == 0
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+    assert (tmp_path / "home" / "pages" / "report.html").is_file()
+
+
 def test_hostile_names_stay_text_and_equal_names_are_told_apart(command):
     name = "<script>$x$[red]\x1b[2J"
     runs = [shutil.copytree(STORED, Path(parent) / name) for parent in "ab"]

@@ -1,5 +1,6 @@
 """Argument parsing. Each command imports its work when it runs, so that --help is quick."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,7 +19,13 @@ app = typer.Typer(
 
 Json = Annotated[bool, typer.Option("--json", help="Print strict JSON instead of text.")]
 Out = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="Where to write. By default, a fresh folder.")
+    Path | None,
+    typer.Option(
+        metavar="DIR",
+        help="Where to write. By default, a fresh folder.",
+        # Shells leave the tilde in --out=~/x alone.
+        callback=lambda path: path and Path(os.path.expanduser(path)),  # noqa: PTH111 (never raises)
+    ),
 ]
 
 

@@ -45,6 +45,8 @@ class Contrast:
     """Inner products of the chunks' gradients."""
     losses: Floats
     """Each chunk's mean loss."""
+    rows: int
+    """The rows on each side."""
 
 
 @dataclass(frozen=True, eq=False)

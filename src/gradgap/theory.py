@@ -39,7 +39,7 @@ class Comparison:
 
     Attributes:
         cosine: cos(g, h), or ``None`` if either is zero.
-        uddr_train: held-out loss gained per unit of training loss, along g.
+        uddr_train: the fall in held-out loss per unit of training loss spent, along g.
         uddr_all: the same along the gradient of all the data.
         gap: ``uddr_all - uddr_train``. Never negative (Corollary 1).
         case: which of the five cases of Definitions 3 and 4 holds.

@@ -65,6 +65,8 @@ def loss_fn(model, batch):
     elif isinstance(batch, Record | Plain):
         assert len(getattr(batch, "names", batch.x)) == len(batch.x)
         batch = batch.x, batch.y
+    elif isinstance(batch[0], dict):
+        batch = batch[0]["x"], batch[1]
     return samples.loss_fn(model, batch)
 
 
@@ -99,6 +101,7 @@ FORMS = {
     "pandas columns": lambda x, y: (pd.DataFrame(x.numpy()), pd.Series(y.numpy(), names(x))),
     "dict": lambda x, y: {"x": x, "y": y, "names": names(x)},
     "dict with a string array": lambda x, y: UserDict(x=x, y=y, names=np.array(names(x))),
+    "nested columns": lambda x, y: ({"x": x, "names": names(x)}, y),
     "dataset": TensorDataset,
     "subset": lambda x, y: Subset(*among_others(x, y)),
     "list": lambda x, y: list(zip(x, y.tolist(), strict=True)),
@@ -254,8 +257,13 @@ REFUSED = [
     (Batches([(X.T, Y)]), r"first dimensions are \[6, 20\].*DataLoader"),
     (Batches([(pack_sequence(list(X)), Y)]), "holds a PackedSequence"),
     (Batches(1 / 0 for _ in "1"), "raised ZeroDivisionError"),
-    ([(X[row, : row % 3], Y[row]) for row in range(20)], "cannot be stacked.*collate_fn"),
+    (
+        [(X[row, : row % 3], Y[row]) for row in range(20)],
+        "Reading train raised RuntimeError.*collate_fn",
+    ),
     (Subset(TensorDataset(X, Y), range(10, 40)), "raised IndexError"),
+    (type("Lost", (), {"__len__": lambda _: 1 / 0, "__getitem__": None})(), "Reading train raised"),
+    (Clustered(Batches(DataLoader(X, 4, shuffle=True)), range(20)), "shuffles.*the loader itself"),
     (Clustered((X, Y), range(19)), "20 rows but 19 ids"),
     (Clustered((X, Y), torch.arange(20) % 7), "only 7 different ids"),
     (Clustered((X, Y), [None, *range(19)]), "some are missing"),
@@ -280,3 +288,9 @@ def test_the_control_is_one_data_set():
 def test_batches_checks_its_arguments(arguments):
     with pytest.raises(GradgapError, match="Pass a"):
         Batches(**arguments)
+
+
+def test_a_number_that_belongs_to_a_whole_batch_gets_a_warning():
+    train = Batches([{"x": x, "y": y, "tokens": len(x)} for x, y in cut(*samples.columns(40))])
+    with pytest.warns(GradgapWarning, match="hold a single number"):
+        gradgap.measure(samples.network(), loss_fn, train=train, held_out=samples.columns(20))

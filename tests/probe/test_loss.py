@@ -1,8 +1,10 @@
 import copy
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils.data import DataLoader, TensorDataset
 
 import gradgap
 from gradgap import GradgapError, GradgapWarning, Sum
@@ -71,22 +73,72 @@ def test_a_summed_loss_is_noticed_and_made_harmless(batch_size, mode):
 
 
 @pytest.mark.parametrize("seed", range(3))
+def test_a_sum_is_told_from_a_mean_under_batch_statistics_and_dropout(seed):
+    model, data = ZOO["batch norm and dropout"].build()
+    options = {**data, "mode": "train", "seed": seed}
+    with pytest.warns(GradgapWarning, match="returns the sum"):
+        summed = gradgap.measure(model, lambda m, b: per_example_loss(m, b).sum(), **options)
+    assert summed.scalars() == pytest.approx(gradgap.measure(model, mean, **options).scalars())
+
+
+@pytest.mark.parametrize("batch_size", [4, 8, 64])
+def test_a_contrastive_loss_is_no_mean_and_no_sum_either(batch_size):
+    def contrastive(model, batch):
+        similarity = model(batch[0]) @ model(batch[0].flip(1)).T
+        return F.cross_entropy(similarity, torch.arange(len(similarity)))
+
+    with pytest.warns(GradgapWarning, match="not the mean of its examples"):
+        gradgap.measure(
+            samples.network(), contrastive, **samples.data_sets(), batch_size=batch_size
+        )
+
+
+@pytest.mark.parametrize("mode", ["eval", "train"])
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("name", ["lstm with a token mean", "class weights"])
-def test_a_bare_mean_over_tokens_or_class_weights_gets_a_warning(name, seed):
+def test_a_bare_mean_over_tokens_or_class_weights_gets_a_warning(name, seed, mode):
     model, data = ZOO[name].build()
+    data["held_out"] = DataLoader(TensorDataset(*data["held_out"]), batch_size=1)
     with pytest.warns(GradgapWarning, match=r"not the mean.*gradgap\.Sum"):
-        gradgap.measure(model, ZOO[name].mean_loss, **data, seed=seed)
+        gradgap.measure(model, ZOO[name].mean_loss, **data, seed=seed, mode=mode)
 
 
-def test_a_random_loss_gets_none_and_is_repeatable():
+def test_a_random_loss_is_repeatable_and_not_called_exact():
+    generator = np.random.default_rng(0)
+
     def noisy(model, batch):
-        return F.cross_entropy(model(batch[0] + torch.randn_like(batch[0])), batch[1])
+        noise = torch.randn_like(batch[0]) + generator.random()
+        return F.cross_entropy(model(batch[0] + noise), batch[1])
 
     model, data = samples.network(), samples.data_sets()
-    first = gradgap.measure(model, noisy, **data)
-    torch.rand(3)
+    first = gradgap.measure(model, noisy, **data, samples=32)
+    noisy(model, data["train"])
     assert first.notes == ()
-    assert gradgap.measure(model, noisy, **data) == first
+    assert gradgap.measure(model, noisy, **data, samples=32) == first
+    with pytest.warns(GradgapWarning, match="one random draw"):
+        gradgap.measure(model, noisy, **data, samples="all")
+
+
+@pytest.mark.parametrize("batch_size", [2, None])
+def test_a_model_that_squeezes_never_meets_a_lone_row(batch_size):
+    def squeezing(model, batch):
+        return F.binary_cross_entropy_with_logits(model(batch[0]).squeeze(), batch[1].double() / 2)
+
+    model, data = torch.nn.Linear(6, 1).double(), samples.data_sets(9, 44, 44)
+    result = gradgap.measure(model, squeezing, **data, batch_size=batch_size)
+    assert_true(result, true_numbers(model, squeezing, data))
+
+
+def test_a_model_that_gives_its_loss_in_train_mode_only_needs_that_mode():
+    def loss_fn(model, batch):
+        return {True: mean(model, batch)}[model.training]
+
+    model, data = samples.network(), samples.data_sets()
+    with pytest.raises(GradgapError, match='pass mode="train"'):
+        gradgap.measure(model, loss_fn, **data)
+    assert_true(
+        gradgap.measure(model, loss_fn, **data, mode="train"), true_numbers(model, mean, data)
+    )
 
 
 def test_batches_with_nothing_to_count_add_nothing():

@@ -25,6 +25,7 @@ def slicers():
         "copied columns": lambda rows: (x[rows], y[rows]),
         "tensor dataset": lambda rows: TensorDataset(x[rows], y[rows]),
         "subset": lambda rows: Subset(Subset(lazy, range(100)), rows),
+        "concatenated": lambda rows: Subset(lazy, rows[:9]) + Subset(lazy, rows[9:]),
         "sampler": lambda rows: DataLoader(lazy, 8, sampler=rows),
         "list": lambda rows: [examples[row] for row in rows],
     }

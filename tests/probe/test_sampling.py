@@ -66,8 +66,10 @@ def test_every_row_is_equally_likely(ids):
     assert np.abs(counts / 600 - 0.5).max() < 4 * 0.5 / 600**0.5
 
 
-def test_one_huge_cluster_leaves_no_chunk_empty():
+def test_one_huge_cluster_gets_a_note_and_leaves_no_chunk_empty():
     ids = [*range(8), *[8] * 992]
-    chunks = sampler((1000, 1000, 1000), 16, ids=ids).draw(0)["train"]
+    uneven = sampler((1000, 1000, 1000), 16, ids=ids)
+    assert "only 8 rows from each side" in uneven.notes[0]
+    chunks = uneven.draw(0)["train"]
     assert min(len(chunk.rows) for chunk in chunks) == 1
     assert len(rows_of(chunks)) == 16

@@ -171,3 +171,22 @@ def test_the_gram_matrix_of_long_vectors_equals_the_plain_product():
         vectors.add(index, [row[:5000], row[5000:].view(70, 71)], 2.0)
     expected = 4 * gradients.double() @ gradients.double().T
     assert vectors.gram() == pytest.approx(expected.numpy(), rel=1e-12)
+
+
+def test_adapters_that_eval_has_merged_away_get_a_warning():
+    class Merging(nn.Linear):
+        def __init__(self):
+            super().__init__(6, 3, dtype=torch.float64)
+            self.adapter, self.merged = nn.Parameter(torch.zeros_like(self.weight)), False
+
+        def train(self, mode=True):
+            self.merged = not mode
+            return super().train(mode)
+
+        def forward(self, x):
+            return super().forward(x) + (0 if self.merged else x @ self.adapter.T)
+
+    model, data = Merging(), samples.data_sets()
+    assert gradgap.measure(model, samples.loss_fn, **data).notes == ()
+    with pytest.warns(gradgap.GradgapWarning, match="got no gradient.*call model.train"):
+        gradgap.measure(model.eval(), samples.loss_fn, **data)

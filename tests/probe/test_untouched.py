@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch import nn
 from torch.utils.checkpoint import CheckpointFunction
-from torch.utils.data import DataLoader, Dataset, TensorDataset
+from torch.utils.data import DataLoader, Dataset, Sampler, Subset, TensorDataset
 
 import gradgap
 from gradgap._probe.model_state import ModelState
@@ -21,13 +21,29 @@ from zoo import ZOO, Language, sentences, token_loss
 pytestmark = pytest.mark.filterwarnings("ignore:The model has BatchNorm")
 
 
+OF_THE_MODULE = random.Random()
+
+
 class Augmented(Dataset):
-    """Draws from all three global generators, and from three of its own."""
+    """Draws from all three global generators, and from its own, wherever those may be kept."""
+
+    of_the_class = np.random.RandomState()
 
     def __init__(self, columns):
         self.columns = columns
         self.transform = {"own": [np.random.default_rng(1), random.Random(2)]}
-        self.generator = torch.Generator().manual_seed(3)
+        self.of_the_class.seed(3)
+        OF_THE_MODULE.seed(4)
+        self.reads, self.on_first_use = 0, None
+
+    def set_epoch(self, epoch):
+        self.generator = torch.Generator().manual_seed(epoch)
+
+    def more_noise(self):
+        self.reads += 1
+        self.on_first_use = self.on_first_use or random.Random(random.random())
+        drawn = [OF_THE_MODULE.random() for _ in range(2)]
+        return sum(drawn) + self.of_the_class.rand() + self.on_first_use.random() + self.reads % 2
 
     def __len__(self):
         return len(self.columns[0])
@@ -36,7 +52,7 @@ class Augmented(Dataset):
         x, y = (column[row] for column in self.columns)
         noise = random.random() + np.random.randn() + torch.rand(()).item()
         noise += sum(own.random() for own in self.transform["own"])
-        noise += torch.rand((), generator=self.generator).item()
+        noise += torch.rand((), generator=self.generator).item() + self.more_noise()
         return (x + noise / 100 if x.is_floating_point() else x), y
 
 
@@ -44,12 +60,15 @@ def trained(animal, *, watch, wrap=lambda loader: loader, loading=None, **option
     """Two epochs, two batches per update. gradgap also looks in at the worst moments."""
     seed_all()
     model, data = animal.build(torch.float32)
-    loader = DataLoader(Augmented(data["train"]), batch_size=15, shuffle=True, **(loading or {}))
+    dataset = Augmented(data["train"])
+    dataset.set_epoch(0)
+    loader = DataLoader(Subset(dataset, range(90)), batch_size=15, shuffle=True, **(loading or {}))
     sparse = any(getattr(module, "sparse", False) for module in model.modules())
     optimizer = (torch.optim.SGD if sparse else torch.optim.Adam)(model.parameters(), lr=0.01)
     arguments = {**data, "train": wrap(loader), "samples": 32, **options}
     monitor = gradgap.Monitor(model, animal.loss_fn, every=2, **arguments) if watch else None
-    for _ in range(2):
+    for epoch in range(2):
+        dataset.set_epoch(epoch)
         for index, batch in enumerate(loader):
             loss = animal.mean_loss(model, batch)
             if watch and index == 3:  # between forward and backward, with half of a gradient
@@ -85,6 +104,61 @@ def test_a_loader_keeps_its_generator_and_its_workers_stream(wrap, workers):
     assert run(True) == run(False)
 
 
+def test_a_file_that_a_dataset_opens_on_first_use_is_left_for_each_worker_to_open(tmp_path):
+    class Lazy:
+        def __init__(self):
+            self.file, self.by_name = None, {}
+
+        def __len__(self):
+            return 40
+
+        def __getitem__(self, row):
+            if self.file is None:
+                self.file = self.by_name["rows"] = np.load(tmp_path / "x.npy", "r")
+            return self.file[row].copy(), row % 3
+
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).standard_normal((40, 6)))
+    dataset = Lazy()
+    train = Subset(dataset, range(20)) + Subset(dataset, range(20, 40))
+    gradgap.measure(samples.network(), samples.loss_fn, train=train, held_out=samples.columns(20))
+    assert vars(dataset) == {"file": None, "by_name": {}}
+
+
+def test_reading_a_loaders_batches_does_not_cost_its_sampler_an_epoch():
+    class Counting(Sampler):
+        epoch = 0
+
+        def __iter__(self):
+            self.epoch += 1
+            return iter(range(40))
+
+    loader = DataLoader(TensorDataset(*samples.columns(40)), 8, sampler=Counting())
+    train, held_out = gradgap.Batches(loader), samples.columns(20)
+    gradgap.measure(samples.network(), samples.loss_fn, train=train, held_out=held_out)
+    assert loader.sampler.epoch == 0
+
+
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.calls = nn.Linear(6, 3, dtype=torch.float64), 0
+        self.register_buffer("mean", torch.zeros((), dtype=torch.float64))
+
+    def forward(self, x):
+        self.calls += 1
+        self.mean = 0.9 * self.mean + 0.1 * x.mean()
+        return self.linear(x)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*")
+def test_a_scripted_module_keeps_its_state():
+    model, data = torch.jit.script(nn.Sequential(Counter())), samples.data_sets()
+    before = snapshot(model)
+    gradgap.measure(model, samples.loss_fn, **data)
+    assert snapshot(model) == before
+    assert next(model.children()).calls == 0
+
+
 def test_a_pending_backward_survives_a_forward_pass_that_writes_to_a_saved_weight():
     def gradient(watch):
         seed_all()
@@ -102,7 +176,7 @@ def test_a_fake_quantize_observer_does_not_observe_us():
     model = nn.Sequential(nn.Linear(6, 3), torch.ao.quantization.FakeQuantize())
     data = ZOO["a loss per example"].build(torch.float32)[1]
     before = snapshot(model)
-    gradgap.measure(model, samples.loss_fn, **data)
+    gradgap.measure(model, samples.loss_fn, **data, samples=64)
     assert snapshot(model) == before
 
 

@@ -33,6 +33,12 @@ def test_the_curves_are_the_runs_numbers():
         assert lines(axes)[label].get_xydata().tolist() == frame[["step", column]].values.tolist()
 
 
+def test_exact_probes_are_drawn_as_they_are():
+    run = samples.monitored(steps=11, samples="all")
+    drawn = lines(run.plot().axes[0])["held-out"].get_xydata()
+    assert drawn == pytest.approx(run.to_frame()[["step", "cosine"]].to_numpy())
+
+
 def test_an_unresolved_cosine_is_marked_and_not_drawn_as_a_value():
     run = samples.monitored(steps=2, samples=8, **samples.data_sets(900, 700, 500))
     open_steps = [w.step for w in subject(run).windows if not w.control_cosine.resolved]

@@ -6,7 +6,7 @@ import pytest
 
 import gradgap
 from gradgap import Estimate
-from gradgap._results import Outcome
+from gradgap._results import Outcome, Overview
 
 import samples
 
@@ -38,6 +38,7 @@ def test_an_estimate_reads_well(estimate, text):
         (("direction",), 0.9, "another direction, but its loss is no worse (0.9 times"),
         (("direction",), 1.1, "another direction, but its loss is not clearly worse (1.1 times"),
         (("loss",), 2.0, "direction is not clearly different, but its loss is higher (2 times"),
+        (("loss",), 0.9, "higher on the rows tested (on the whole sample, 0.9 times"),
         (("direction",), -3.0, "no worse (-3 against the control's 1)"),
     ],
 )
@@ -53,6 +54,22 @@ def test_print_and_notebook_lead_with_the_verdict_and_end_with_the_caveat(result
         assert text.index("Systematic") < text.index(str(result.cosine)) < text.index("forecast")
         assert str(result.control_cosine) in text
         assert "exact for these 194 rows" in text
+
+
+def test_a_runs_sentence_compares_losses_over_the_run_and_not_at_its_last_probe(result):
+    pairs = [(30.0, 10.0), (0.3, 0.1), (0.01, 0.03)]  # shares of 3/4, 3/4 and 1/4
+    probes = tuple(
+        dataclasses.replace(result, losses={"train": 1.0, "held_out": a, "control": b})
+        for a, b in pairs
+    )
+    overview = Overview(probes, Outcome("systematic", 0.01, ("loss",)), result.cosine, None)
+    assert "higher (1.4 times the control's over the run)" in overview.card().sentence
+
+
+def test_the_table_says_how_many_rows_the_test_used_and_train_mode_is_not_exact(result):
+    assert result.tested == 43 // 8 * 8
+    assert "40 rows from each side" in str(result)
+    assert "exact" not in str(dataclasses.replace(result, mode="train"))
 
 
 def test_to_dict_is_strict_json_with_every_field(result):

@@ -83,12 +83,13 @@ def test_either_file_names_its_run():
         (b'{"format": "gradgap-run", "format_version": 1}', 'no "settings"'),
         (b'{"experiment": "of another tool"}', "not the header of a gradgap run"),
         (b"[]", "not the header"),
-        (b"", "not JSON"),
-        (b"\x80\x04pickle", "not JSON"),
-        (b"[" * 100_000, "not JSON"),
+        (HEADER.replace(b'"seed": 0', b'"seed": NaN'), "not strict JSON"),
+        (b"", "not strict JSON"),
+        (b"\x80\x04pickle", "not strict JSON"),
+        (b"[" * 100_000, "not strict JSON"),
         (b" " * 2**21, "over 1 MiB"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_header_is_refused(header, message, tmp_path):
     with pytest.raises(GradgapError, match=message):

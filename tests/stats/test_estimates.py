@@ -112,9 +112,10 @@ def test_the_size_of_the_gradients_does_not_matter(scale):
         assert vars(after) == pytest.approx(vars(before))
 
 
-def test_a_sample_of_zero_gradients_is_not_taken_for_certainty():
+@pytest.mark.parametrize("name", ["train", "held_out"])
+def test_a_sample_of_zero_gradients_is_not_taken_for_certainty(name):
     rng = np.random.default_rng(6)
-    population = populations(rng, 1.0) | {"train": np.zeros((2000, 30))}
+    population = populations(rng, 1.0) | {name: np.zeros((2000, 30))}
     assert not any(estimate.resolved for estimate in all_estimates(draw(population, 64, rng)))
 
 

@@ -9,7 +9,7 @@ from gradgap._stats.permutation import outcome
 
 
 def contrast(vectors, losses):
-    return Contrast(vectors @ vectors.T, np.asarray(losses, dtype=float))
+    return Contrast(vectors @ vectors.T, np.asarray(losses, dtype=float), rows=8)
 
 
 def brute_force(probes):

@@ -63,7 +63,8 @@ def collect(
     }
     contrast = None
     if tested:
-        contrast = Contrast(gram[np.ix_(tested, tested)], _means([tallies[i] for i in tested]))
+        losses, rows = _means([tallies[i] for i in tested]), BLOCKS * flat[-1][1].tested
+        contrast = Contrast(gram[np.ix_(tested, tested)], losses, rows)
     return Evidence(samples, gram[: len(flat), : len(flat)].copy(), contrast)
 
 

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from gradgap._errors import GradgapError
 from gradgap._evidence import BLOCKS, CONTROL
 from gradgap._probe.loaders import loader_rows
-from gradgap._probe.rows import Columns, Examples, Rows
+from gradgap._probe.rows import Columns, Examples, Rows, reading
 from gradgap._probe.streams import Batches
 from gradgap._probe.trees import ARRAYS, is_flat_list
 
@@ -45,7 +45,8 @@ def as_rows(data: Any, name: str, seed: int) -> Rows:
             "control is a dict of data sets, but there is only one control. Pass one data set, "
             "or a dict of tensors that holds its columns."
         )
-    rows = _rows(data, name, seed)
+    with reading(name):
+        rows = _rows(data, name, seed)
     if len(rows) < BLOCKS:
         fix = "Pass more rows."
         if isinstance(data, list) and data:
@@ -107,6 +108,8 @@ def _require_map_style(data: Any, name: str) -> None:
 
 def _columns(data: Any, name: str) -> Columns:
     def column(value: Any) -> Any:
+        if isinstance(value, Mapping) and nested:
+            return {key: column(item) for key, item in value.items()}
         value = value.to_numpy() if hasattr(value, "to_numpy") else value
         if not (value.ndim if isinstance(value, ARRAYS) else is_flat_list(value)):
             found = "a single number" if isinstance(value, ARRAYS) else f"a {type(value).__name__}"
@@ -118,6 +121,8 @@ def _columns(data: Any, name: str) -> Columns:
         return value
 
     lengths: list[int] = []
+    # Dicts beside an array are groups of columns. Dicts alone are more likely examples.
+    nested = isinstance(data, Mapping) or (isinstance(data, tuple) and any(map(_is_array, data)))
     if isinstance(data, Mapping):
         tree: Any = {key: column(value) for key, value in data.items()}
     elif isinstance(data, tuple):
@@ -134,6 +139,11 @@ def _columns(data: Any, name: str) -> Columns:
 
 
 def _clustered(data: Clustered, name: str, seed: int) -> Rows:
+    if isinstance(data.data, Batches) and data.data._shuffles():
+        raise GradgapError(
+            f"The batches of {name} come from a loader that shuffles, so ids cannot be matched "
+            "with its rows. Pass the loader itself: gradgap.Clustered(loader, ids)."
+        )
     rows = _rows(data.data, name, seed)
     try:
         given = data.ids.tolist() if hasattr(data.ids, "tolist") else data.ids

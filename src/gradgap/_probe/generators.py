@@ -1,6 +1,7 @@
 """Random generators: found, saved, seeded and put back."""
 
 import random
+import sys
 import types
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -18,6 +19,7 @@ _OWNED = (random.Random, np.random.RandomState, np.random.Generator, torch.Gener
 # The search for generators stops at these. A longer container holds data, not transforms.
 _MOST_OBJECTS = 20_000
 _LONGEST_CONTAINER = 100
+_LIBRARIES = {*sys.stdlib_module_names, "torch", "numpy", "gradgap"}
 
 
 class Generators:
@@ -25,10 +27,11 @@ class Generators:
 
     def __init__(self, owned: Iterable[Any], devices: Iterable[torch.device] = ()) -> None:
         self._devices = [device for device in devices if device.type != "cpu"]
+        self._owned = list({id(generator): generator for generator in owned}.values())
         self._restores: list[Callable[[], object]] = [
             partial(random.setstate, random.getstate()),
             partial(np.random.set_state, np.random.get_state(legacy=False)),
-            *map(_restorer, [torch.default_generator, *owned]),
+            *map(_restorer, [torch.default_generator, *self._owned]),
         ]
         for device in self._devices:
             backend = torch.get_device_module(device)
@@ -46,49 +49,72 @@ class Generators:
             state = torch.Generator(device).manual_seed(seed).get_state()
             torch.get_device_module(device).set_rng_state(state, device)
 
+    def seed_owned(self, seed: int) -> None:
+        for own_seed, generator in enumerate(self._owned, start=seed + 1):
+            if isinstance(generator, random.Random):
+                generator.seed(own_seed)
+            elif isinstance(generator, torch.Generator):
+                generator.manual_seed(own_seed)
+            else:
+                bits = getattr(generator, "bit_generator", None) or generator._bit_generator
+                bits.state = type(bits)(own_seed).state
+
     def restore(self) -> None:
         for restore in self._restores:
             restore()
 
 
-def owned_generators(*roots: Any) -> list[Any]:
-    """The generators that a dataset, a module or a function can reach, nearest first."""
+def owned_generators(*roots: Any, in_code: bool = True) -> list[Any]:
+    """The generators that a dataset, a module or a function can reach, nearest first.
+
+    ``in_code`` also follows classes and the globals that functions name, which takes far longer.
+    """
     found, queue = [], deque(roots)
     seen: set[int] = set()
     while queue and len(seen) < _MOST_OBJECTS:
         value = queue.popleft()
-        if isinstance(value, (*SCALARS, *ARRAYS, type, types.ModuleType)) or id(value) in seen:
+        if isinstance(value, (*SCALARS, *ARRAYS, types.ModuleType)) or id(value) in seen:
             continue
         seen.add(id(value))
         if not isinstance(value, _OWNED):
-            queue.extend(_neighbours(value))
+            queue.extend(_held(value))
+            queue.extend(_named(value) if in_code else ())
         elif not isinstance(value, random.SystemRandom):
             found.append(value)
     return found
 
 
-def _neighbours(value: Any) -> list[Any]:
+def _held(value: Any) -> list[Any]:
     if type(value) in (list, tuple) or isinstance(value, dict):
         items = value.values() if isinstance(value, dict) else value
         return list(items) if len(items) <= _LONGEST_CONTAINER else []
-    if isinstance(value, types.MethodType):
-        return [value.__self__, value.__func__]
-    if isinstance(value, types.BuiltinMethodType):
+    if isinstance(value, types.MethodType | types.BuiltinMethodType):
         return [value.__self__]
     if isinstance(value, partial):
         return [value.func, *value.args, *value.keywords.values()]
     if isinstance(value, types.FunctionType):
-        near = [value.__globals__.get(name) for name in value.__code__.co_names]
+        held = list(value.__defaults__ or ())
         for cell in value.__closure__ or ():
             with suppress(ValueError):  # a variable that has no value yet
-                near.append(cell.cell_contents)
-        return [*near, *(value.__defaults__ or ())]
-    methods = ("__getitem__", "__iter__", "__call__", "forward")
-    attributes = getattr(value, "__dict__", {}).values()
+                held.append(cell.cell_contents)
+        return held
+    attributes = () if isinstance(value, type) else getattr(value, "__dict__", {}).values()
     # An empty container cannot lead anywhere, and each module has a dozen.
-    filled = [item for item in attributes if not isinstance(item, dict | set) or len(item)]
-    functions = [getattr(type(value), method, None) for method in methods]
-    return [*filled, *(f for f in functions if isinstance(f, types.FunctionType))]
+    return [item for item in attributes if not isinstance(item, dict | set) or len(item)]
+
+
+def _named(value: Any) -> list[Any]:
+    if isinstance(value, staticmethod | classmethod):
+        return [value.__func__]
+    if not isinstance(value, type | types.FunctionType):
+        return [type(value)]
+    if str(value.__module__).partition(".")[0] in _LIBRARIES:
+        return []
+    if isinstance(value, type):
+        return [*vars(value).values(), *value.__bases__]
+    code = value.__code__
+    inner = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    return [value.__globals__.get(name) for part in (code, *inner) for name in part.co_names]
 
 
 def _restorer(generator: Any) -> Callable[[], object]:

@@ -42,6 +42,8 @@ class Passes:
     def __init__(self, model: nn.Module, loss_fn: LossFn, *, summed: bool = False) -> None:
         self._model, self._loss_fn, self._summed = model, loss_fn, summed
         self.parameters = trainable(model)
+        self.unused = set(range(len(self.parameters)))
+        """The places of the parameters that have had no gradient so far."""
         self._device = next(model.parameters()).device
         self._scales: list[float] = []
 
@@ -51,29 +53,33 @@ class Passes:
         """Add the gradient of these rows' summed loss to one of the vectors."""
         tally = Tally()
         for part, own in data.batches(rows, batch_size):
+            # BatchNorm refuses a lone row, and squeeze() misreads it. Twice the row has its mean.
+            repeats = 2 if len(own) == 1 < batch_size else 1
             with reading(name):
-                batch = to_device(part.batch(own), self._device)
-            loss = self._forward(batch, len(own), name)
+                batch = to_device(part.batch(own.repeat(repeats)), self._device)
+            loss = self._forward(batch, len(own) * repeats, name)
             if loss.count == 0:
                 continue
             factor = 1.0 if loss.bare and self._summed else loss.factor
             # Backward from the mean, as in training, since a backward pass may clip.
             gradients, scale = self._backward(loss.value, factor / loss.count)
-            vectors.add(index, gradients, loss.count / scale)
-            tally += Tally(loss.value.item() * factor, loss.count, loss.bare)
+            vectors.add(index, gradients, loss.count / repeats / scale)
+            tally += Tally(loss.value.item() * factor / repeats, loss.count / repeats, loss.bare)
+            self.unused = {i for i in self.unused if gradients[i] is None}
         return tally
 
     def _forward(self, batch: Any, rows: int, name: str) -> Loss:
         try:
             result = self._loss_fn(self._model, batch)
         except Exception as error:
-            fix = "It is called as loss_fn(model, batch); check it on such a batch."
-            if rows == 1:
-                fix += " If it needs two rows or more, raise samples and batch_size, or add rows."
             raise GradgapError(
-                f"loss_fn raised {describe(error)} (on a batch of {rows} from {name}). {fix}"
+                f"loss_fn raised {describe(error)} (on a batch of {rows} from {name}). It is "
+                f"called as loss_fn(model, batch); check it on such a batch.{self._mode_hint()}"
             ) from error
         return read_loss(result, rows)
+
+    def _mode_hint(self) -> str:
+        return "" if self._model.training else ' If it needs train mode, pass mode="train".'
 
     def _backward(self, value: torch.Tensor, to_mean: float) -> tuple[_Gradients, float]:
         """The gradients of the batch's mean loss, times the scale that is also returned."""
@@ -103,7 +109,7 @@ class Passes:
         except Exception as error:
             raise GradgapError(
                 f"The backward pass raised {describe(error)}. loss_fn must return a loss that "
-                "backward() accepts, and must not call backward() itself."
+                f"backward() accepts, and must not call backward() itself.{self._mode_hint()}"
             ) from error
         if all(gradient is None for gradient in gradients):
             raise GradgapError(

@@ -10,13 +10,19 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import CheckpointFunction, checkpoint
 
+from gradgap._probe.attributes import Attributes, with_wrapped
 from gradgap._probe.generators import Generators
 from gradgap._probe.model_state import ModelState
 
 
 @contextmanager
 def isolated(
-    model: nn.Module, *, in_training: Callable[[nn.Module], bool], owned: Iterable[Any], seed: int
+    model: nn.Module,
+    *,
+    in_training: Callable[[nn.Module], bool],
+    datasets: Iterable[Any],
+    owned: Iterable[Any],
+    seed: int,
 ) -> Iterator[None]:
     """Enable gradients and set each module's mode; afterwards, undo all that changed.
 
@@ -27,6 +33,7 @@ def isolated(
         generators = Generators(owned, {parameter.device for parameter in model.parameters()})
         restores: list[Callable[[], object]] = [
             state.restore,
+            Attributes(with_wrapped(*datasets)).restore,
             generators.restore,
             partial(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled()),
             partial(_set_checkpoint, vars(CheckpointFunction).get("apply")),
@@ -34,6 +41,7 @@ def isolated(
         try:
             state.shield()
             generators.seed(seed)
+            generators.seed_owned(seed)
             # The user's cached weight casts may have no graph, and ours must not become theirs.
             torch.set_autocast_cache_enabled(False)
             _set_checkpoint(staticmethod(_non_reentrant))

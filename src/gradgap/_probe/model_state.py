@@ -1,12 +1,11 @@
 """Everything in a model that a forward or backward pass could change, saved and put back."""
 
-from collections import OrderedDict, defaultdict, deque
 from typing import Any
 
 import torch
 from torch import nn
 
-_CONTAINERS = (dict, OrderedDict, defaultdict, list, deque, set)
+from gradgap._probe.attributes import Attributes
 
 # Frozen weights past this size are not copied: a large base model would not fit in memory twice.
 _MOST_FROZEN_BYTES = 2**28
@@ -16,14 +15,11 @@ class ModelState:
     """A snapshot. Taking it changes nothing, and ``restore`` may be called any number of times."""
 
     def __init__(self, model: nn.Module) -> None:
-        modules = list(model.modules())
-        # A module's attributes hold its mode and its caches; one level down are its buffers.
-        containers: list[Any] = [vars(module) for module in modules]
-        containers += [v for c in containers for v in c.values() if type(v) in _CONTAINERS]
         parameters = list(model.parameters())
         self._hooks = [p._backward_hooks for p in parameters if p._backward_hooks]
-        self._containers = [(c, c.copy()) for c in [*containers, *self._hooks]]
-        self._modes = [(module, module.training) for module in modules]
+        # A module's attributes hold its mode and its caches; one level down are its buffers.
+        self._attributes = Attributes(model.modules(), self._hooks)
+        self._scripted = [entry for module in model.modules() for entry in _scripted(module)]
         self._grads = [(p, p.requires_grad, p.grad) for p in parameters]
         self._tensors = [(tensor, tensor.data) for tensor in _writable(model)]
         self._versions = torch.autograd.grad_mode._unsafe_preserve_version_counter(
@@ -49,12 +45,21 @@ class ModelState:
         self._versions.__exit__()
         for parameter, requires_grad, grad in self._grads:
             parameter.requires_grad, parameter.grad = requires_grad, grad
-        for container, contents in self._containers:
-            _refill(container, contents)
-        for module, training in self._modes:
-            # A scripted module keeps its mode outside its attributes.
-            if module.training != training:
-                module.training = training
+        self._attributes.restore()
+        for module, name, value in self._scripted:
+            setattr(module, name, value)
+
+
+def _scripted(module: nn.Module) -> list[tuple[nn.Module, str, Any]]:
+    """A TorchScript module keeps its mode, buffers and counters outside Python."""
+    if not isinstance(module, torch.jit.ScriptModule):
+        return []
+    attributes = torch._C._jit_debug_module_iterators(module._c)["named_attributes"]  # type: ignore[attr-defined]
+    return [
+        (module, name, value)
+        for name, value in attributes
+        if isinstance(value, bool | int | float | torch.Tensor) and name not in module._parameters
+    ]
 
 
 def _writable(model: nn.Module) -> list[torch.Tensor]:
@@ -73,14 +78,3 @@ def _writable(model: nn.Module) -> list[torch.Tensor]:
         for tensor in {id(tensor): tensor for tensor in tensors}.values()
         if tensor.is_leaf and tensor.layout == torch.strided and not tensor.is_inference()
     ]
-
-
-def _refill(container: Any, contents: Any) -> None:
-    if isinstance(container, dict):
-        # Never emptied on the way: another thread may be reading the module.
-        for key in container.keys() - contents.keys():
-            del container[key]
-        container.update(contents)
-    else:
-        container.clear()
-        (container.update if isinstance(container, set) else container.extend)(contents)

@@ -1,9 +1,10 @@
 """Which models can be probed, and what their owners should know."""
 
+from collections.abc import Iterable
 from typing import Any
 
+import torch
 from torch import nn
-from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from gradgap._errors import GradgapError
@@ -44,10 +45,25 @@ def trainable(model: nn.Module) -> list[nn.Parameter]:
 
 
 def model_notes(model: nn.Module, mode: str) -> list[str]:
-    running = any(isinstance(m, _NormBase) and m.track_running_stats for m in model.modules())
-    if not running or mode != "eval":
+    norms = [m for m in model.modules() if getattr(m, "running_mean", None) is not None]
+    frozen = model.training and not any(norm.training for norm in norms)
+    if mode != "eval" or not norms or frozen:
         return []
     return [
         "The model has BatchNorm and is probed in eval mode. That gradient can be unrelated to "
         'the one that training follows, above all early on. Compare with mode="train".'
     ]
+
+
+def merged_notes(model: nn.Module, unused: Iterable[torch.Tensor]) -> list[str]:
+    """Some LoRA layers merge their adapters into the weights on eval(), and then skip them."""
+    skipped = set(map(id, unused))
+    for name, module in model.named_modules():
+        switches = not module.training and type(module).train is not nn.Module.train
+        if switches and any(id(p) in skipped for p in module.parameters(recurse=False)):
+            return [
+                f"Trainable parameters of {name or 'the model'} got no gradient, and count as "
+                "zero. If your call of eval() merged or bypassed them, call model.train() before "
+                "gradgap probes."
+            ]
+    return []

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Hashable, Mapping
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import Subset, TensorDataset
+from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
 from gradgap._probe.rows import Columns, Indices, Part, Rows, reading
 from gradgap._probe.trees import ARRAYS, is_column, leaves
@@ -45,10 +45,20 @@ def _keys(part: Part) -> list[Hashable]:
     """
     if isinstance(part, Columns):
         return _column_keys(leaves(part.tree), np.arange(len(part)))
-    dataset, indices = part.dataset, part.indices
-    while type(dataset) is Subset:
-        indices = np.array([int(index) for index in dataset.indices])[indices]
-        dataset = dataset.dataset
+    return _example_keys(part.dataset, part.indices)
+
+
+def _example_keys(dataset: Any, indices: Indices) -> list[Hashable]:
+    if type(dataset) is Subset:
+        chosen = np.array([int(index) for index in dataset.indices], dtype=np.intp)
+        return _example_keys(dataset.dataset, chosen[indices])
+    if type(dataset) is ConcatDataset:
+        spans = pairwise([0, *dataset.cumulative_sizes])
+        return [
+            key
+            for member, (start, stop) in zip(dataset.datasets, spans, strict=True)
+            for key in _example_keys(member, indices[(indices >= start) & (indices < stop)] - start)
+        ]
     if type(dataset) is TensorDataset:
         return _column_keys(list(dataset.tensors), indices)
     if type(dataset) is list:

@@ -1,7 +1,8 @@
 """One probe from end to end: draw the chunks, take their gradients, hand over the Gram matrix."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from torch import nn
@@ -15,8 +16,9 @@ from gradgap._probe.gradients import Passes
 from gradgap._probe.isolation import isolated
 from gradgap._probe.loss import LossFn
 from gradgap._probe.loss_check import LossKind, check_loss
-from gradgap._probe.models import model_notes, probed_module, trainable
+from gradgap._probe.models import merged_notes, model_notes, probed_module, trainable
 from gradgap._probe.overlap import overlap_notes
+from gradgap._probe.rows import Examples
 from gradgap._probe.sampling import Sampler, derived_seed
 from gradgap._probe.vectors import require_room
 
@@ -52,7 +54,7 @@ class Prober:
             raise GradgapError(
                 f"loss_fn is a {type(loss_fn).__name__}. Pass a function loss_fn(model, batch)."
             )
-        self._loss_fn, self._samples, self._mode, self._seed = loss_fn, samples, mode, seed
+        self._loss_fn, self._mode, self._seed = loss_fn, mode, seed
         self._data = {
             name: as_rows(given, name, derived_seed(seed, name, "stream"))
             for name, given in data.items()
@@ -62,12 +64,18 @@ class Prober:
         self.batch_size = batch_size or min(own_sizes, default=_BATCH_SIZE)
         self.rows = {name: len(rows) for name, rows in self._data.items()}
 
-        parts = [part for rows in self._data.values() for part in rows.parts]
-        self._owned = owned_generators(*parts, loss_fn) + owned_generators(*self._model.modules())
+        # The check reads training rows only, so a held-out loader's small batches do not bind it.
+        check_rows = batch_size or self._data[TRAIN].batch_size or _BATCH_SIZE
+        self._check_rows = min(check_rows, samples or check_rows)
+        self._all_drawn = samples is None or samples >= self.rows[TRAIN]
+        self._parts = [part for rows in self._data.values() for part in rows.parts]
+        self._generators = self._find_generators(in_code=True)
         self._kept_in_eval: set[nn.Module] = set()
         self._loss_kind: LossKind | None = None
+        self._merged: list[str] = []
         self._notes = [
             *(note for rows in self._data.values() for note in rows.notes),
+            *self._sampler.notes,
             *overlap_notes(self._data),
             *model_notes(self._model, mode),
         ]
@@ -77,7 +85,7 @@ class Prober:
     @property
     def notes(self) -> tuple[str, ...]:
         """What the user should know in order to read the results."""
-        return (*self._notes, *(self._loss_kind.notes if self._loss_kind else ()))
+        return (*self._notes, *(self._loss_kind.notes if self._loss_kind else ()), *self._merged)
 
     def probe(self, step: int) -> Evidence:
         if any(map(nn.parameter.is_lazy, [*self._model.parameters(), *self._model.buffers()])):
@@ -91,21 +99,34 @@ class Prober:
             self._kept_in_eval = {module for module in self._model.modules() if not module.training}
         if self._loss_kind is None:
             seed = derived_seed(self._seed, "check", step)
-            with self._isolated(seed):
-                self._loss_kind = check_loss(
-                    Passes(self._model, self._loss_fn),
-                    self._data[TRAIN],
-                    most_rows=min(self.batch_size, self._samples or self.batch_size),
-                    mode=self._mode,
-                    seed=seed,
-                )
+            self._loss_kind = check_loss(
+                partial(self._passes, seed),
+                self._data[TRAIN],
+                most_rows=self._check_rows,
+                mode=self._mode,
+                all_drawn=self._all_drawn,
+                seed=seed,
+            )
         summed = self._loss_kind is not None and self._loss_kind.summed
-        with self._isolated(derived_seed(self._seed, "probe", step)):
-            passes = Passes(self._model, self._loss_fn, summed=summed)
-            return collect(passes, self._data, chunks, batch_size=self.batch_size, mode=self._mode)
+        with self._passes(derived_seed(self._seed, "probe", step), self._mode, summed) as passes:
+            evidence = collect(
+                passes, self._data, chunks, batch_size=self.batch_size, mode=self._mode
+            )
+        self._merged = merged_notes(self._model, [passes.parameters[i] for i in passes.unused])
+        return evidence
 
-    def _isolated(self, seed: int) -> AbstractContextManager[None]:
-        def in_training(module: nn.Module) -> bool:
-            return self._mode == "train" and module not in self._kept_in_eval
+    @contextmanager
+    def _passes(self, seed: int, mode: str, summed: bool) -> Iterator[Passes]:
+        with isolated(
+            self._model,
+            in_training=lambda module: mode == "train" and module not in self._kept_in_eval,
+            datasets=[part.dataset for part in self._parts if isinstance(part, Examples)],
+            # Attributes are searched again, since a dataset may make a new generator each epoch.
+            owned=self._find_generators(in_code=False) + self._generators,
+            seed=seed,
+        ):
+            yield Passes(self._model, self._loss_fn, summed=summed)
 
-        return isolated(self._model, in_training=in_training, owned=self._owned, seed=seed)
+    def _find_generators(self, *, in_code: bool) -> list[Any]:
+        groups = [*self._parts, self._loss_fn], self._model.modules()
+        return [found for roots in groups for found in owned_generators(*roots, in_code=in_code)]

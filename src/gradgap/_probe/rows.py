@@ -39,16 +39,8 @@ class Examples:
 
     def batch(self, rows: Indices) -> Any:
         examples = self._read(rows)
-        if self.collate is not default_collate:
-            # A collate function may write into its examples, or hand them on as they are.
-            return self.collate(private_copy(examples))
-        try:
-            return default_collate(examples)
-        except (RuntimeError, TypeError) as error:
-            raise GradgapError(
-                f"Its examples cannot be stacked into a batch ({describe(error)}). "
-                "Pass a DataLoader that has your collate_fn."
-            ) from error
+        # The user's collate function may write into its examples, or hand them on as they are.
+        return self.collate(examples if self.collate is default_collate else private_copy(examples))
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +79,7 @@ class Rows:
         return sum(len(part) for part in self.parts)
 
     def batches(self, rows: Indices, batch_size: int) -> Iterator[tuple[Part, Indices]]:
-        """Cut ``rows`` into the fewest batches, of even size so that none is a lone row."""
+        """Cut ``rows`` into the fewest batches, of even size."""
         start = 0
         for part in self.parts:
             own = rows[(rows >= start) & (rows < start + len(part))] - start
@@ -101,12 +93,12 @@ def reading(name: str) -> Iterator[None]:
     """Name the data set in any error that the user's dataset or collate function raises."""
     try:
         yield
-    except GradgapError as error:
-        raise GradgapError(f"{name} cannot be read. {error}") from error.__cause__
+    except GradgapError:
+        raise
     except Exception as error:
         raise GradgapError(
-            f"Reading rows of {name} raised {describe(error)}. Check that every row number "
-            "below its length can be read and collated."
+            f"Reading {name} raised {describe(error)}. Check that a plain loop can read all of "
+            "it. If its examples need padding, pass a DataLoader that has your collate_fn."
         ) from error
 
 

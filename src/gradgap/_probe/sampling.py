@@ -44,6 +44,12 @@ class Sampler:
         self._compared = (HELD_OUT, CONTROL) if CONTROL in data else ()
         self._cut = min((len(b) for name in self._compared for b in self._blocks[name]), default=0)
         self._tested = min((min(self._sizes[name]) for name in self._compared), default=0)
+        self.notes = []
+        if 2 * BLOCKS * self._cut < min((len(data[name]) for name in self._compared), default=0):
+            self.notes.append(
+                f"Clusters are few or very uneven, so the test can use only {BLOCKS * self._cut:,} "
+                "rows from each side, and may miss a shift. Pass more clusters, of similar size."
+            )
 
     def draw(self, step: int) -> dict[str, list[Chunk]]:
         chunks = {}

@@ -3,16 +3,24 @@
 import copy
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sized
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import (
+    DataLoader,
+    IterableDataset,
+    RandomSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 
-from gradgap._errors import GradgapError, describe
+from gradgap._errors import GradgapError
+from gradgap._probe.attributes import Attributes, with_wrapped
 from gradgap._probe.generators import Generators, owned_generators
-from gradgap._probe.rows import Columns, Rows
+from gradgap._probe.rows import Columns, Rows, reading
 from gradgap._probe.trees import (
     ARRAYS,
     SCALARS,
@@ -57,29 +65,43 @@ class Batches:
 
     def _rows(self, name: str, seed: int) -> Rows:
         if self._kept is None:
-            try:
+            with reading(name):
                 self._kept = self._read(name, seed)
-            except GradgapError:
-                raise
-            except Exception as error:
-                raise GradgapError(
-                    f"Reading the batches of {name} raised {describe(error)}. "
-                    "Check that a plain loop can iterate over them."
-                ) from error
         return self._kept
 
     def _read(self, name: str, seed: int) -> Rows:
         source = _without_side_effects(self._iterable, name)
         length = _length(source)
-        # A one-shot stream's own generators move on with it, or a second reader would repeat rows.
-        generators = Generators([] if isinstance(source, Iterator) else owned_generators(source))
+        # A one-shot stream's own state moves on with it, or a second reader would repeat rows.
+        reusable = [] if isinstance(source, Iterator) else [source]
+        generators = Generators(owned_generators(*reusable))
+        attributes = Attributes(with_wrapped(*reusable))
         try:
             generators.seed(seed)
             with torch.inference_mode(False):
                 batches = _kept(islice(source, self._limit), name, bool(self._limit or length))
         finally:
             generators.restore()
-        return _regrouped(batches, complete=len(batches) != self._limit or len(batches) == length)
+            attributes.restore()
+        complete = len(batches) != self._limit or len(batches) == length
+        return replace(_regrouped(batches), complete=complete, notes=_notes(batches, name))
+
+    def _shuffles(self) -> bool:
+        sampler = getattr(self._iterable, "sampler", None)
+        return isinstance(sampler, RandomSampler | SubsetRandomSampler | WeightedRandomSampler)
+
+
+def _notes(batches: list[Columns], name: str) -> tuple[str, ...]:
+    found = leaves(batches[0].tree) if batches else []
+    if not any(
+        isinstance(leaf, (numbers.Number, *ARRAYS)) and not is_column(leaf) for leaf in found
+    ):
+        return ()
+    return (
+        f"The batches of {name} hold a single number, which goes unchanged with any rows of its "
+        "batch. If it describes the whole batch, like a token count, the results are wrong: "
+        "compute it from the tensors in loss_fn instead.",
+    )
 
 
 def _kept(stream: Iterable[Any], name: str, ends: bool) -> list[Columns]:
@@ -95,7 +117,7 @@ def _kept(stream: Iterable[Any], name: str, ends: bool) -> list[Columns]:
     return batches
 
 
-def _regrouped(batches: list[Columns], *, complete: bool) -> Rows:
+def _regrouped(batches: list[Columns]) -> Rows:
     """Join batches of one layout, so that a few rows from each of many make one forward pass."""
     alike: dict[str, list[int]] = {}
     for place, batch in enumerate(batches):
@@ -106,7 +128,6 @@ def _regrouped(batches: list[Columns], *, complete: bool) -> Rows:
         parts=tuple(_joined([batches[place] for place in group]) for group in alike.values()),
         batch_size=max(map(len, batches), default=None),
         order=np.array([row for p in places for row in range(starts[p], starts[p + 1])], np.intp),
-        complete=complete,
     )
 
 

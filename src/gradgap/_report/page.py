@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from gradgap._report import figures
 from gradgap._report.subject import Subject
 from gradgap._results.card import printable
+from gradgap._results.measurement import is_exact
 from gradgap._results.verdict import CAVEAT
 
 _PANELS = {"cosines": figures.cosines, "uddr": figures.efficiencies, "losses": figures.losses}
@@ -34,7 +35,7 @@ def _section(subject: Subject) -> dict[str, Any]:
         "subject": subject,
         "overview": subject.overview,
         "card": subject.overview.card(),
-        "exact": all(probe.samples == probe.rows for probe in subject.overview.succeeded),
+        "exact": all(map(is_exact, subject.overview.succeeded)),
         "window": max((window.probes for window in subject.windows), default=1),
         "images": {
             name: base64.b64encode(figures.svg(subject, panel)).decode()

@@ -23,7 +23,7 @@ class Measurement:
         cosine: cos(training gradient, held-out gradient).
         control_cosine: cos(training gradient, control gradient): what no shift looks like.
             ``None`` without a control.
-        uddr_train: held-out loss gained per unit of training loss, along the training gradient.
+        uddr_train: the fall in held-out loss per unit of training loss, along its gradient.
         uddr_all: the same along the gradient of all the data.
         gap: ``uddr_all`` minus ``uddr_train``.
         plain: the paper's own measurement, from the sample means as they are.
@@ -33,6 +33,7 @@ class Measurement:
         losses: data set → mean loss on its sample.
         samples: data set → rows drawn.
         rows: data set → rows that it holds.
+        tested: the rows that the test used from each of the held-out data and the control.
         mode: ``"eval"`` or ``"train"``.
         notes: what else bears on reading these numbers.
         failure: why the probe failed, else ``None``. A failed probe has no ``plain`` and no
@@ -52,6 +53,7 @@ class Measurement:
     losses: Mapping[str, float]
     samples: Mapping[str, int]
     rows: Mapping[str, int]
+    tested: int
     mode: str
     notes: tuple[str, ...]
     failure: str | None
@@ -120,6 +122,10 @@ def _plain_columns(probe: Measurement) -> dict[str, float | None]:
     return plain | {f"loss_{name}": probe.losses.get(name) for name in probe.rows}
 
 
+def is_exact(probe: Measurement) -> bool:
+    return probe.samples == probe.rows and probe.mode == "eval"
+
+
 def cosine_rows(cosine: Estimate, control_cosine: Estimate | None) -> list[tuple[str, str]]:
     rows = [("cosine, held-out", str(cosine))]
     return rows if control_cosine is None else [*rows, ("cosine, control", str(control_cosine))]
@@ -129,8 +135,12 @@ def detail_rows(probe: Measurement) -> list[tuple[str, str]]:
     """The table of a probe that succeeded, below its cosines."""
     assert probe.plain is not None
     biased = "biased" if probe.plain.biased else "not biased"
-    if probe.samples == probe.rows:
+    if is_exact(probe):
         sample = f"exact for these {sum(probe.rows.values()):,} rows"
+    elif probe.samples == probe.rows:
+        sample = (
+            f"all {sum(probe.rows.values()):,} rows, but train mode makes the numbers vary by seed"
+        )
     else:
         sample = _per_data_set(
             probe, lambda name: f"{probe.samples[name]:,} of {probe.rows[name]:,}"
@@ -145,6 +155,7 @@ def detail_rows(probe: Measurement) -> list[tuple[str, str]]:
         ),
         ("loss", _per_data_set(probe, lambda name: number(probe.losses[name]))),
         ("sample", sample),
+        *([("test", f"{probe.tested:,} rows from each side")] if probe.tested else []),
         ("probe", f"step {probe.step:,}, {probe.mode} mode"),
     ]
 

@@ -57,7 +57,7 @@ class Overview:
             *cosine_rows(last.cosine, last.control_cosine),
             *detail_rows(last),
         ]
-        sentence = self.outcome.sentence(last.losses, when=f" at step {last.step:,}")
+        sentence = self.outcome.sentence(_typical_losses(succeeded), when=" over the run")
         return Card(sentence, tuple(table), (*self.notes, CAVEAT))
 
     def to_dict(self) -> dict[str, Any]:
@@ -73,6 +73,17 @@ class Overview:
             "last_probe": succeeded[-1] if succeeded else None,
         }
         return dict(encode(summary))
+
+
+def _typical_losses(probes: list[Measurement]) -> dict[str, float]:
+    """Mean losses, weighted as in the test: a probe counts the same however small its losses."""
+    names = [name for name in probes[0].losses if name != "train"]
+    sizes = [sum(abs(probe.losses[name]) for name in names) or 1.0 for probe in probes]
+    weights = [min(sizes) / size for size in sizes]
+    return {
+        name: sum(w * p.losses[name] for w, p in zip(weights, probes, strict=True)) / sum(weights)
+        for name in names
+    }
 
 
 def _count(probes: int) -> str:

@@ -17,7 +17,7 @@ class Outcome:
     fired: tuple[str, ...] = ()
 
     def sentence(self, losses: Mapping[str, float], when: str = "") -> str:
-        """The verdict in plain words. ``when`` says which probe of a run the losses are from."""
+        """The verdict in plain words. ``when`` says what the losses were taken over."""
         if self.verdict is None:
             return "No verdict: no probe has succeeded."
         if self.p_value is None:
@@ -43,9 +43,12 @@ class Outcome:
             loss = f"{times} times the control's{when}"
         else:
             loss = f"{held_out:.3g} against the control's {control:.3g}{when}"
+        higher = f"its loss is higher ({loss})"
+        if held_out <= control:  # the test may have seen only a part of the sample
+            higher = f"its loss is higher on the rows tested (on the whole sample, {loss})"
         if "direction" not in self.fired:
-            return f"Its direction is not clearly different, but its loss is higher ({loss})."
+            return f"Its direction is not clearly different, but {higher}."
         if "loss" in self.fired:
-            return f"It pulls in another direction, and its loss is higher ({loss})."
+            return f"It pulls in another direction, and {higher}."
         worse = "no worse" if held_out <= control else "not clearly worse"
         return f"It pulls in another direction, but its loss is {worse} ({loss})."

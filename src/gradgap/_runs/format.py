@@ -69,6 +69,7 @@ def decode_record(fields: Mapping[str, Any]) -> Record:
         losses={name: float(loss) for name, loss in fields["losses"].items()},
         samples={name: _typed(rows, int) for name, rows in fields["samples"].items()},
         rows={name: _typed(rows, int) for name, rows in fields["rows"].items()},
+        tested=_typed(fields["tested"], int),
         mode=_typed(fields["mode"], str),
         notes=tuple(_typed(note, str) for note in fields["notes"]),
         failure=_typed(fields["failure"], str | None),
@@ -120,7 +121,8 @@ def _decode_evidence(fields: Mapping[str, Any], measurement: Measurement) -> Evi
             raise ValueError("impossible chunk sizes")
     contrast = None
     if test is not None:
-        contrast = Contrast(_unpack(test["gram"], 2 * BLOCKS), _floats(test["losses"], 2 * BLOCKS))
+        gram, losses = _unpack(test["gram"], 2 * BLOCKS), _floats(test["losses"], 2 * BLOCKS)
+        contrast = Contrast(gram, losses, measurement.tested)
     return Evidence(samples, _unpack(fields["gram"], BLOCKS * len(samples)), contrast)
 
 

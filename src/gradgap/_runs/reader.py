@@ -43,7 +43,9 @@ def _no_run(folder: Path) -> GradgapError:
     if not folder.is_dir():
         cause = "it is a file, not a folder" if folder.exists() else "it does not exist"
         return GradgapError(f"{folder} is not a gradgap run: {cause}. {fix}")
-    if inside := sorted(str(found.parent) for found in folder.glob(f"*/{HEADER_FILE}")):
+    if (folder / LOG_FILE).exists():
+        fix = f"Restore that file. If {LOG_FILE} is empty, the run never began: delete it."
+    elif inside := sorted(str(found.parent) for found in folder.glob(f"*/{HEADER_FILE}")):
         more = f" and {len(inside) - 3} more" if len(inside) > 3 else ""
         fix = f"Pass one of the runs inside it: {', '.join(inside[:3])}{more}."
     return GradgapError(f"{folder} is not a gradgap run: it has no {HEADER_FILE}. {fix}")
@@ -60,8 +62,9 @@ def _header(file: Path) -> dict[str, Any]:
         raise refusal("it is over 1 MiB")
     try:
         header = json.loads(file.read_bytes())
+        json.dumps(header, allow_nan=False)  # its settings go into our own strict JSON
     except _DAMAGE as error:
-        raise refusal(f"it is not JSON ({describe(error)})") from None
+        raise refusal(f"it is not strict JSON ({describe(error)})") from None
     if not isinstance(header, dict) or header.get("format") != NAME:
         raise refusal(f'its "format" is not "{NAME}"')
     version = header.get("format_version")

@@ -29,6 +29,7 @@ def measurement(evidence: Evidence, *, step: int, mode: str, notes: tuple[str, .
         losses={name: sample.loss for name, sample in evidence.samples.items()},
         samples={name: int(sample.drawn.sum()) for name, sample in evidence.samples.items()},
         rows={name: sample.rows for name, sample in evidence.samples.items()},
+        tested=evidence.contrast.rows if evidence.contrast else 0,
         mode=mode,
         notes=notes,
         failure=None,
@@ -52,6 +53,7 @@ def failed_measurement(
         losses={},
         samples={},
         rows=rows,
+        tested=0,
         mode=mode,
         notes=notes,
         failure=failure,
@@ -71,10 +73,13 @@ def windows(steps: Sequence[int], evidence: Sequence[Evidence]) -> list[Window]:
 
     Early probes need little pooling and differ most. A short run gets narrower windows, so that
     its curve still has a shape, and a long one wider windows, so that no probe is left out.
+    Probes that read every row have no noise to pool away.
     """
     if not steps:
         return []
     width = max(min(WINDOW, -(-len(steps) // 3)), len(steps) // 20)
+    if len(steps) <= _MOST_WINDOWS and all(s.share == 1 for s in evidence[0].samples.values()):
+        width = 1
     spans = [(0, stop) for stop in range(1, width, -(-width // WINDOW))]
     starts = np.linspace(0, len(steps) - width, min(len(steps) - width + 1, _MOST_WINDOWS))
     spans += [(start, start + width) for start in map(round, starts)]

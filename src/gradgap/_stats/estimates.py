@@ -47,19 +47,19 @@ def efficiencies(evidence: Evidence) -> tuple[Estimate, Estimate, Estimate]:
             GAP.exact(float(exact.gap)),
         )
     (gg, gh, hh, sizes), uncertainty = _debiased(evidence, HELD_OUT)
-    # The held-out loss gained, and the training loss spent, along g + (m/n)·h.
-    gained = Term(gh + sizes * hh, _GH + sizes * _HH + hh * _SIZES)
+    # The fall in held-out loss, and the training loss spent, along g + (m/n)·h.
+    bought = Term(gh + sizes * hh, _GH + sizes * _HH + hh * _SIZES)
     sign = math.copysign(1, gg + sizes * gh)
     spent = Term(abs(gg + sizes * gh), sign * (_GG + sizes * _GH + gh * _SIZES))
-    # The gap is (gained − spent · uddr_train) / spent.
+    # The gap is (bought − spent · uddr_train) / spent.
     rate = Term(gh / gg, (_GH - gh / gg * _GG) / gg) if gg > 0 else Term(math.nan, np.zeros(4))
     surplus = Term(
-        gained.value - spent.value * rate.value,
-        gained.slopes - spent.slopes * rate.value - spent.value * rate.slopes,
+        bought.value - spent.value * rate.value,
+        bought.slopes - spent.slopes * rate.value - spent.value * rate.slopes,
     )
     return (
         uncertainty.ratio(Term(gh, _GH), Term(gg, _GG), UDDR),
-        uncertainty.ratio(gained, spent, UDDR),
+        uncertainty.ratio(bought, spent, UDDR),
         uncertainty.ratio(surplus, spent, GAP, positive=[Term(gg, _GG)]),
     )
 

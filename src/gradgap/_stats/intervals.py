@@ -60,7 +60,8 @@ class Uncertainty:
             down, up = self._fieller(residual, below.slopes / below.value)
             # Around the clipped value: an interval wholly out of range would be cut to no width.
             low, high = max(value + down, within.low), min(value + up, within.high)
-            if low <= high and (low, high) != within:
+            # No spread in the sample, as when all its gradients are zero, says little of the rest.
+            if low < high and (low, high) != within:
                 return Estimate(value, low, high, resolved=True)
         return within.unresolved(value, self._samples_needed(doubt))
 
