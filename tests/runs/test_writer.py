@@ -130,6 +130,20 @@ def test_a_disk_that_is_full_from_start_to_end_says_what_was_not_written(tmp_pat
     assert "7 probes could not be written" in str(caught[-1].message)
 
 
+def test_ctrl_c_right_after_a_write_does_not_write_that_probe_twice(tmp_path, monkeypatch):
+    monitor, write = monitor_into(tmp_path), os.write
+
+    def interrupted(file, data):
+        monkeypatch.undo()
+        write(file, data)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "write", interrupted)
+    with pytest.raises(KeyboardInterrupt), monitor:
+        monitor.step()
+    assert [probe.step for probe in gradgap.load(tmp_path).probes] == [0, 1]
+
+
 KILLED = """
 import sys, gradgap, samples
 model, data = samples.network(), samples.data_sets()

@@ -27,7 +27,8 @@ class Writer:
             raise self._taken()
         self._log: int | None = None
         self._header = b""
-        self._pending = bytearray()
+        self._start, self._pending = 0, b""
+        """The log's bytes from ``_start`` on, which may not all be on disk yet."""
         self._warned = False
 
     def start(self, header: Mapping[str, Any]) -> None:
@@ -81,9 +82,14 @@ class Writer:
             draft.write_bytes(self._header)
             draft.replace(self.folder / HEADER_FILE)
             self._header = b""
-        # A short write leaves half a line, which readers skip and the next write completes.
-        while self._pending:
-            del self._pending[: os.write(self._log, bytes(self._pending))]
+        # A short write leaves half a line, which readers skip and the next write completes. The
+        # file says how far we got, since Ctrl-C can come between a write and our note of it.
+        while True:
+            position = os.lseek(self._log, 0, os.SEEK_CUR)
+            self._start, self._pending = position, self._pending[position - self._start :]
+            if not self._pending:
+                return
+            os.write(self._log, self._pending)
 
     def _claim(self) -> int:
         """Create the log. Of two writers that try at once, the system lets only one succeed."""
