@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -23,6 +24,13 @@ _LOOKS = {
 }
 _SIZE = (4.4, 3.6)
 _MOST_MARKS = 60
+_LEGEND: dict[str, Any] = {
+    "ncols": 4,
+    "frameon": False,
+    "fontsize": 9,
+    "columnspacing": 0.9,
+    "handletextpad": 0.4,
+}
 
 Panel = Callable[[Axes, Subject], None]
 
@@ -48,12 +56,10 @@ def figure(subject: Subject, panels: Sequence[Panel] = ()) -> Figure:
                 [0.02] * len(failed),
                 "kx",
                 transform=axes.get_xaxis_transform(),
-                label="failed probe",
+                label="failed",
             )
         if axes.get_legend_handles_labels()[0]:
-            axes.legend(
-                loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=3, frameon=False, fontsize=9
-            )
+            axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), **_LEGEND)
     return drawing
 
 
