@@ -65,7 +65,7 @@ def show(
 
 @app.command()
 def report(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Monitors' out folders.")],
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN", help="Monitors' out folders.")],
     out: Out = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace an earlier page.")
