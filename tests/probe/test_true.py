@@ -2,11 +2,13 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import gradgap
+from gradgap._probe import Prober
 from gradgap._probe.vectors import Vectors
 
 import samples
@@ -108,14 +110,37 @@ def test_half_precision_neither_underflows_nor_overflows(dtype, size):
     assert_true(gradgap.measure(model, loss_fn, **data, samples="all"), truth, 3e-2)
 
 
-def test_weight_casts_cached_without_a_graph_do_not_hide_gradients():
+def test_weight_casts_that_autocast_has_cached_are_not_used():
     model, data = ZOO["a loss per example"].build(torch.float32)
-    truth = true_numbers(model, samples.loss_fn, data)
     with torch.autocast("cpu", torch.bfloat16):
+        model[2](torch.ones(8))
         with torch.no_grad():
-            model[0](data["train"][0])
+            model[0](data["train"][0])  # this cast has no graph
+            model[2].weight.mul_(3)  # and that one is now out of date
         result = gradgap.measure(model, samples.loss_fn, **data, samples="all")
-    assert_true(result, truth, 3e-2)
+    assert_true(result, true_numbers(model, samples.loss_fn, data), 3e-2)
+
+
+@pytest.mark.parametrize("mode", ["eval", "train"])
+def test_a_samples_evidence_equals_autograd_on_its_chunks_and_on_their_tested_rows(mode):
+    model, data = samples.network(), samples.data_sets(200, 150, 28)
+    prober = Prober(model, samples.loss_fn, data, samples=48, batch_size=4, mode=mode, seed=0)
+    evidence, chunks = prober.probe(step=7), prober._sampler.draw(step=7)
+
+    def by_autograd(names, rows_of):
+        sums, losses = [], []
+        for name in names:
+            for rows in map(rows_of, chunks[name]):
+                loss = samples.loss_fn(model, [column[rows] for column in data[name]])
+                parts = torch.autograd.grad(loss * len(rows), list(model.parameters()))
+                sums.append(torch.cat([part.flatten() for part in parts]).numpy())
+                losses.append(loss.item())
+        return np.array(sums) @ np.array(sums).T, losses
+
+    assert evidence.gram == pytest.approx(by_autograd(data, lambda chunk: chunk.rows)[0], rel=1e-9)
+    gram, losses = by_autograd(["held_out", "control"], lambda chunk: chunk.rows[: 28 // 8])
+    assert evidence.contrast.gram == pytest.approx(gram, rel=1e-9)
+    assert evidence.contrast.losses.tolist() == pytest.approx(losses, rel=1e-9)
 
 
 def test_train_mode_keeps_dropout_on_but_not_where_the_user_turned_it_off():
