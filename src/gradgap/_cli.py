@@ -1,5 +1,6 @@
 """Argument parsing. Each command imports its work when it runs, so that --help is quick."""
 
+import json
 import os
 import sys
 from pathlib import Path
@@ -79,8 +80,6 @@ def report(
 
 
 def _print(result: Any, as_json: bool) -> None:
-    import json
-
     print(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result)
 
 

@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Hashable, Mapping
-from itertools import combinations, pairwise
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
-from gradgap._probe.rows import Columns, Indices, Part, Rows, reading
+from gradgap._probe.rows import Columns, Indices, Part, Rows, by_member, reading
 from gradgap._probe.trees import ARRAYS, is_column, leaves
 
 # Past these, the search would be felt: contents go uncompared, and then all rows do.
@@ -53,12 +53,8 @@ def _example_keys(dataset: Any, indices: Indices) -> list[Hashable]:
         chosen = np.array([int(index) for index in dataset.indices], dtype=np.intp)
         return _example_keys(dataset.dataset, chosen[indices])
     if type(dataset) is ConcatDataset:
-        spans = pairwise([0, *dataset.cumulative_sizes])
-        return [
-            key
-            for member, (start, stop) in zip(dataset.datasets, spans, strict=True)
-            for key in _example_keys(member, indices[(indices >= start) & (indices < stop)] - start)
-        ]
+        members: list[Any] = dataset.datasets
+        return [key for share in by_member(members, indices) for key in _example_keys(*share)]
     if type(dataset) is TensorDataset:
         return _column_keys(list(dataset.tensors), indices)
     if type(dataset) is list:

@@ -1,9 +1,9 @@
 """A data set as the probe sees it: numbered rows, any of which can be made into a batch."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from gradgap._errors import GradgapError, describe
 from gradgap._probe.trees import map_leaves, private_copy
 
 Indices = NDArray[np.intp]
+_Member = TypeVar("_Member", bound=Sized)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,12 +81,18 @@ class Rows:
 
     def batches(self, rows: Indices, batch_size: int) -> Iterator[tuple[Part, Indices]]:
         """Cut ``rows`` into the fewest batches, of even size."""
-        start = 0
-        for part in self.parts:
-            own = rows[(rows >= start) & (rows < start + len(part))] - start
-            start += len(part)
+        for part, own in by_member(self.parts, rows):
             if len(own):
                 yield from ((part, cut) for cut in np.array_split(own, -(-len(own) // batch_size)))
+
+
+def by_member(members: Iterable[_Member], rows: Indices) -> Iterator[tuple[_Member, Indices]]:
+    """For data sets numbered end to end: each with its share of ``rows``, in its own numbering."""
+    start = 0
+    for member in members:
+        stop = start + len(member)
+        yield member, rows[(rows >= start) & (rows < stop)] - start
+        start = stop
 
 
 @contextmanager

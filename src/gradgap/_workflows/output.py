@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -13,15 +13,12 @@ PAGE = "report.html"
 
 def fresh_folder(stem: str) -> Path:
     """Create ``stem`` in the working directory or, if that is taken, ``stem-2`` and so on."""
-    for number in count(1):
-        folder = Path(stem if number == 1 else f"{stem}-{number}")
-        with writing(folder):
-            try:
-                folder.mkdir()
-            except FileExistsError:
-                continue
-        break
-    return folder
+    folder, numbers = Path(stem), count(2)
+    while True:
+        with writing(folder), suppress(FileExistsError):
+            folder.mkdir()
+            return folder
+        folder = Path(f"{stem}-{next(numbers)}")
 
 
 def require_free(path: Path, fix: str) -> None:
