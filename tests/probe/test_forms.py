@@ -53,6 +53,13 @@ class Stream(IterableDataset):
         yield from self.source
 
 
+class FetchesBatches(TensorDataset):
+    """The quick way to load: all rows in one call, with nothing left to collate."""
+
+    def __getitems__(self, rows):
+        return self[rows]
+
+
 class Unreadable(DataLoader):
     def __iter__(self):
         raise AssertionError("the loader was iterated")
@@ -109,6 +116,9 @@ FORMS = {
         {"x": a, "y": b, "names": "r"} for a, b in zip(x, y, strict=True)
     ],
     "loader": lambda x, y: Unreadable(TensorDataset(x, y), 7, shuffle=True, drop_last=True),
+    "loader that fetches batches": lambda x, y: Unreadable(
+        FetchesBatches(x, y), 16, collate_fn=lambda batch: batch
+    ),
     "loader of a rank": lambda x, y: Unreadable(
         TensorDataset(x, y), 7, sampler=DistributedSampler(range(len(x)), 2, 0)
     ),

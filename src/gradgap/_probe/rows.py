@@ -29,8 +29,14 @@ class Examples:
         return len(self.indices)
 
     def fixed(self, rows: Indices) -> "Examples":
-        """These rows, read once, so that a random transform gives the same ones each time."""
-        return Examples(self._read(rows), np.arange(len(rows)), self.collate)
+        """These rows, read once, so that a random transform gives the same ones each time.
+
+        A ``__getitems__`` may give a whole batch, which cannot be cut up. Those rows stay unread.
+        """
+        examples = self._read(rows)
+        if isinstance(examples, list) and len(examples) == len(rows):
+            return Examples(examples, np.arange(len(rows)), self.collate)
+        return Examples(self.dataset, self.indices[rows], self.collate)
 
     def _read(self, rows: Indices) -> Any:
         indices = self.indices[rows].tolist()
