@@ -16,7 +16,7 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    """No test downloads anything or touches the user's cache, nor does a process that it starts."""
+    """No test downloads data or touches gradgap's cache, nor does a process that it starts."""
     cache = tempfile.mkdtemp(prefix="gradgap-cache-")
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
     os.environ.update(GRADGAP_OFFLINE="1", GRADGAP_CACHE=cache)
@@ -54,6 +54,20 @@ def fashion_dir():
 @pytest.fixture(scope="session")
 def shared_data():
     folder = Path(__file__).resolve().parents[2] / "shared" / "data"
-    if not all((folder / name).is_dir() for name in ("cfq", "scan")):
-        _needs("the text files of CFQ and SCAN in ../shared/data, laid out as in docs/data.md")
+    if not all((folder / name).is_dir() for name in ("cfq", "cogs", "scan")):
+        _needs("the text files of CFQ, COGS and SCAN in ../shared/data, as in docs/data.md")
     return folder
+
+
+@pytest.fixture(scope="session")
+def distilgpt2():
+    """The name of a pretrained language model, once it is in Hugging Face's cache."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    name = "distilbert/distilgpt2"
+    try:
+        AutoTokenizer.from_pretrained(name)
+        AutoModelForCausalLM.from_pretrained(name)
+    except OSError:
+        _needs(f"{name} from the Hugging Face hub")
+    return name
