@@ -48,8 +48,8 @@ class Instrument:
             "seed": seed,
             "rows": self._prober.rows,
         }
-        if self._prober.follows_optimizer:
-            self.settings["optimizer"] = type(optimizer).__name__
+        if self._prober.optimizer:
+            self.settings["optimizer"] = self._prober.optimizer
         self._said: set[str] = set()
         self._failing = False
 

@@ -1,6 +1,7 @@
 """A whole training run."""
 
 import os
+from dataclasses import replace
 from types import TracebackType
 from typing import Any, Literal, Self
 
@@ -13,7 +14,7 @@ from gradgap._monitor.options import whole_number
 from gradgap._monitor.schedule import Schedule
 from gradgap._probe import LossFn, NotFinite, NotReady
 from gradgap._results import Measurement
-from gradgap._runs import Record, Run, Writer, new_header
+from gradgap._runs import History, Record, Run, Writer, history, new_header, run_folder
 
 
 class Monitor:
@@ -27,6 +28,8 @@ class Monitor:
             for ``measure``, but with 256 samples by default.
         every: optimizer steps between probes. ``"auto"`` holds the added time under 5%.
         out: a folder for the run. It may hold other files, but no other run.
+        resume_step: the optimizer steps already taken. The run in ``out`` goes on from there, and
+            its later probes are superseded. If ``out`` holds no run, one begins at that step.
 
     >>> import torch
     >>> model, x = nn.Linear(1, 1), torch.linspace(1, 2, 20)[:, None]
@@ -58,10 +61,13 @@ class Monitor:
         seed: int = 0,
         every: int | Literal["auto"] = "auto",
         out: str | os.PathLike[str] | None = None,
+        resume_step: int | None = None,
     ) -> None:
         steps = whole_number("every", every, least=1, word="auto")
         self._schedule = Schedule(steps)
-        self._writer = None if out is None else Writer(out)
+        resuming = resume_step is not None
+        self._step = whole_number("resume_step", resume_step if resuming else 0, least=0) or 0
+        self._writer = None if out is None else Writer(run_folder(out), resuming=resuming)
         self._instrument = Instrument(
             model,
             loss_fn,
@@ -74,16 +80,21 @@ class Monitor:
             mode=mode,
             seed=seed,
         )
-        self._header = new_header(self._instrument.settings | {"every": steps or "auto"})
-        self._records: list[Record] = []
+        past = History(new_header(self._instrument.settings | {"every": steps or "auto"}))
+        if self._writer is not None and resuming:
+            past = history(self._writer.folder, past.header, self._step)
+        self._header, self._records = past.header, list(past.kept)
         self._run: Run | None = None
-        self._step, self._closed = 0, False
+        self._closed = False
         with self._schedule.probing():
-            first = self._instrument.record(0, survive=(NotFinite, NotReady))
+            first = self._instrument.record(self._step, survive=(NotFinite, NotReady))
+        stored = any(record.measurement.step == self._step for record in past.superseded)
+        lost = [record for record in past.superseded if record.measurement != first.measurement]
         # Only now, so that bad input leaves no folder behind to block the next attempt.
         if self._writer is not None:
-            self._writer.start(self._header)
-        self._keep(first)
+            self._writer.start(replace(past, superseded=tuple(lost)))
+        if stored or not past.kept or self._schedule.includes(self._step):
+            self._keep(first)
 
     @property
     def run(self) -> Run:
@@ -93,14 +104,18 @@ class Monitor:
             self._run = Run(self._header, self._records, folder)
         return self._run
 
-    def step(self) -> Measurement | None:
-        """Call after each optimizer step. Returns the measurement if it probed, else ``None``."""
+    def step(self, *, taken: int = 1) -> Measurement | None:
+        """Call after each optimizer step. Returns the measurement if it probed, else ``None``.
+
+        ``taken`` is the number of optimizer steps since the last call, if that is more than one.
+        """
         if self._closed:
             raise GradgapError(
                 "This Monitor is closed. Call step() inside its `with` block, or before close()."
             )
-        self._step += 1
-        return self._probe() if self._schedule.due(self._step) else None
+        whole_number("taken", taken, least=1)
+        self._step += int(taken)
+        return self._probe() if self._schedule.due(self._step, taken) else None
 
     def close(self) -> None:
         """Probe the final weights, unless the last step did, and close the run's log."""

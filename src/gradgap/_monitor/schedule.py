@@ -16,10 +16,14 @@ class Schedule:
         self._cost = 0.0
         self._since: float | None = None
 
-    def due(self, step: int) -> bool:
-        """Call once per step."""
+    def includes(self, step: int) -> bool:
+        """Whether a run that begins here begins with a probe."""
+        return self._every is None or step % self._every == 0
+
+    def due(self, step: int, taken: int = 1) -> bool:
+        """Call once for each ``taken`` steps, which end at ``step``."""
         if self._every is not None:
-            return step % self._every == 0
+            return step % self._every < taken
         # The clock starts at the first step: what came before it may not have been training.
         if self._since is None:
             self._since = perf_counter()

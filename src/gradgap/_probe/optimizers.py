@@ -19,6 +19,11 @@ _State = Mapping[str, Tensor]
 _Rule = Callable[[Tensor, Tensor, _State, _Group, float], Tensor]
 
 _MOMENTS = ("momentum_buffer", "exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+_WRAPPERS = {
+    ("accelerate", "AcceleratedOptimizer"),
+    ("lightning", "LightningOptimizer"),
+    ("pytorch_lightning", "LightningOptimizer"),
+}
 
 _OUTSIDE = (
     "The optimizer also trains parameters outside the model. Their part of its update is left "
@@ -59,7 +64,9 @@ class Stepper:
     """A view of the user's optimizer that only reads."""
 
     def __init__(self, optimizer: Any, model: nn.Module) -> None:
+        optimizer = _unwrapped(optimizer)
         self._rule = _rule(optimizer)
+        self.name = type(optimizer).__name__
         self._optimizer: Optimizer = optimizer
         self._model = model
         if not self.groups().keys() & set(map(id, model.parameters())):
@@ -121,6 +128,16 @@ def _adam(
     scale = second.div_(1 - beta2 ** (steps + 1)).sqrt_().add_(_setting(group["eps"]))
     direction = first.div_(1 - beta1 ** (steps + 1)).div_(scale)
     return direction.add_(weights, alpha=decay) if decay and decoupled else direction
+
+
+def _unwrapped(optimizer: Any) -> Any:
+    """These trainers' wrappers decide when the optimizer steps, and leave the update alone."""
+    while any(
+        (kind.__module__.partition(".")[0], kind.__name__) in _WRAPPERS
+        for kind in type(optimizer).__mro__[:2]
+    ):
+        optimizer = optimizer.optimizer
+    return optimizer
 
 
 def _rule(optimizer: Any) -> _Rule:

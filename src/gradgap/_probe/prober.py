@@ -95,8 +95,9 @@ class Prober:
             self._notes.append(_SIZE_UNKNOWN)
 
     @property
-    def follows_optimizer(self) -> bool:
-        return self._stepper is not None
+    def optimizer(self) -> str | None:
+        """The class of the optimizer that is followed."""
+        return None if self._stepper is None else self._stepper.name
 
     @property
     def notes(self) -> tuple[str, ...]:

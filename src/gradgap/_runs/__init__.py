@@ -1,8 +1,21 @@
 """``Run``, and the folder that stores one."""
 
-from gradgap._runs.format import Record, new_header
+from gradgap._runs.format import Record, decode_record, encode_record, new_header
 from gradgap._runs.reader import load
+from gradgap._runs.resuming import History, history
 from gradgap._runs.run import Run, subject
-from gradgap._runs.writer import Writer
+from gradgap._runs.writer import Writer, run_folder
 
-__all__ = ["Record", "Run", "Writer", "load", "new_header", "subject"]
+__all__ = [
+    "History",
+    "Record",
+    "Run",
+    "Writer",
+    "decode_record",
+    "encode_record",
+    "history",
+    "load",
+    "new_header",
+    "run_folder",
+    "subject",
+]

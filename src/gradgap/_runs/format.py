@@ -23,7 +23,7 @@ from gradgap._version import __version__
 from gradgap.theory import Comparison, UpdateComparison
 
 NAME, VERSION = "gradgap-run", 1
-HEADER_FILE, LOG_FILE = "run.json", "probes.jsonl"
+HEADER_FILE, LOG_FILE, SUPERSEDED_FILE = "run.json", "probes.jsonl", "superseded.jsonl"
 
 
 @dataclass(frozen=True)

@@ -21,14 +21,16 @@ def load(path: str | os.PathLike[str]) -> Run:
     if not isinstance(path, str | os.PathLike):
         raise GradgapError(f"path is {path!r}. Pass the folder that a Monitor was given as out.")
     folder = Path(os.path.expanduser(path))  # noqa: PTH111 (never raises)
+    if folder.name in (HEADER_FILE, LOG_FILE) and os.path.isfile(folder):  # noqa: PTH113 (as above)
+        folder = folder.parent
+    return Run(*read(folder), folder.absolute())
+
+
+def read(folder: Path) -> tuple[dict[str, Any], list[Record]]:
     try:
-        if folder.name in (HEADER_FILE, LOG_FILE) and folder.is_file():
-            folder = folder.parent
         if not (folder / HEADER_FILE).is_file():
             raise _no_run(folder)
-        return Run(
-            _header(folder / HEADER_FILE), list(_records(folder / LOG_FILE)), folder.absolute()
-        )
+        return _header(folder / HEADER_FILE), list(_records(folder / LOG_FILE))
     except OSError as error:
         raise GradgapError(
             f"Cannot read {error.filename or folder}: {error.strerror}. "

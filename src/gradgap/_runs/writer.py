@@ -3,37 +3,45 @@
 import errno
 import json
 import os
+import sys
 import weakref
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from gradgap._errors import GradgapError, warn
-from gradgap._runs.format import HEADER_FILE, LOG_FILE, Record, encode_record
+from gradgap._runs.format import HEADER_FILE, LOG_FILE, SUPERSEDED_FILE, Record, encode_record
+from gradgap._runs.resuming import History
 
 _NO_SPACE = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
+_APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+
+
+def run_folder(out: Any) -> Path:
+    if not isinstance(out, str | os.PathLike) or not os.fspath(out) or "\0" in str(out):
+        raise GradgapError(f"out is {out!r}. Pass the path of a folder for the run.")
+    # Absolute, since the training script may change its working directory.
+    return Path(os.path.expanduser(out)).absolute()  # noqa: PTH111 (never raises)
 
 
 class Writer:
     """What the disk does not take is kept, and tried again with each later record."""
 
-    def __init__(self, out: Any) -> None:
-        """Check that ``out`` is free, and write nothing yet."""
-        if not isinstance(out, str | os.PathLike) or not os.fspath(out) or "\0" in str(out):
-            raise GradgapError(f"out is {out!r}. Pass the path of a folder for the run.")
-        # Absolute, since the training script may change its working directory.
-        self.folder = Path(os.path.expanduser(out)).absolute()  # noqa: PTH111 (never raises)
-        if any(os.path.lexists(self.folder / name) for name in (HEADER_FILE, LOG_FILE)):
+    def __init__(self, folder: Path, *, resuming: bool) -> None:
+        """Check that the folder is free, unless its run is to go on, and write nothing yet."""
+        self.folder, self._resuming = folder, resuming
+        if not resuming and any(os.path.lexists(folder / name) for name in (HEADER_FILE, LOG_FILE)):
             raise self._taken()
+        self._history = History({})
         self._log: int | None = None
         self._header = b""
         self._start, self._pending = 0, b""
         """The log's bytes from ``_start`` on, which may not all be on disk yet."""
         self._warned = False
 
-    def start(self, header: Mapping[str, Any]) -> None:
+    def start(self, history: History) -> None:
         """Claim the folder. Only a full disk is survived here: it may not stay full."""
-        self._header = json.dumps(header, indent=2).encode() + b"\n"
+        self._history = history
+        self._header = json.dumps(history.header, indent=2).encode() + b"\n"
         try:
             self._flush()
         except OSError as error:
@@ -77,6 +85,10 @@ class Writer:
         if self._log is None:
             self._log = self._claim()
             self._close_log = weakref.finalize(self, os.close, self._log)
+            self._start = os.lseek(self._log, 0, os.SEEK_END)
+            _locked(self._log)
+        if self._replaced(self._log):
+            raise self._taken()
         if self._header:
             draft = self.folder / f"{HEADER_FILE}.part"
             draft.write_bytes(self._header)
@@ -94,14 +106,57 @@ class Writer:
     def _claim(self) -> int:
         """Create the log. Of two writers that try at once, the system lets only one succeed."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
         try:
-            return os.open(self.folder / LOG_FILE, flags, 0o666)
+            return os.open(self.folder / LOG_FILE, _APPEND | os.O_EXCL, 0o666)
         except FileExistsError:
-            raise self._taken() from None
+            if not self._resuming:
+                raise self._taken() from None
+        self._cut_back()
+        return os.open(self.folder / LOG_FILE, _APPEND, 0o666)
+
+    def _cut_back(self) -> None:
+        """Swap the log for one that ends before the resumed step. A kill leaves either, whole."""
+        log, draft = self.folder / LOG_FILE, self.folder / f"{LOG_FILE}.part"
+        with log.open("ab") as old:
+            if not _locked(old.fileno()):
+                raise GradgapError(
+                    f"Another process is still writing the run in {self.folder}. "
+                    "Stop that job before you resume it, or pass another folder as out."
+                )
+        with draft.open("wb") as new:
+            new.writelines(map(encode_record, self._history.kept))
+            new.flush()
+            os.fsync(new.fileno())
+        if self._history.superseded:
+            with (self.folder / SUPERSEDED_FILE).open("ab") as aside:
+                aside.writelines(map(encode_record, self._history.superseded))
+        draft.replace(log)
+
+    def _replaced(self, log: int) -> bool:
+        """Whether a resumed run has put its own log in place of ours."""
+        try:
+            return not os.path.samestat(os.fstat(log), (self.folder / LOG_FILE).stat())
+        except FileNotFoundError:  # the folder was moved, and our log with it
+            return False
 
     def _taken(self) -> GradgapError:
         return GradgapError(
-            f"{self.folder} already holds a run, finished or still being written. "
-            "Pass another folder as out, or move that run away."
+            f"{self.folder} already holds a run, finished or still being written. Pass another "
+            "folder as out, or move that run away. To continue it, pass resume_step."
         )
+
+
+def _locked(log: int) -> bool:
+    """Mark the log as being written. False if another process has.
+
+    This kind of lock ends with its process, and a forked loader worker does not inherit it.
+    """
+    if sys.platform == "win32":  # where an open file cannot be replaced in any case
+        return True
+    import fcntl
+
+    try:
+        fcntl.lockf(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:  # some file systems have no locks
+        return error.errno not in (errno.EACCES, errno.EAGAIN)
+    return True

@@ -1,0 +1,1 @@
+"""Callbacks for trainers: ``gradgap.integrations.lightning`` and ``.transformers``."""

@@ -1,0 +1,178 @@
+import copy
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import gradgap
+from gradgap import GradgapError, GradgapWarning
+
+import samples
+
+
+class Job:
+    """Training that keeps every step's weights, and can go on from any of them."""
+
+    def __init__(self, out, **options):
+        torch.manual_seed(0)
+        self.saved, self.data = {0: samples.network()}, samples.data_sets()
+        self.options = {**self.data, "samples": 16, "every": 3, "out": out, **options}
+
+    def run(self, start, stop, *, close=True, **options):
+        model = copy.deepcopy(self.saved[start or 0])
+        options = self.options | {"resume_step": start} | options
+        monitor = gradgap.Monitor(model, samples.loss_fn, **options)
+        for step in range((start or 0) + 1, stop + 1):
+            samples.train(model, monitor, self.data["train"], 1)
+            self.saved[step] = copy.deepcopy(model)
+        if close:
+            monitor.close()
+        return monitor
+
+
+def steps(run):
+    return [probe.step for probe in run.probes]
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+@settings(max_examples=12)
+@given(st.lists(st.tuples(st.integers(0, 8), st.integers(0, 8)), min_size=1, max_size=3))
+def test_after_any_crashes_the_run_equals_one_that_never_stopped(tmp_path_factory, crashes):
+    out = tmp_path_factory.mktemp("run")
+    job, start = Job(out), None
+    for further, back in crashes:
+        reached = min((start or 0) + further, 10)
+        job.run(start, reached, close=False)
+        start = max(reached - back, 0)
+    resumed, whole = job.run(start, 10).run, Job(None).run(None, 10).run
+    assert steps(whole) == [0, 3, 6, 9, 10]
+    assert resumed.probes == whole.probes
+    assert (resumed.cosine, resumed.p_value) == (whole.cosine, whole.p_value)
+    assert gradgap.load(out) == resumed
+
+
+def test_superseded_probes_are_set_aside_and_the_resume_is_on_record(tmp_path):
+    job = Job(tmp_path)
+    job.run(None, 7)
+    lines = (tmp_path / "probes.jsonl").read_bytes().splitlines(keepends=True)
+    assert steps(job.run(3, 5, every=2).run) == [0, 3, 4, 5]
+    assert (tmp_path / "probes.jsonl").read_bytes().startswith(b"".join(lines[:2]))
+    assert (tmp_path / "superseded.jsonl").read_bytes() == b"".join(lines[2:])
+    header = json.loads((tmp_path / "run.json").read_text())
+    assert header["settings"]["every"] == 3
+    assert [(r["step"], r["settings"]["every"]) for r in header["resumes"]] == [(3, 2)]
+
+
+def test_a_closing_probe_stays_when_the_run_is_extended(tmp_path):
+    job = Job(tmp_path)
+    job.run(None, 4)
+    assert steps(job.run(4, 4).run) == [0, 3, 4]
+    assert steps(job.run(4, 6).run) == [0, 3, 4, 6]
+    assert sorted(contents(tmp_path)) == ["probes.jsonl", "run.json"]
+
+
+def test_the_probe_at_the_resumed_step_is_of_the_weights_that_training_goes_on_from(tmp_path):
+    job = Job(tmp_path)
+    before = job.run(None, 3).run.probes[0]
+    job.saved[0] = samples.network()
+    (now,) = job.run(0, 0).run.probes
+    assert now == gradgap.measure(job.saved[0], samples.loss_fn, **job.data, samples=16) != before
+
+
+@pytest.mark.parametrize("folder", ["none", "absent", "empty log"])
+def test_without_a_stored_run_one_begins_at_that_step(folder, tmp_path):
+    job = Job(None)
+    job.run(None, 4)
+    if folder == "empty log":
+        (tmp_path / "probes.jsonl").touch()
+    run = job.run(4, 7, out=None if folder == "none" else tmp_path).run
+    assert steps(run) == [4, 6, 7]
+    assert folder == "none" or gradgap.load(tmp_path) == run
+
+
+def test_a_line_cut_off_by_a_kill_is_dropped(tmp_path):
+    job = Job(tmp_path)
+    job.run(None, 6)
+    log = tmp_path / "probes.jsonl"
+    log.write_bytes(log.read_bytes()[:-100])
+    job.run(5, 7)
+    assert steps(gradgap.load(tmp_path)) == [0, 3, 6, 7]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"seed": 1}, "seed 0, not 1.*the same seed"),
+        ({"samples": "all"}, 'samples 16, not "all"'),
+        ({"mode": "train"}, "the same mode"),
+        ({"control": None}, "the same data sets"),
+        ({"held_out": samples.columns(20)}, "the same data sets"),
+        ({"train": (torch.zeros(90, 2), torch.zeros(90))}, "loss_fn raised"),
+        ({"resume_step": -1}, "resume_step is -1"),
+    ],
+)
+def test_a_resume_that_cannot_work_is_refused_and_changes_nothing(change, message, tmp_path):
+    job = Job(tmp_path)
+    job.run(None, 6)
+    before = contents(tmp_path)
+    with pytest.raises(GradgapError, match=message):
+        job.run(3, 4, **change)
+    assert contents(tmp_path) == before
+
+
+def test_a_monitor_left_open_in_this_process_gives_way_and_says_so(tmp_path):
+    job = Job(tmp_path)
+    old = job.run(None, 5, close=False)
+    new = job.run(3, 4)
+    with pytest.warns(GradgapWarning, match="another run has taken the folder"):
+        old.step()
+    assert gradgap.load(tmp_path) == new.run
+
+
+LIVE = """
+import sys, gradgap, samples, torch
+model, data = samples.network(), samples.data_sets()
+monitor = gradgap.Monitor(model, samples.loss_fn, **data, samples=16, out=sys.argv[1])
+print(flush=True)
+input()
+"""
+
+
+def test_a_run_can_be_resumed_once_its_process_is_dead_and_not_before(tmp_path):
+    command, pipe = [sys.executable, "-c", LIVE, tmp_path], subprocess.PIPE
+    with subprocess.Popen(
+        command, cwd=Path(samples.__file__).parent, stdin=pipe, stdout=pipe
+    ) as live:
+        live.stdout.readline()
+        with pytest.raises(GradgapError, match="Another process is still writing"):
+            Job(tmp_path).run(0, 3)
+        live.kill()
+    assert steps(Job(tmp_path).run(0, 3).run) == [0, 3]
+
+
+def test_a_run_stored_by_an_earlier_release_can_be_resumed(tmp_path):
+    shutil.copytree(Path(__file__).parent / "stored" / "v1", tmp_path, dirs_exist_ok=True)
+    stored = gradgap.load(tmp_path)
+    about = stored.to_dict()["settings"]
+    options = {name: about[name] for name in ("samples", "seed", "mode")}
+    data, last = samples.data_sets(**about["rows"]), stored.probes[-1].step
+    gradgap.Monitor(
+        samples.network(), samples.loss_fn, **data, **options, out=tmp_path, resume_step=last + 1
+    ).close()
+    assert gradgap.load(tmp_path).probes[:-1] == stored.probes
+
+
+def test_several_steps_at_once_probe_when_they_pass_a_scheduled_step():
+    monitor = Job(None).run(None, 0, close=False)
+    assert [getattr(monitor.step(taken=2), "step", 0) for _ in range(5)] == [0, 4, 6, 0, 10]
+    with pytest.raises(GradgapError, match="taken is 0"):
+        monitor.step(taken=0)
