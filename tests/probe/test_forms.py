@@ -1,5 +1,6 @@
 """Every form of data gives the numbers of the same rows as plain columns."""
 
+import importlib
 import itertools
 from collections import UserDict, namedtuple
 from dataclasses import dataclass
@@ -65,6 +66,11 @@ class Unreadable(DataLoader):
         raise AssertionError("the loader was iterated")
 
 
+class Backwards(DistributedSampler):
+    def __iter__(self):
+        return (-1 - row for row in super().__iter__())
+
+
 def loss_fn(model, batch):
     if isinstance(batch, dict | UserDict):
         assert len(batch.get("names", batch["x"])) == len(batch["x"])
@@ -121,6 +127,15 @@ FORMS = {
     ),
     "loader of a rank": lambda x, y: Unreadable(
         TensorDataset(x, y), 7, sampler=DistributedSampler(range(len(x)), 2, 0)
+    ),
+    "loader of a rank, over the first rows": lambda x, y: Unreadable(
+        TensorDataset(torch.cat([x, -x]), y.repeat(2)), 7, sampler=DistributedSampler(x, 2, 1)
+    ),
+    "loader of a rank, with a sampler of its own": lambda x, y: Unreadable(
+        rows := TensorDataset(x, y), 7, sampler=Backwards(rows, 2, 0)
+    ),
+    "batches of a rank": lambda x, y: Batches(
+        DataLoader(TensorDataset(x, y), 7, sampler=DistributedSampler(x, 4, 1))
     ),
     "subset sampler": subset_loader(lambda odd: {"sampler": SubsetRandomSampler(odd)}),
     "list sampler": subset_loader(lambda odd: {"sampler": odd, "batch_size": 9}),
@@ -234,7 +249,11 @@ def test_two_random_streams_do_not_get_the_same_rows():
 
 @pytest.mark.parametrize(
     ("sampler", "message"),
-    [(WeightedRandomSampler([1.0] * 90, 20), "has weights"), (Stream(range(9)), "all 90 rows")],
+    [
+        (WeightedRandomSampler([1.0] * 90, 20), "has weights"),
+        (Stream(range(9)), "all 90 rows"),
+        (Backwards(range(20), 2, 0), "Backwards.*all 90 rows"),
+    ],
 )
 def test_a_sampler_that_we_do_not_follow_gets_a_warning(sampler, message):
     model, data = samples.network(), samples.data_sets()
@@ -242,6 +261,82 @@ def test_a_sampler_that_we_do_not_follow_gets_a_warning(sampler, message):
     with pytest.warns(GradgapWarning, match=message):
         result = gradgap.measure(model, loss_fn, **{**data, "train": loader}, samples="all")
     assert_true(result, true_numbers(model, samples.loss_fn, data))
+
+
+@pytest.fixture(params=["lightning.pytorch", "pytorch_lightning"])
+def lightning(request):
+    """The module with Lightning's wrappers, under each of its two names."""
+    return importlib.import_module(f"{request.param}.overrides.distributed")
+
+
+def wrapped_by(lightning, how, dataset, sampler):
+    standalone = lightning.__name__.startswith("pytorch_lightning")
+    fabric = "lightning_fabric" if standalone else "lightning.fabric"
+    wrapper = importlib.import_module(f"{fabric}.utilities.distributed").DistributedSamplerWrapper
+    if how == "fit":
+        return DataLoader(dataset, 7, sampler=wrapper(sampler, num_replicas=2, rank=1))
+    of_a_rank = lightning.UnrepeatedDistributedSamplerWrapper(sampler, num_replicas=2, rank=1)
+    recorded = lightning._IndexBatchSamplerWrapper(BatchSampler(of_a_rank, 7, drop_last=False))
+    return DataLoader(dataset, batch_sampler=recorded)
+
+
+@pytest.mark.parametrize("wrap", [lambda loader: loader, Batches], ids=["loader", "batches"])
+@pytest.mark.parametrize("how", ["fit", "predict"])
+def test_a_subset_inside_lightnings_wrappers_restricts_the_rows(lightning, how, wrap):
+    model, data = samples.network(), samples.data_sets()
+    dataset, odd = among_others(*data["train"])
+    loader = wrapped_by(lightning, how, dataset, SubsetRandomSampler(odd))
+    result = gradgap.measure(model, loss_fn, **{**data, "train": wrap(loader)}, samples="all")
+    assert_true(result, true_numbers(model, samples.loss_fn, data))
+    assert as_rows(wrap(loader), "train", seed=0).batch_size == 7
+
+
+@pytest.mark.parametrize("how", ["fit", "predict"])
+def test_weights_inside_lightnings_wrappers_get_a_warning(lightning, how):
+    model, data = samples.network(), samples.data_sets()
+    sampler = WeightedRandomSampler([1.0] * 90, 20)
+    loader = wrapped_by(lightning, how, TensorDataset(*data["train"]), sampler)
+    with pytest.warns(GradgapWarning, match="has weights"):
+        result = gradgap.measure(model, loss_fn, **{**data, "train": loader}, samples="all")
+    assert_true(result, true_numbers(model, samples.loss_fn, data))
+
+
+def test_lightnings_unrepeated_sampler_may_cover_only_the_first_rows(lightning):
+    sampler = lightning.UnrepeatedDistributedSampler(range(30), num_replicas=2, rank=1)
+    rows = as_rows(Unreadable(range(90), 7, sampler=sampler), "train", seed=0)
+    assert (rows.parts[0].indices.tolist(), rows.notes) == (list(range(30)), ())
+
+
+def test_fabrics_loader_gives_the_batches_of_all_ranks():
+    from lightning.fabric.wrappers import _FabricDataLoader
+
+    loader = DataLoader(torch.arange(30), 7, sampler=DistributedSampler(range(30), 2, 1))
+    rows = as_rows(Batches(_FabricDataLoader(loader)), "train", seed=0)
+    assert sorted(rows.parts[0].tree.tolist()) == list(range(30))
+
+
+def test_grouping_by_length_leaves_no_row_out_but_shuffles():
+    from transformers.trainer_pt_utils import LengthGroupedSampler
+
+    loader = DataLoader(range(30), 7, sampler=LengthGroupedSampler(7, lengths=[3] * 30))
+    rows = as_rows(loader, "train", seed=0)
+    assert (len(rows), rows.notes) == (30, ())
+    with pytest.raises(GradgapError, match="shuffles"):
+        as_rows(Clustered(Batches(loader), range(30)), "train", seed=0)
+
+
+@pytest.mark.parametrize(
+    "loading",
+    [
+        {"batch_size": 4, "sampler": DistributedSampler(range(20), 2, 0)},
+        {"batch_sampler": BatchSampler(SubsetRandomSampler(range(20)), 4, False)},
+        {"batch_size": None, "sampler": BatchSampler(SubsetRandomSampler(range(20)), 4, False)},
+    ],
+    ids=["of a rank", "batch sampler", "batch sampler as sampler"],
+)
+def test_ids_are_refused_for_batches_however_the_loader_shuffles(loading):
+    with pytest.raises(GradgapError, match="shuffles"):
+        as_rows(Clustered(Batches(DataLoader(X, **loading)), range(20)), "train", seed=0)
 
 
 X, Y = torch.arange(120.0).view(20, 6).double(), torch.zeros(20, dtype=torch.long)

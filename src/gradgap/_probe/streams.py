@@ -1,7 +1,7 @@
 """Ready-made batches: read once, and kept as rows."""
 
-import copy
 import numbers
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import replace
 from itertools import islice
@@ -9,17 +9,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import (
-    DataLoader,
-    IterableDataset,
-    RandomSampler,
-    SubsetRandomSampler,
-    WeightedRandomSampler,
-)
+from torch.utils.data import DataLoader, IterableDataset
 
 from gradgap._errors import GradgapError
 from gradgap._probe.attributes import Attributes, with_wrapped
 from gradgap._probe.generators import Generators, owned_generators
+from gradgap._probe.loaders import batch_size_per_rank, shuffles, whole_loader
 from gradgap._probe.rows import Columns, Rows, reading
 from gradgap._probe.trees import (
     ARRAYS,
@@ -44,7 +39,7 @@ class Batches:
 
     Args:
         iterable: yields what ``loss_fn`` takes. An iterator or a generator is used up, so it must
-            not be the one that training reads.
+            not be the one that training reads. A DataLoader gives the batches of all ranks.
         limit: the most batches to read. An endless stream needs one.
 
     >>> batches = Batches([(torch.zeros(4, 3), torch.ones(4))] * 10, limit=5)
@@ -75,7 +70,7 @@ class Batches:
         # A one-shot stream's own state moves on with it, or a second reader would repeat rows.
         reusable = [] if isinstance(source, Iterator) else [source]
         generators = Generators(owned_generators(*reusable))
-        attributes = Attributes(with_wrapped(*reusable))
+        attributes = Attributes(with_wrapped(*reusable), _accelerate_state())
         try:
             generators.seed(seed)
             with torch.inference_mode(False):
@@ -84,11 +79,15 @@ class Batches:
             generators.restore()
             attributes.restore()
         complete = len(batches) != self._limit or len(batches) == length
-        return replace(_regrouped(batches), complete=complete, notes=_notes(batches, name))
+        return replace(
+            _regrouped(batches),
+            batch_size=batch_size_per_rank(self._iterable, max(map(len, batches), default=None)),
+            complete=complete,
+            notes=_notes(batches, name),
+        )
 
     def _shuffles(self) -> bool:
-        sampler = getattr(self._iterable, "sampler", None)
-        return isinstance(sampler, RandomSampler | SubsetRandomSampler | WeightedRandomSampler)
+        return shuffles(self._iterable)
 
 
 def _notes(batches: list[Columns], name: str) -> tuple[str, ...]:
@@ -126,13 +125,13 @@ def _regrouped(batches: list[Columns]) -> Rows:
     places = [place for group in alike.values() for place in group]
     return Rows(
         parts=tuple(_joined([batches[place] for place in group]) for group in alike.values()),
-        batch_size=max(map(len, batches), default=None),
         order=np.array([row for p in places for row in range(starts[p], starts[p + 1])], np.intp),
     )
 
 
 def _without_side_effects(source: Any, name: str) -> Any:
     """The same batches, from something whose reading the training loop will not notice."""
+    source = whole_loader(source, name)
     dataset = source.dataset if isinstance(source, DataLoader) else source
     if isinstance(dataset, IterableDataset) and name.startswith("train"):
         held = [dataset, *vars(dataset).values()]
@@ -142,10 +141,16 @@ def _without_side_effects(source: Any, name: str) -> Any:
                 "rows that gradgap takes. Open the stream a second time, and pass its batches as "
                 "an iterator: gradgap.Batches(iter(second_loader), limit=100)."
             )
-    if isinstance(source, DataLoader) and source.persistent_workers:
-        source = copy.copy(source)
-        vars(source).update(persistent_workers=False, _iterator=None)
     return source
+
+
+def _accelerate_state() -> list[Any]:
+    """Where Accelerate notes the loader being read, whose end forces an optimizer step.
+
+    A stream may read a prepared loader out of our sight, and be cut short before it signs off.
+    """
+    state = getattr(sys.modules.get("accelerate.state"), "GradientState", None)
+    return [] if state is None else [state._shared_state]
 
 
 def _length(source: Any) -> int | None:
