@@ -65,7 +65,7 @@ def assert_true(measurement, truth, tolerance=1e-9):
 
 def _bits(value):
     if isinstance(value, torch.Tensor):
-        flat = value.detach().to_dense().resolve_conj().contiguous().flatten()
+        flat = value.detach().cpu().to_dense().resolve_conj().contiguous().flatten()
         return value.dtype, value.shape, flat.view(torch.uint8).numpy().tobytes()
     if isinstance(value, np.ndarray):
         return value.tobytes()
@@ -95,3 +95,37 @@ def seed_all(seed=0):
     random.seed(seed)
     np.random.seed(seed)
     torch.manual_seed(seed)
+
+
+def true_numbers_on_host(model, loss_fn, data):
+    """The same truth for a model on any device: cuDNN has no RNN backward in eval mode."""
+    data = {name: tuple(column.cpu() for column in columns) for name, columns in data.items()}
+    return true_numbers(copy.deepcopy(model).cpu(), loss_fn, data)
+
+
+def assert_untouched_and_true(train, tolerance=1e-9, *, seed=0):
+    """Hold a training loop to both oracles. ``train(watch)`` runs it and returns a snapshot.
+
+    ``look = watch(model, loss_fn, data, **options)`` starts a Monitor, and each ``look()`` makes it
+    probe. In the run without gradgap, both do nothing. The option ``truth`` is a function that
+    gives the true numbers, for a model or data that the oracle cannot take as they are.
+    """
+    probes = []
+
+    def watch(model, loss_fn, data, *, truth=None, **options):
+        def check(probe):
+            expected = truth() if truth else true_numbers_on_host(model, loss_fn, data)
+            assert_true(probe, expected, tolerance)
+            probes.append(probe)
+
+        monitor = gradgap.Monitor(model, loss_fn, **data, samples="all", every=1, **options)
+        check(monitor.run.probes[0])
+        return lambda: check(monitor.step())
+
+    seed_all(seed)
+    alone = train(lambda *_, **__: lambda: None)
+    seed_all(seed)
+    watched = train(watch)
+    assert alone
+    assert probes
+    assert watched == alone

@@ -107,7 +107,7 @@ def test_half_precision_neither_underflows_nor_overflows(dtype, size):
             return size * samples.loss_fn(model, batch)
 
     truth = true_numbers(model, loss_fn, data)
-    assert_true(gradgap.measure(model, loss_fn, **data, samples="all"), truth, 3e-2)
+    assert_true(gradgap.measure(model, loss_fn, **data, samples="all"), truth, 1e-2)
 
 
 def test_weight_casts_that_autocast_has_cached_are_not_used():
@@ -118,7 +118,7 @@ def test_weight_casts_that_autocast_has_cached_are_not_used():
             model[0](data["train"][0])  # this cast has no graph
             model[2].weight.mul_(3)  # and that one is now out of date
         result = gradgap.measure(model, samples.loss_fn, **data, samples="all")
-    assert_true(result, true_numbers(model, samples.loss_fn, data), 3e-2)
+    assert_true(result, true_numbers(model, samples.loss_fn, data), 1e-2)
 
 
 @pytest.mark.parametrize("mode", ["eval", "train"])
