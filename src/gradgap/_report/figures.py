@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -13,12 +14,15 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 
 from gradgap._report.subject import Subject
 from gradgap._results import Estimate
+from gradgap._results.card import Picture
+from gradgap._results.gauge import CONTROL_COLOUR, HELD_OUT_COLOUR
+from gradgap._results.measurement import is_exact
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart. Dashes differ as well.
 _LOOKS = {
     "train": ("#555555", ":"),
-    "held_out": ("#D55E00", "-"),
-    "control": ("#0072B2", "--"),
+    "held_out": (HELD_OUT_COLOUR, "-"),
+    "control": (CONTROL_COLOUR, "--"),
     "uddr_train": ("#555555", "--"),
     "uddr_all": ("#009E73", "-"),
 }
@@ -67,6 +71,24 @@ def svg(subject: Subject, panel: Panel) -> bytes:
     image = io.BytesIO()
     figure(subject, [panel]).savefig(image, format="svg", metadata={"Date": None, "Creator": None})
     return image.getvalue()
+
+
+def picture(subject: Subject) -> Picture:
+    """The whole figure for a notebook. A PNG, whose size has a bound however long the run is."""
+    image = io.BytesIO()
+    # Our colours need a white ground, and a notebook's own style may be dark or transparent.
+    with style.context("default"):
+        figure(subject).savefig(image, format="png", dpi=100, metadata={"Software": None})
+    exact = all(map(is_exact, subject.overview.succeeded))
+    window = max(window.probes for window in subject.windows)
+    caption = [
+        "Cosines: exact for these rows." if exact else "Cosines: bands are 95% intervals.",
+        *([f"A point pools up to {window} neighbouring probes."] if window > 1 else []),
+        "UDDR: lines are the paper's plain measurement, which shows a gap on any split.",
+        "Dots are corrected for sampling noise.",
+    ]
+    description = "Both cosines, both UDDR curves and the mean losses, by optimizer step"
+    return Picture("image/png", image.getvalue(), description, " ".join(caption))
 
 
 def cosines(axes: Axes, subject: Subject) -> None:

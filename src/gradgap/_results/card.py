@@ -1,5 +1,6 @@
 """A result laid out for people: a sentence, a table and remarks, as text or as HTML."""
 
+import base64
 import html
 import re
 import textwrap
@@ -17,6 +18,21 @@ def printable(text: str) -> str:
 
 
 @dataclass(frozen=True)
+class Picture:
+    media_type: str
+    data: bytes
+    description: str
+    """For those who cannot see it."""
+    caption: str = ""
+
+    def html(self) -> str:
+        # Not an inline <svg>, which JupyterLab strips from a notebook that is not trusted.
+        source = f"data:{self.media_type};base64,{base64.b64encode(self.data).decode()}"
+        image = f'<img alt="{_escape(self.description)}" src="{source}" style="max-width: 100%">'
+        return f"<p>{image}</p>{_remark(self.caption) if self.caption else ''}"
+
+
+@dataclass(frozen=True)
 class Card:
     sentence: str
     table: tuple[tuple[str, str], ...]
@@ -28,14 +44,25 @@ class Card:
         parts = [_wrap(self.sentence), "\n".join(table), "\n".join(map(_wrap, self.remarks))]
         return "\n\n".join(part for part in parts if part)
 
-    def html(self) -> str:
+    def html(self, picture: Picture | None = None) -> str:
         left = 'style="text-align: left"'
         rows = "".join(
             f"<tr><th {left}>{_escape(label)}</th><td {left}>{_escape(value)}</td></tr>"
             for label, value in self.table
         )
-        remarks = "".join(f"<p><small>{_escape(remark)}</small></p>" for remark in self.remarks)
-        return f"<p><strong>{_escape(self.sentence)}</strong></p><table>{rows}</table>{remarks}"
+        parts = [
+            f"<p><strong>{_escape(self.sentence)}</strong></p>",
+            picture.html() if picture else "",
+            # JupyterLab would centre the table, away from the rest.
+            f'<table style="margin-left: 0">{rows}</table>' if rows else "",
+            *map(_remark, self.remarks),
+        ]
+        # Without these classes, MathJax sets what lies between two $ of an error as a formula.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _remark(text: str) -> str:
+    return f"<p><small>{_escape(text)}</small></p>"
 
 
 def _wrap(text: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from gradgap._results.card import Card
 from gradgap._results.estimate import Estimate, number
+from gradgap._results.gauge import gauge
 from gradgap._results.strict_json import encode
 from gradgap._results.verdict import CAVEAT, SYSTEMATIC, Outcome
 from gradgap.theory import Comparison, UpdateComparison
@@ -92,7 +93,8 @@ class Measurement:
         return f"<Measurement at step {self.step}: {state}>"
 
     def _repr_html_(self) -> str:
-        return self._card().html()
+        failed = self.failure is not None
+        return self._card().html(None if failed else gauge(self.cosine, self.control_cosine))
 
     def _card(self) -> Card:
         if self.failure is not None:

@@ -69,7 +69,9 @@ class Run:
         """A row per probe. An undefined number is NaN."""
         import pandas as pd
 
-        optimizer = "optimizer" in self._header["settings"]
+        # A resumed run may have gained an optimizer that its header does not name.
+        followed = any(probe.optimizer is not None for probe in self._probes)
+        optimizer = followed or "optimizer" in self._header["settings"]
         return pd.DataFrame([flat_row(probe, optimizer=optimizer) for probe in self._probes])
 
     def plot(self) -> "Figure":
@@ -90,7 +92,9 @@ class Run:
         return f"<Run of {len(self._probes)} probes: cosine {self.cosine}, {self.verdict}>"
 
     def _repr_html_(self) -> str:
-        return self._overview.card().html()
+        from gradgap._report.figures import picture
+
+        return self._overview.card().html(picture(subject(self)) if self._evidence else None)
 
     @cached_property
     def _overview(self) -> Overview:
