@@ -1,10 +1,17 @@
 """A plain loop under the real Accelerate."""
 
+import copy
+import runpy
+import sys
+from pathlib import Path
+from unittest import mock
+
 import pytest
 import torch
 from accelerate import Accelerator, DataLoaderConfiguration
 from accelerate.data_loader import prepare_data_loader, skip_first_batches
 from accelerate.state import AcceleratorState, GradientState
+from torch import nn
 from torch.utils.data import (
     BatchSampler,
     DataLoader,
@@ -20,6 +27,8 @@ from gradgap._probe.forms import as_rows
 
 import samples
 from oracles import assert_true, seed_all, snapshot, true_numbers
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "with_accelerate.py"
 
 
 def forget_accelerate():
@@ -175,3 +184,80 @@ def test_reading_batches_in_mid_epoch_changes_neither_the_order_nor_the_steps(re
         return snapshot(model, None, seen, accelerator.gradient_state.in_dataloader)
 
     assert run(True) == run(False)
+
+
+def trained(*, watch, precision="no", loading=None, out=None):
+    """Two epochs of six batches, in updates of four batches and of two."""
+    seed_all()
+    dtype = torch.float64 if precision == "no" else torch.float32
+    accelerator = Accelerator(
+        cpu=True,
+        mixed_precision=precision,
+        gradient_accumulation_steps=4,
+        dataloader_config=DataLoaderConfiguration(**loading or {}),
+    )
+    plain = nn.Sequential(nn.Dropout(0.1), samples.network()).to(dtype)
+    twin = copy.deepcopy(plain)  # never prepared, so it runs without autocast
+    data = {name: (x.to(dtype), y) for name, (x, y) in samples.data_sets().items()}
+    inner = torch.optim.AdamW(plain.parameters(), lr=0.01)
+    schedule = torch.optim.lr_scheduler.ExponentialLR(inner, 0.9)
+    loader = DataLoader(TensorDataset(*data["train"]), 16 // accelerator.num_processes, True)
+    model, optimizer, loader, schedule = accelerator.prepare(plain, inner, loader, schedule)
+    options = {**data, "train": loader, "optimizer": optimizer, "samples": "all", "out": out}
+    monitor = gradgap.Monitor(model, samples.loss_fn, **options, every=1) if watch else None
+    for _ in range(2):
+        for batch in loader:
+            with accelerator.accumulate(model):
+                accelerator.backward(samples.loss_fn(model, batch))
+                optimizer.step()
+                schedule.step()
+                optimizer.zero_grad()
+            if watch and accelerator.sync_gradients:
+                monitor.step()
+    state = snapshot(plain, inner, loader.iteration, accelerator.step, schedule.state_dict())
+    if not watch:
+        return state, None
+    monitor.close()
+    assert [probe.step for probe in monitor.run.probes] == [0, 1, 2, 3, 4]
+    assert {int(moments["step"]) for moments in inner.state.values()} == {4}
+    twin.load_state_dict(plain.state_dict())
+    last, truth = monitor.run.probes[-1], true_numbers(twin, samples.loss_fn, data)
+    assert_true(last, truth, 1e-9 if precision == "no" else 1e-2)
+    assert last.optimizer is not None
+    if precision == "bf16":  # float32 would be far closer: the probe ran as training does
+        assert last.cosine.value != pytest.approx(truth["cosine"], rel=1e-5)
+    return state, monitor.run
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"precision": "bf16"},
+        {"loading": {"use_seedable_sampler": True}},
+        {"loading": {"dispatch_batches": True, "split_batches": True}},
+    ],
+    ids=["plain", "bf16", "seedable", "dispatched"],
+)
+def test_a_loop_that_accumulates_is_untouched_and_its_numbers_are_true(options):
+    watched, _ = trained(watch=True, **options)
+    forget_accelerate()
+    assert trained(watch=False, **options)[0] == watched
+
+
+def run_example(out):
+    seed_all()
+    with mock.patch.object(sys, "argv", ["example", "--epochs", "2", "--out", str(out)]):
+        return runpy.run_path(str(EXAMPLE), run_name="__main__")
+
+
+def test_the_example_counts_optimizer_steps_and_trains_as_without_gradgap(tmp_path, monkeypatch):
+    monkeypatch.setenv("ACCELERATE_USE_CPU", "true")
+    names = run_example(tmp_path)
+    watched, run = snapshot(names["model"], names["optimizer"]), gradgap.load(tmp_path)
+    assert run.verdict == "systematic"
+    assert run.probes[-1].step == names["optimizer"].state_dict()["state"][0]["step"] == 80
+    forget_accelerate()
+    with mock.patch.object(gradgap, "Monitor"):
+        names = run_example(tmp_path)
+    assert snapshot(names["model"], names["optimizer"]) == watched

@@ -90,7 +90,8 @@ def whole_loader(source: Any, name: str) -> Any:
     }
     changes = {key: part for key, part in parts.items() if part is not getattr(loader, key)}
     if prepared:
-        changes["generator"] = None
+        # A stateful loader that has loaded a checkpoint would give only the rest of its epoch.
+        changes |= {"generator": None, "next_iter_state": None}
     if prepared or loader.persistent_workers:
         changes |= {"persistent_workers": False, "_iterator": None}
     return _changed(loader, **changes) if changes else loader
