@@ -1,0 +1,51 @@
+"""A Monitor keeps a small record of each probe, and no tensor."""
+
+import gc
+import tracemalloc
+
+import pytest
+import torch
+from memory import live_tensors
+
+import gradgap
+
+import samples
+
+
+@pytest.mark.filterwarnings("ignore:gradgap's probe at step")
+@pytest.mark.parametrize("ending", ["well", "in a NaN", "in an exception"])
+def test_the_count_of_live_tensors_is_flat(ending, tmp_path):
+    """A kept exception would hold its frames, and they the batch, its graph and the gradients."""
+    model, data, started = samples.network(), samples.data_sets(), False
+
+    def loss_fn(model, batch):
+        loss = samples.loss_fn(model, batch)
+        if started and ending == "in an exception":
+            raise ZeroDivisionError
+        return loss * torch.nan if started and ending == "in a NaN" else loss
+
+    optimizer = torch.optim.Adam(model.parameters())
+    options = {**data, "every": 1, "optimizer": optimizer, "out": tmp_path}
+    with gradgap.Monitor(model, loss_fn, **options) as monitor:
+        started, counts = True, []
+        for _ in range(2):
+            probes = samples.train(model, monitor, data["train"], steps=10)
+            assert {probe.failure is None for probe in probes} == {ending == "well"}
+            gc.collect()
+            counts.append(len(live_tensors()))
+    assert counts[0] == counts[1] > 0
+
+
+def test_a_probes_record_is_small_and_does_not_grow_with_the_model():
+    """NumPy reports its arrays to tracemalloc. One gradient of this model takes 320 kB."""
+    model = torch.nn.Sequential(torch.nn.Linear(6, 4000), torch.nn.Linear(4000, 3)).double()
+    monitor = gradgap.Monitor(model, samples.loss_fn, **samples.data_sets(), every=1)
+    monitor.step()
+    tracemalloc.start()
+    try:
+        assert all(monitor.step().failure is None for _ in range(5))
+        gc.collect()
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 5 * 32_000
