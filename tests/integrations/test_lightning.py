@@ -39,7 +39,7 @@ from gradgap.integrations.lightning import GradgapCallback
 import samples
 from oracles import assert_true, seed_all, snapshot, true_numbers
 
-pytestmark = pytest.mark.filterwarnings(
+pytestmark = LIGHTNINGS_OWN_WARNINGS = pytest.mark.filterwarnings(
     r"ignore:`isinstance\(treespec, LeafSpec\)` is deprecated",
     "ignore:The '.*_dataloader' does not have many workers",
     "ignore:GPU available but not used",
@@ -413,6 +413,22 @@ def test_a_probe_runs_in_the_trainers_precision(options, dtype, tolerance):
         assert probe.losses == pytest.approx(truth.pop("losses"), rel=tolerance)
         for name, value in truth.items():
             assert getattr(probe, name).value == pytest.approx(value, rel=tolerance, abs=tolerance)
+
+
+class Fetching(Classifier):
+    def training_step(self, dataloader_iter):
+        return net_loss(self, next(dataloader_iter)[0])
+
+    def on_after_batch_transfer(self, batch, dataloader_idx):
+        raise AssertionError("Lightning does not call this for a module that fetches its batches")
+
+
+@pytest.mark.filterwarnings("ignore:(Found|You are using the) `dataloader_iter` (argument|step)")
+def test_a_module_that_fetches_its_own_batches_gets_them_as_they_are():
+    data = data_sets()
+    callback = callback_of(data, net_loss)
+    nets = untouched(callback, data, Fetching, max_epochs=1)
+    assert_all_true(callback.run, nets, data)
 
 
 class Talkative(Classifier):
