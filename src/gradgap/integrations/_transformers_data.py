@@ -36,7 +36,7 @@ class Loaders:
         self._training, self._batch_size = training, batch_size
         self._stock = not any(override(trainer, method) for method in _LOADER_METHODS)
         self._trimmed: dict[int, Any] = {}
-        collator = getattr(training, "collate_fn", trainer.data_collator)
+        collator: Any = getattr(training, "collate_fn", trainer.data_collator)
         wrapped = isinstance(collator, RemoveColumnsCollator)
         self.collator = collator.data_collator if wrapped else collator
         # A loader of the user's own may keep columns that their compute_loss needs.
@@ -45,7 +45,9 @@ class Loaders:
 
     def train(self) -> DataLoader[Any]:
         training = self._training
-        dataset = self._trainer.train_dataset if self._stock else getattr(training, "dataset", None)
+        dataset: Any = getattr(training, "dataset", None)
+        if self._stock:
+            dataset = self._trainer.train_dataset
         if not _is_map_style(dataset) or not (self._stock or isinstance(training, DataLoader)):
             raise GradgapError(
                 "The trainer's training data is a stream, and reading it would take rows away "

@@ -33,7 +33,8 @@ def _terms(node: Any, divided_by: float | None) -> Iterator[float | None]:
         for child in inputs:
             yield from _terms(child, divided_by)
     elif kind == "Div" and not any(inputs[1:]):
-        yield from _terms(inputs[0], float(node._saved_other) * (divided_by or 1.0))
+        outer = 1.0 if divided_by is None else divided_by
+        yield from _terms(inputs[0], outer * float(node._saved_other))
     elif kind == "Mean":
         yield math.prod(node._saved_self_sym_sizes)
     elif kind == "Sum" or getattr(node, "_saved_reduction", None) == _SUM:

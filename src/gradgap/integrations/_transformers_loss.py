@@ -58,7 +58,7 @@ class TrainerLoss:
             raise UnusableLoss(f"{self._name} does not return one number as a tensor. {_FIX}")
         per_token = isinstance(labels, torch.Tensor) and _are_tokens(labels)
         count = self._count(loss, targets if per_token else None)
-        if isinstance(labels, torch.Tensor) and targets == 0 and (labels == _IGNORED).all():
+        if targets is not None and targets == 0 and not loss.nan_to_num():
             count = 0  # though the loss may have divided by 1, to stay finite
         if count is None:
             return loss

@@ -165,7 +165,8 @@ def _used_by(function: Any) -> list[Any]:
 def _holds_state(value: Any) -> bool:
     if isinstance(value, (*_NOT_ENTERED, torch.Tensor, torch.optim.Optimizer)):
         return False
-    standard = str(type(value).__module__).partition(".")[0] in sys.stdlib_module_names
+    package = str(type(value).__module__).partition(".")[0]
+    standard = package == "gradgap" or package in sys.stdlib_module_names
     return hasattr(value, "__dict__") and (not standard or type(value) is types.SimpleNamespace)
 
 

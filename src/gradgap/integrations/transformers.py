@@ -9,7 +9,7 @@ import torch
 from gradgap import GradgapError, Measurement, Run
 
 try:
-    import accelerate  # noqa: F401
+    import accelerate  # type: ignore[import-untyped]  # noqa: F401
     from transformers import Trainer, TrainerCallback
 except ImportError as error:
 
