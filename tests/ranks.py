@@ -7,7 +7,17 @@ import socket
 import subprocess
 import sys
 import tempfile
+import traceback
+import warnings
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import gradgap
 
 _RANK = """
 import json, runpy, sys
@@ -29,6 +39,58 @@ def environment(rank, size, port):
         "OMP_NUM_THREADS": "1",
         "PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path]),
     }
+
+
+class Scenarios:
+    """Many checks in one group of processes, which takes seconds to start.
+
+    Decorate functions of ``(rank, folder)`` that assert what must hold on that rank.
+    """
+
+    def __init__(self):
+        self.by_name = {}
+
+    def __call__(self, *cases):
+        def register(function):
+            for case in cases:
+                self.by_name[f"{function.__name__}[{case}]"] = partial(function, case=case)
+            if not cases:
+                self.by_name[function.__name__] = function
+            return function
+
+        return register
+
+    def run(self, folder):
+        """On each rank. Gives each scenario's traceback, or ``None``."""
+        dist.init_process_group("gloo", timeout=timedelta(seconds=60))
+        warnings.simplefilter("error", gradgap.GradgapWarning)
+        warnings.filterwarnings("ignore", "The model has BatchNorm")
+        outcomes = {}
+        for number, (name, function) in enumerate(self.by_name.items()):
+            torch.manual_seed(0)
+            try:
+                outcomes[name] = function(dist.get_rank(), Path(folder, str(number)))
+            except BaseException:
+                outcomes[name] = traceback.format_exc()
+                print(name, outcomes[name], file=sys.stderr)
+            dist.barrier()
+        dist.destroy_process_group()
+        return outcomes
+
+
+def from_each(value):
+    values = [None] * dist.get_world_size()
+    dist.all_gather_object(values, value)
+    return values
+
+
+def assert_same(measurement, expected, tolerance=1e-10):
+    """Equal, but for the order in which the products of gradients were added."""
+    assert expected.failure is None
+    assert measurement.scalars() == pytest.approx(expected.scalars(), rel=tolerance, abs=1e-13)
+    for name in ("step", "verdict", "fired", "samples", "rows", "notes", "failure"):
+        assert getattr(measurement, name) == getattr(expected, name), name
+    assert measurement.cosine.value == pytest.approx(expected.cosine.value, rel=tolerance)
 
 
 def on_ranks(function, *arguments, size=2, timeout=300):

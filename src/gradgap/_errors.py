@@ -22,9 +22,14 @@ class GradgapWarning(UserWarning):
 def warn(message: str) -> None:
     """Issue a warning that points at the caller's line, not at one of ours."""
     frame, level = sys._getframe(), 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and _is_ours(frame.f_code.co_filename):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, GradgapWarning, stacklevel=level)
+
+
+def _is_ours(file: str) -> bool:
+    """Our entry points run inside torch.compiler.disable, which has a frame of its own."""
+    return file.startswith(_PACKAGE) or Path(file).parts[-2:] == ("_dynamo", "eval_frame.py")
 
 
 def describe(error: BaseException) -> str:

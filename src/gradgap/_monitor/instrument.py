@@ -6,7 +6,7 @@ from gradgap import _stats
 from gradgap._errors import GradgapError, describe, warn
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN
 from gradgap._monitor.options import one_of, whole_number
-from gradgap._probe import LossFn, Prober
+from gradgap._probe import LossFn, Prober, Team
 from gradgap._runs import Record
 
 
@@ -24,6 +24,7 @@ class Instrument:
         optimizer: Any,
         mode: Any,
         seed: Any,
+        team: Team,
     ) -> None:
         samples = whole_number("samples", samples, least=BLOCKS, word="all")
         if batch_size is not None:
@@ -40,7 +41,10 @@ class Instrument:
             mode=mode,
             seed=seed,
             optimizer=optimizer,
+            team=team,
         )
+        self._team = team
+        self._loss_name = getattr(loss_fn, "__qualname__", type(loss_fn).__qualname__)
         self.settings = {
             "samples": samples or "all",
             "batch_size": self._prober.batch_size,
@@ -52,6 +56,26 @@ class Instrument:
             self.settings["optimizer"] = self._prober.optimizer
         self._said: set[str] = set()
         self._failing = False
+
+    def confer(self, **more: Any) -> str | None:
+        """Keep the team only if its ranks measure the same thing. Else returns what differs."""
+        team = self._team
+        if team.size == 1:
+            return None
+        with team.together():
+            ranks = team.exchange({**self.settings, "loss_fn": self._loss_name, **more})
+            names = sorted({n for rank in ranks for n in rank if rank[n] != ranks[0].get(n)})
+            names += sorted({n for rank in ranks for n in ranks[0] if n not in rank})
+            difference = " and ".join(names) or self._prober.difference()
+        if difference is None:
+            return None
+        team.part()
+        if team.needed:
+            raise GradgapError(
+                f"The ranks have different {difference}, but a sharded model is probed by all of "
+                "them as one. Give every rank the same options and the whole of each data set."
+            )
+        return difference
 
     def record(self, step: int, *, survive: tuple[type[Exception], ...]) -> Record:
         """Probe. An exception of a kind in ``survive`` gives a failed record; others are raised."""
@@ -75,6 +99,10 @@ class Instrument:
             if note not in self._said:
                 self._said.add(note)
                 warn(note)
+        team = self._team
+        if team.lost and not team.needed and team.lost not in self._said:
+            self._said.add(team.lost)
+            warn(f"The ranks do not share gradgap's probes, since {team.lost}. Each goes on alone.")
         was_failing, self._failing = self._failing, result.failure is not None
         if self._failing and not was_failing:
             warn(f"gradgap's probe at step {result.step:,} failed: {result.failure}")

@@ -6,10 +6,11 @@ from torch import nn
 from torch.optim import Optimizer
 
 from gradgap._monitor.instrument import Instrument
-from gradgap._probe import LossFn, NotFinite
+from gradgap._probe import LossFn, NotFinite, team_of, uncompiled
 from gradgap._results import Measurement
 
 
+@uncompiled
 def measure(
     model: nn.Module,
     loss_fn: LossFn,
@@ -26,7 +27,8 @@ def measure(
     """Compare the model's training gradient with its held-out gradient, and change nothing.
 
     Args:
-        model: any module with a trainable parameter.
+        model: any module with a trainable parameter. If it is wrapped in DistributedDataParallel or
+            sharded by FSDP2, the ranks that make this call share its work.
         loss_fn: ``loss_fn(model, batch)`` returns the batch's mean loss, one loss per example,
             or a ``Sum``.
         train: the training data: a map-style dataset, a list of examples, a tuple or dict of
@@ -52,18 +54,26 @@ def measure(
     >>> round(result.cosine.value, 6), result.verdict
     (-1.0, 'no_control')
     """
-    instrument = Instrument(
-        model,
-        loss_fn,
-        train=train,
-        held_out=held_out,
-        control=control,
-        samples=samples,
-        batch_size=batch_size,
-        optimizer=optimizer,
-        mode=mode,
-        seed=seed,
-    )
-    record = instrument.record(0, survive=(NotFinite,))
+    team = team_of(model)
+    team.meet("measure")
+    try:
+        with team.together():
+            instrument = Instrument(
+                model,
+                loss_fn,
+                train=train,
+                held_out=held_out,
+                control=control,
+                samples=samples,
+                batch_size=batch_size,
+                optimizer=optimizer,
+                mode=mode,
+                seed=seed,
+                team=team,
+            )
+        instrument.confer()
+        record = instrument.record(0, survive=(NotFinite,))
+    finally:
+        team.part()
     instrument.announce(record)
     return record.measurement

@@ -1,7 +1,7 @@
 """A whole training run."""
 
 import os
-from dataclasses import replace
+from contextlib import ExitStack
 from types import TracebackType
 from typing import Any, Literal, Self
 
@@ -10,18 +10,20 @@ from torch.optim import Optimizer
 
 from gradgap._errors import GradgapError
 from gradgap._monitor.instrument import Instrument
+from gradgap._monitor.log import Log
 from gradgap._monitor.options import whole_number
 from gradgap._monitor.schedule import Schedule
-from gradgap._probe import LossFn, NotFinite, NotReady
+from gradgap._probe import LossFn, NotFinite, NotReady, team_of, uncompiled
 from gradgap._results import Measurement
-from gradgap._runs import History, Record, Run, Writer, history, new_header, run_folder
+from gradgap._runs import Run
 
 
 class Monitor:
     """Probes a model while it trains: before the first update, on a schedule, and at the end.
 
     Bad input raises here, before training starts. After that, a probe that cannot be made is
-    recorded as failed, and training goes on.
+    recorded as failed, and training goes on. On several processes, make it on every rank and call
+    it alike: the ranks share each probe and get the same results, and one of them writes.
 
     Args:
         model, loss_fn, train, held_out, control, samples, batch_size, optimizer, mode, seed: as
@@ -63,47 +65,40 @@ class Monitor:
         out: str | os.PathLike[str] | None = None,
         resume_step: int | None = None,
     ) -> None:
-        steps = whole_number("every", every, least=1, word="auto")
-        self._schedule = Schedule(steps)
-        resuming = resume_step is not None
-        self._step = whole_number("resume_step", resume_step if resuming else 0, least=0) or 0
-        self._writer = None if out is None else Writer(run_folder(out), resuming=resuming)
-        self._instrument = Instrument(
-            model,
-            loss_fn,
-            train=train,
-            held_out=held_out,
-            control=control,
-            samples=samples,
-            batch_size=batch_size,
-            optimizer=optimizer,
-            mode=mode,
-            seed=seed,
-        )
-        past = History(new_header(self._instrument.settings | {"every": steps or "auto"}))
-        if self._writer is not None and resuming:
-            past = history(self._writer.folder, past.header, self._step)
-        self._header, self._records = past.header, list(past.kept)
-        self._run: Run | None = None
-        self._closed = False
-        with self._schedule.probing():
-            first = self._instrument.record(self._step, survive=(NotFinite, NotReady))
-        stored = any(record.measurement.step == self._step for record in past.superseded)
-        lost = [record for record in past.superseded if record.measurement != first.measurement]
-        # Only now, so that bad input leaves no folder behind to block the next attempt.
-        if self._writer is not None:
-            self._writer.start(replace(past, superseded=tuple(lost)))
-        if stored or not past.kept or self._schedule.includes(self._step):
-            self._keep(first)
+        team = self._team = team_of(model)
+        team.meet("Monitor")
+        self._late, self._closed = team.missed, False
+        with ExitStack() as on_error:
+            on_error.callback(team.release)
+            on_error.callback(team.part)
+            with team.together():
+                self._every = whole_number("every", every, least=1, word="auto")
+                resuming = resume_step is not None
+                start = whole_number("resume_step", resume_step, least=0) if resuming else 0
+                self._step, self._schedule = start or 0, Schedule(self._every, team)
+                self._log = Log(out, team, resuming=resuming)
+                self._instrument = Instrument(
+                    model,
+                    loss_fn,
+                    train=train,
+                    held_out=held_out,
+                    control=control,
+                    samples=samples,
+                    batch_size=batch_size,
+                    optimizer=optimizer,
+                    mode=mode,
+                    seed=seed,
+                    team=team,
+                )
+            self._begin()
+            on_error.pop_all()
 
     @property
     def run(self) -> Run:
         """The probes so far. Equal to what ``gradgap.load(out)`` gives."""
-        if self._run is None:
-            folder = None if self._writer is None else self._writer.folder
-            self._run = Run(self._header, self._records, folder)
-        return self._run
+        return self._log.run
 
+    @uncompiled
     def step(self, *, taken: int = 1) -> Measurement | None:
         """Call after each optimizer step. Returns the measurement if it probed, else ``None``.
 
@@ -115,6 +110,8 @@ class Monitor:
             )
         whole_number("taken", taken, least=1)
         self._step += int(taken)
+        if self._late:
+            self._meet_again()
         return self._probe() if self._schedule.due(self._step, taken) else None
 
     def close(self) -> None:
@@ -133,26 +130,53 @@ class Monitor:
         # After a crash or Ctrl-C, the user wants out, and the model may be half updated.
         self._close(probe=kind is None)
 
+    def _begin(self) -> None:
+        self._confer()
+        with self._team.together():
+            settings = self._instrument.settings | {"every": self._every or "auto"}
+            stored = self._log.recall(settings, self._step)
+            wanted = stored or self._log.last_step is None or self._schedule.includes(self._step)
+            wanted = any(self._team.exchange(wanted))
+        # Even if it is not wanted, since it finds bad input.
+        with self._schedule.probing():
+            first = self._instrument.record(self._step, survive=(NotFinite, NotReady))
+        # Only now, so that bad input leaves no folder behind to block the next attempt.
+        with self._team.together():
+            self._log.start(first)
+        if wanted:
+            self._log.add(first)
+            self._instrument.announce(first)
+
+    def _confer(self) -> None:
+        if difference := self._instrument.confer(every=self._every, resume_step=self._step):
+            self._log.stand_alone(difference)
+
+    def _meet_again(self) -> None:
+        """A rank may only have been slow to start. A training step has lined them all up."""
+        self._late = False
+        if self._team.lost is None:
+            self._team.meet("Monitor.step")
+            try:
+                self._confer()
+            except GradgapError:  # the probes will say what is wrong
+                self._team.part()
+
+    @uncompiled
     def _close(self, *, probe: bool) -> None:
         if self._closed:
             return
         self._closed = True
-        try:
-            if probe and self._records[-1].measurement.step != self._step:
+        with ExitStack() as finally_:
+            # Parting waits for the others, so the folder is complete on whichever rank reads it.
+            finally_.callback(self._team.part if probe else self._team.leave)
+            finally_.callback(self._log.close)
+            if probe and self._log.last_step != self._step:
                 self._probe()
-        finally:
-            if self._writer is not None:
-                self._writer.close()
 
     def _probe(self) -> Measurement:
+        self._team.roll_call(f"the probe at step {self._step:,}")
         with self._schedule.probing():
             record = self._instrument.record(self._step, survive=(Exception,))
-            self._keep(record)
+            self._log.add(record)
+            self._instrument.announce(record)
         return record.measurement
-
-    def _keep(self, record: Record) -> None:
-        self._records.append(record)
-        self._run = None
-        if self._writer is not None:
-            self._writer.append(record)
-        self._instrument.announce(record)

@@ -1,9 +1,23 @@
 """The one package that touches the model: model and data → the Gram matrix of chunk gradients."""
 
-from gradgap._probe.collection import NotFinite
+from gradgap._probe.failures import NotFinite, NotReady
 from gradgap._probe.forms import Clustered
 from gradgap._probe.loss import LossFn, Sum
-from gradgap._probe.prober import NotReady, Prober
+from gradgap._probe.models import team_of
+from gradgap._probe.prober import Prober
+from gradgap._probe.ranks.team import Team
 from gradgap._probe.streams import Batches
+from gradgap._probe.switches import uncompiled
 
-__all__ = ["Batches", "Clustered", "LossFn", "NotFinite", "NotReady", "Prober", "Sum"]
+__all__ = [
+    "Batches",
+    "Clustered",
+    "LossFn",
+    "NotFinite",
+    "NotReady",
+    "Prober",
+    "Sum",
+    "Team",
+    "team_of",
+    "uncompiled",
+]

@@ -1,6 +1,8 @@
 """Each form in which users may pass data, turned into rows."""
 
+import copy
 import os
+from collections import UserDict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -124,7 +126,9 @@ def _columns(data: Any, name: str) -> Columns:
     # Dicts beside an array are groups of columns. Dicts alone are more likely examples.
     nested = isinstance(data, Mapping) or (isinstance(data, tuple) and any(map(_is_array, data)))
     if isinstance(data, Mapping):
-        tree: Any = {key: column(value) for key, value in data.items()}
+        # Of the same type, since loss_fn may use a BatchEncoding's attributes.
+        tree: Any = copy.copy(data) if isinstance(data, UserDict) else {}
+        tree.update({key: column(value) for key, value in data.items()})
     elif isinstance(data, tuple):
         columns = [column(value) for value in data]
         tree = type(data)(*columns) if hasattr(data, "_fields") else tuple(columns)

@@ -49,7 +49,9 @@ class Generators:
             state = torch.Generator(device).manual_seed(seed).get_state()
             torch.get_device_module(device).set_rng_state(state, device)
 
-    def seed_owned(self, seed: int) -> None:
+    def seed_all(self, seed: int) -> None:
+        """The owned generators as well."""
+        self.seed(seed)
         for own_seed, generator in enumerate(self._owned, start=seed + 1):
             if isinstance(generator, random.Random):
                 generator.seed(own_seed)

@@ -1,24 +1,27 @@
 """The gradient of the summed loss over some rows, one batch at a time."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
 
 from gradgap._errors import GradgapError, describe
+from gradgap._probe.failures import NotReady
+from gradgap._probe.isolation import Isolated
 from gradgap._probe.loss import Loss, LossFn, read_loss
-from gradgap._probe.models import trainable
-from gradgap._probe.rows import Indices, Rows, reading
+from gradgap._probe.ranks.silence import Collective
+from gradgap._probe.rows import Indices, Part, Rows, reading
 from gradgap._probe.trees import to_device
 from gradgap._probe.vectors import Vectors
 
 _Gradients = Sequence[torch.Tensor | None]
 
-# float16 gradients underflow unless the loss is scaled up. On overflow, the next scale is tried.
-_HALF_SCALES = (2.0**15, 2.0**12, 2.0**9, 2.0**6, 2.0**3, 1.0)
+# float16 gradients underflow unless the loss is scaled up. The first scale takes a loss of 1 or
+# less to about 2¹⁵. On overflow the batch is run again, at a smaller scale.
+_HALF_POWER, _MOST_POWER, _LEAST_SCALE, _SHRINK = 15, 40, 2.0**-15, 8
 
 
 @dataclass(frozen=True)
@@ -34,18 +37,18 @@ class Tally:
 
 
 class Passes:
-    """Forward and backward passes for one probe. Use inside ``isolated``.
+    """Forward and backward passes for one probe.
 
     ``summed`` says that a single number from ``loss_fn`` is the batch's sum and not its mean.
     """
 
-    def __init__(self, model: nn.Module, loss_fn: LossFn, *, summed: bool = False) -> None:
-        self._model, self._loss_fn, self._summed = model, loss_fn, summed
-        self.parameters = trainable(model)
-        self.unused = set(range(len(self.parameters)))
-        """The places of the parameters that have had no gradient so far."""
-        self._device = next(model.parameters()).device
-        self._scales: list[float] = []
+    def __init__(self, isolated: Isolated, loss_fn: LossFn, *, seed: int, summed: bool) -> None:
+        self._isolated, self._loss_fn, self._seed, self._summed = isolated, loss_fn, seed, summed
+        self.parameters = isolated.parameters
+        self._leaves = [isolated.gathering.leaf(parameter) for parameter in self.parameters]
+        self._half: bool | None = None
+        """Whether the graph has a float16 gradient in it."""
+        self._scale = 1.0
 
     def add(
         self, vectors: Vectors, index: int, name: str, data: Rows, rows: Indices, batch_size: int
@@ -55,57 +58,82 @@ class Passes:
         for part, own in data.batches(rows, batch_size):
             # BatchNorm refuses a lone row, and squeeze() misreads it. Twice the row has its mean.
             repeats = 2 if len(own) == 1 < batch_size else 1
-            with reading(name):
-                batch = to_device(part.batch(own.repeat(repeats)), self._device)
-            loss = self._forward(batch, len(own) * repeats, name)
-            if loss.count == 0:
-                continue
-            factor = 1.0 if loss.bare and self._summed else loss.factor
-            # Backward from the mean, as in training, since a backward pass may clip.
-            gradients, scale = self._backward(loss.value, factor / loss.count)
-            vectors.add(index, gradients, loss.count / repeats / scale)
-            tally += Tally(loss.value.item() * factor / repeats, loss.count / repeats, loss.bare)
-            self.unused = {i for i in self.unused if gradients[i] is None}
+            # A batch's dropout and transforms do not depend on the rank, or on earlier batches.
+            seed = hash((self._seed, index, int(own[0]), tally.count)) % 2**62
+            gradients = None
+            while gradients is None:
+                loss = self._forward(part, own.repeat(repeats), name, seed)
+                if loss.count == 0:
+                    break
+                factor = 1.0 if loss.bare and self._summed else loss.factor
+                # Backward from the mean, as in training, since a backward pass may clip.
+                gradients = self._backward(loss.value, factor / loss.count)
+            else:
+                vectors.add(index, gradients, loss.count / repeats / self._scale)
+                tally += Tally(
+                    loss.value.item() * factor / repeats, loss.count / repeats, loss.bare
+                )
         return tally
 
-    def _forward(self, batch: Any, rows: int, name: str) -> Loss:
+    def _forward(self, part: Part, rows: Indices, name: str, seed: int) -> Loss:
+        self._isolated.generators.seed_all(seed)
+        with reading(name):
+            batch = to_device(part.batch(rows), self._isolated.device)
         try:
-            result = self._loss_fn(self._model, batch)
+            with self._isolated.gathering.saving():
+                result = self._loss_fn(self._isolated.model, batch)
+        except (NotReady, Collective):
+            raise
         except Exception as error:
             raise GradgapError(
-                f"loss_fn raised {describe(error)} (on a batch of {rows} from {name}). It is "
+                f"loss_fn raised {describe(error)} (on a batch of {len(rows)} from {name}). It is "
                 f"called as loss_fn(model, batch); check it on such a batch.{self._mode_hint()}"
             ) from error
-        return read_loss(result, rows)
+        return read_loss(result, len(rows))
 
     def _mode_hint(self) -> str:
-        return "" if self._model.training else ' If it needs train mode, pass mode="train".'
+        training = self._isolated.model.training
+        return "" if training else ' If it needs train mode, pass mode="train".'
 
-    def _backward(self, value: torch.Tensor, to_mean: float) -> tuple[_Gradients, float]:
-        """The gradients of the batch's mean loss, times the scale that is also returned."""
+    def _backward(self, value: torch.Tensor, to_mean: float) -> _Gradients | None:
+        """The gradients of the batch's mean loss, times the scale. ``None`` on overflow."""
         if not value.requires_grad:
             raise GradgapError(
                 "The loss has no graph, so it has no gradient. Remove any torch.no_grad(), "
                 ".detach() or .item() between the model and the loss."
             )
-        if not self._scales:
-            self._scales = list(_HALF_SCALES) if _uses_float16(value) else [1.0]
         mean = value.to(torch.promote_types(value.dtype, torch.float32)) * to_mean
-        while True:
-            scale, last = self._scales[0], len(self._scales) == 1
-            gradients = self._gradients(mean * scale, keep_graph=not last)
-            if last or all(g is None or g.to_dense().isfinite().all() for g in gradients):
-                return gradients, scale
-            del self._scales[0]
+        if self._half is None:
+            self._inspect(mean)
+        gradients = self._gradients(mean * self._scale)
+        if self._half and self._scale > _LEAST_SCALE and _overflowed(mean, gradients):
+            self._scale /= _SHRINK
+            return None
+        return gradients
 
-    def _gradients(self, loss: torch.Tensor, *, keep_graph: bool) -> _Gradients:
+    def _inspect(self, mean: torch.Tensor) -> None:
+        nodes = list(_graph(mean))
+        reached = (getattr(node, "variable", None) for node in nodes)
+        if any(self._isolated.gathering.leaf(p) is not p for p in reached if p is not None):
+            raise GradgapError(
+                "loss_fn uses a shard of a parameter that it holds itself, so that part of the "
+                "gradient is hidden from gradgap. Read it from the model that loss_fn is given."
+            )
+        dtypes = {metadata.dtype for node in nodes for metadata in node._input_metadata}
+        self._half = torch.float16 in dtypes
+        if self._half:
+            _, power = math.frexp(mean.item())
+            self._scale = 2.0 ** min(_HALF_POWER - min(power, 0), _MOST_POWER)
+
+    def _gradients(self, loss: torch.Tensor) -> _Gradients:
+        device = self._isolated.device.type
         try:
             with ExitStack() as stack:
-                if torch.is_autocast_enabled(self._device.type):
-                    stack.enter_context(torch.autocast(self._device.type, enabled=False))
-                gradients = torch.autograd.grad(
-                    loss, self.parameters, allow_unused=True, retain_graph=keep_graph
-                )
+                if torch.is_autocast_enabled(device):
+                    stack.enter_context(torch.autocast(device, enabled=False))
+                gradients = torch.autograd.grad(loss, self._leaves, allow_unused=True)
+        except Collective:
+            raise
         except Exception as error:
             raise GradgapError(
                 f"The backward pass raised {describe(error)}. loss_fn must return a loss that "
@@ -116,7 +144,7 @@ class Passes:
                 "The loss does not depend on any trainable parameter of the model. loss_fn must "
                 "call the model that it is given, with no .detach() on the way to the loss."
             )
-        if any(parameter.grad is not None for parameter in self.parameters):
+        if any(leaf.grad is not None for leaf in self._leaves):
             raise GradgapError(
                 "loss_fn or the model ran a backward pass of its own, so part of the gradient is "
                 "hidden from gradgap. Remove that call. For activation checkpointing, use "
@@ -125,15 +153,19 @@ class Passes:
         return gradients
 
 
-def _uses_float16(loss: torch.Tensor) -> bool:
-    """Whether any gradient on the way back from the loss is a float16 tensor."""
+def _graph(loss: torch.Tensor) -> Iterator[Any]:
+    """Every node on the way back from the loss."""
     nodes, seen = [loss.grad_fn], set()
     while nodes:
         node = nodes.pop()
-        if node is None or node in seen:
-            continue
-        seen.add(node)
-        if any(metadata.dtype == torch.float16 for metadata in node._input_metadata):
-            return True
-        nodes += [child for child, _ in node.next_functions]
-    return False
+        if node is not None and node not in seen:
+            seen.add(node)
+            nodes += [child for child, _ in node.next_functions]
+            yield node
+
+
+def _overflowed(loss: torch.Tensor, gradients: _Gradients) -> bool:
+    """Whether a finite loss has a gradient that is not. The host waits for the device once."""
+    values = (g._values() if g.is_sparse else g.to_dense() for g in gradients if g is not None)
+    finite = torch.stack([value.isfinite().all().to(loss.device) for value in values]).all()
+    return bool(loss.isfinite() & ~finite)

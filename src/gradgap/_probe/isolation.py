@@ -1,53 +1,77 @@
 """Runs a probe so that training cannot tell that it happened."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import nn
-from torch.utils.checkpoint import CheckpointFunction, checkpoint
 
 from gradgap._probe.attributes import Attributes, with_wrapped
 from gradgap._probe.generators import Generators
 from gradgap._probe.model_state import ModelState
+from gradgap._probe.models import trainable
+from gradgap._probe.ranks.gathering import Gathering
+from gradgap._probe.ranks.shards import Shards
+from gradgap._probe.ranks.silence import Collectives, silence
+from gradgap._probe.ranks.team import Team
+from gradgap._probe.switches import Switches, eager
+
+
+@dataclass(frozen=True, eq=False)
+class Isolated:
+    """A model that may be run at will."""
+
+    model: nn.Module
+    parameters: list[nn.Parameter]
+    """The trainable ones, as the optimizer knows them."""
+    device: torch.device
+    """Where batches go."""
+    copies: dict[str, torch.Tensor]
+    """By name, the parameters and buffers that point at copies for now."""
+    generators: Generators
+    gathering: Gathering
 
 
 @contextmanager
 def isolated(
     model: nn.Module,
     *,
+    wrappers: Iterable[nn.Module],
+    shards: Shards,
+    team: Team,
     in_training: Callable[[nn.Module], bool],
     datasets: Iterable[Any],
     owned: Iterable[Any],
-    seed: int,
-) -> Iterator[None]:
+) -> Iterator[Isolated]:
     """Enable gradients and set each module's mode; afterwards, undo all that changed.
 
-    ``owned`` are the generators that the user's objects hold.
+    ``wrappers`` are the modules around the model. ``owned`` are the generators that the user's
+    objects hold.
     """
-    with torch.inference_mode(False), torch.enable_grad(), _eager():
-        state = ModelState(model)
-        generators = Generators(owned, {parameter.device for parameter in model.parameters()})
+    with torch.inference_mode(False), torch.enable_grad(), eager():
+        wrappers, parameters, devices = list(wrappers), trainable(shards), shards.devices()
+        state = ModelState(model, sharded=shards.held.keys())
+        generators, gathering = Generators(owned, set(devices)), Gathering(shards, team)
+        switches, collectives = Switches(), Collectives()
         restores: list[Callable[[], object]] = [
             state.restore,
-            Attributes(with_wrapped(*datasets)).restore,
+            Attributes([*with_wrapped(*datasets), *wrappers, *shards.states]).restore,
             generators.restore,
-            partial(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled()),
-            partial(_set_checkpoint, vars(CheckpointFunction).get("apply")),
+            switches.restore,
+            collectives.restore,
+            gathering.release,
         ]
         try:
-            state.shield()
-            generators.seed(seed)
-            generators.seed_owned(seed)
-            # The user's cached weight casts may have no graph, and ours must not become theirs.
-            torch.set_autocast_cache_enabled(False)
-            _set_checkpoint(staticmethod(_non_reentrant))
+            copies = state.shield()
+            switches.set()
+            collectives.forbid()
+            silence([*wrappers, *model.modules()])
             for module in model.modules():
                 _set_mode(module, in_training(module))
-            yield
+            gathering.install()
+            yield Isolated(model, parameters, devices[0], copies, generators, gathering)
         finally:
             _despite_interrupts(restores)
 
@@ -58,27 +82,6 @@ def _set_mode(module: nn.Module, training: bool) -> None:
     if isinstance(module, nn.RNNBase) and not training and next(module.parameters()).is_cuda:
         # cuDNN has no RNN backward in eval mode. Without dropout, the two modes compute the same.
         module.training, module.dropout = True, 0.0
-
-
-def _eager() -> AbstractContextManager[Any]:
-    """Bypass torch.compile: our shapes and modes would use up its allowance of recompiles."""
-    if "torch._dynamo" not in sys.modules:
-        return nullcontext()
-    stance: AbstractContextManager[Any] = torch.compiler.set_stance("force_eager")
-    return stance
-
-
-def _non_reentrant(function: Callable[..., Any], preserve_rng_state: bool, *args: Any) -> Any:
-    """Reentrant checkpointing hides its parameters from ``autograd.grad``. This kind does not."""
-    return checkpoint(function, *args, use_reentrant=False, preserve_rng_state=preserve_rng_state)
-
-
-def _set_checkpoint(apply: Any) -> None:
-    """Override how reentrant checkpoints run; ``None`` goes back to the inherited way."""
-    if apply is not None:
-        CheckpointFunction.apply = apply  # type: ignore[method-assign]
-    elif "apply" in vars(CheckpointFunction):
-        del CheckpointFunction.apply
 
 
 def _despite_interrupts(restores: Iterable[Callable[[], object]]) -> None:

@@ -6,42 +6,69 @@ from typing import Any
 import torch
 from torch import nn
 from torch.nn.parallel import DataParallel, DistributedDataParallel
+from torch.nn.parameter import is_lazy
 
 from gradgap._errors import GradgapError
+from gradgap._probe.failures import LAZY, NotReady
+from gradgap._probe.ranks.shards import Shards, unsupported
+from gradgap._probe.ranks.team import Team
 
 
-def probed_module(model: Any) -> nn.Module:
+class Wrapped:
     """The module to probe. A backward pass through a parallel wrapper would disturb training."""
-    if not isinstance(model, nn.Module):
-        raise GradgapError(
-            f"model is a {type(model).__name__}. Pass a torch.nn.Module first, then loss_fn."
-        )
-    inner = getattr(model, "_orig_mod", model)  # torch.compile's wrapper
-    module: nn.Module = (
-        inner.module if isinstance(inner, DistributedDataParallel | DataParallel) else model
-    )
-    kinds = {type(part).__name__ for part in [*module.modules(), *module.parameters()]}
-    if kinds & {"DTensor", "FullyShardedDataParallel", "DeepSpeedEngine"}:
-        raise GradgapError(
-            "The model is sharded over processes or run by DeepSpeed, and gradgap cannot read its "
-            "gradients. Load a checkpoint into the plain model, and call gradgap.measure on that."
-        )
-    if any(parameter.is_meta for parameter in module.parameters()):
-        raise GradgapError(
-            "The model has parameters on the meta device, which hold no values. Load them first."
-        )
-    return module
+
+    def __init__(self, given: Any) -> None:
+        if not isinstance(given, nn.Module):
+            raise GradgapError(
+                f"model is a {type(given).__name__}. Pass a torch.nn.Module first, then loss_fn."
+            )
+        inner = getattr(given, "_orig_mod", given)  # torch.compile's wrapper
+        parallel = isinstance(inner, DistributedDataParallel | DataParallel)
+        self.model: nn.Module = inner.module if parallel else given  # type: ignore[assignment]
+        self.wrappers = [inner] if parallel else []
+        self._ddp = inner if isinstance(inner, DistributedDataParallel) else None
+        self._shards = Shards(self.model)
+        self._shards.refuse_unknown()
+        if self._ddp is not None and self._ddp.mixed_precision is not None:
+            raise unsupported("is cast by DistributedDataParallel's mixed_precision. Use autocast")
+        if any(parameter.is_meta for parameter in self.model.parameters()):
+            raise GradgapError(
+                "The model has parameters on the meta device, which hold no values. "
+                "Load them first."
+            )
+
+    def team(self) -> Team:
+        if self._shards.units:
+            return Team(self._shards.ranks(), needed=True)
+        if self._ddp is not None and torch.distributed.is_initialized():
+            return Team(torch.distributed.get_process_group_ranks(self._ddp.process_group))
+        return Team()
+
+    def unsynchronised(self) -> list[nn.Parameter]:
+        """The parameters that DDP or FSDP leave alone. Each rank may have its own experts."""
+        named = [(name, p) for name, p in self.model.named_parameters() if not is_lazy(p)]
+        if self._ddp is not None:
+            return [p for name, p in named if name in self._ddp.parameters_to_ignore]
+        held = Shards(self.model).held
+        return [p for _, p in named if id(p) not in held]
 
 
-def trainable(model: nn.Module) -> list[nn.Parameter]:
+def team_of(model: Any) -> Team:
+    """The ranks that train this model, not yet met. Refuses a model that cannot be probed."""
+    return Wrapped(model).team()
+
+
+def trainable(shards: Shards) -> list[nn.Parameter]:
     """The parameters that count now. Tied ones are listed once."""
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    parameters = [parameter for parameter in shards.parameters() if parameter.requires_grad]
     if not parameters:
         raise GradgapError(
             "The model has no trainable parameter, so it has no gradient. "
             "Unfreeze the part that you train, with requires_grad_(True)."
         )
-    return parameters
+    if all(map(is_lazy, parameters)):
+        raise NotReady(LAZY)
+    return [parameter for parameter in parameters if not is_lazy(parameter)]
 
 
 def model_notes(model: nn.Module, mode: str) -> list[str]:

@@ -4,7 +4,7 @@ The rules are written out here, and no step is taken, not even on a copy. A step
 and a small update is lost to rounding once it has been added to the weights.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,9 @@ from torch import Tensor, nn
 from torch.optim import SGD, Adam, Optimizer
 
 from gradgap._errors import GradgapError
+from gradgap._probe.ranks.shards import Shards, is_sharded, whole
+from gradgap._probe.ranks.team import Team
+from gradgap._probe.transfers import on_host
 
 _Group = Mapping[str, Any]
 _State = Mapping[str, Tensor]
@@ -69,7 +72,7 @@ class Stepper:
         self.name = type(optimizer).__name__
         self._optimizer: Optimizer = optimizer
         self._model = model
-        if not self.groups().keys() & set(map(id, model.parameters())):
+        if not self.groups().keys() & set(map(id, Shards(model).parameters())):
             raise GradgapError(
                 "The optimizer holds none of the model's parameters. "
                 "Pass the optimizer that trains this model, or leave optimizer out."
@@ -85,15 +88,26 @@ class Stepper:
             )
         return groups
 
-    def update(self, parameter: Tensor, group: _Group) -> Update:
+    def updates(self, parameters: Sequence[Tensor], team: Team) -> Iterator[tuple[int, Update]]:
+        """For each of these parameters that the optimizer holds: its place, and its update."""
+        groups = self.groups()
+        held = [(i, p, self._state(p)) for i, p in enumerate(parameters) if id(p) in groups]
+        values = on_host(_whole(t, team) for _, p, state in held for t in (p, *state.values()))
+        for place, parameter, state in held:
+            weights = _flat(next(values))
+            moments = {name: _flat(next(values)) for name in state}
+            steps = _setting(moments.pop("step", 0))
+            yield place, Update(self._rule, groups[id(parameter)], weights, moments, steps)
+
+    def _state(self, parameter: Tensor) -> dict[str, Tensor]:
         # Not state[parameter], which would insert an entry.
         state = self._optimizer.state.get(parameter, {})
-        moments = {name: _flat(state[name]) for name in _MOMENTS if state.get(name) is not None}
-        return Update(self._rule, group, _flat(parameter), moments, _setting(state.get("step", 0)))
+        names = [name for name in (*_MOMENTS, "step") if state.get(name) is not None]
+        return {n: state[n] if torch.is_tensor(state[n]) else torch.tensor(state[n]) for n in names}
 
     def notes(self, *, summed: bool) -> list[str]:
         """``summed`` says that the user's loss is a sum over the batch."""
-        inside = set(map(id, self._model.parameters()))
+        inside = set(map(id, Shards(self._model).parameters()))
         held = (p for group in self._optimizer.param_groups for p in group["params"])
         outside = any(p.requires_grad and id(p) not in inside for p in held)
         return [note for note, holds in [(_OUTSIDE, outside), (_SUMMED, summed)] if holds]
@@ -173,9 +187,16 @@ def _setting(value: float | Tensor) -> float:
     return float(value.item() if isinstance(value, Tensor) else value)
 
 
+def _whole(tensor: Any, team: Team) -> Tensor:
+    if not is_sharded(tensor):
+        return Tensor.detach(tensor)
+    team.exchange(None)  # so that no rank gathers after another has failed
+    return whole(tensor, torch.device(tensor.device_mesh.device_type), tensor.dtype)
+
+
 def _flat(tensor: Tensor) -> Tensor:
     """The real numbers in the order of ``Vectors``. This may be the user's memory: never write."""
-    tensor = tensor.detach().cpu().to_dense()
+    tensor = tensor.to_dense()
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.resolve_conj())
     return tensor.reshape(-1)

@@ -1,7 +1,8 @@
 """One probe from end to end: draw the chunks, take their gradients, hand over the Gram matrix."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import astuple
 from functools import partial
 from typing import Any
 
@@ -9,16 +10,19 @@ from torch import nn
 
 from gradgap._errors import GradgapError
 from gradgap._evidence import CONTROL, TRAIN, Evidence
-from gradgap._probe.collection import collect, vectors_needed
+from gradgap._probe.collection import collect, vectors_held
 from gradgap._probe.forms import as_rows
 from gradgap._probe.generators import owned_generators
 from gradgap._probe.gradients import Passes
-from gradgap._probe.isolation import isolated
+from gradgap._probe.isolation import Isolated, isolated
 from gradgap._probe.loss import LossFn
 from gradgap._probe.loss_check import LossKind, check_loss
-from gradgap._probe.models import merged_notes, model_notes, probed_module, trainable
+from gradgap._probe.models import Wrapped, merged_notes, model_notes, trainable
 from gradgap._probe.optimizers import Stepper, UnknownOptimizer
 from gradgap._probe.overlap import overlap_notes
+from gradgap._probe.ranks import likeness
+from gradgap._probe.ranks.shards import Shards
+from gradgap._probe.ranks.team import Team
 from gradgap._probe.rows import Examples
 from gradgap._probe.sampling import Sampler, derived_seed
 from gradgap._probe.vectors import require_room
@@ -36,10 +40,6 @@ _UPDATE_NOT_FINITE = (
 )
 
 
-class NotReady(GradgapError):
-    """The model cannot be probed until training has begun."""
-
-
 class Prober:
     """Probes one model on fixed data sets. ``samples=None`` uses every row."""
 
@@ -54,8 +54,10 @@ class Prober:
         mode: str,
         seed: int,
         optimizer: Any = None,
+        team: Team | None = None,
     ) -> None:
-        self._model = probed_module(model)
+        self._wrapped, self._team = Wrapped(model), team or Team()
+        self._model = self._wrapped.model
         if not callable(loss_fn):
             raise GradgapError(
                 f"loss_fn is a {type(loss_fn).__name__}. Pass a function loss_fn(model, batch)."
@@ -104,54 +106,85 @@ class Prober:
         """What the user should know in order to read the results."""
         return (*self._notes, *(self._loss_kind.notes if self._loss_kind else ()), *self._changing)
 
+    def difference(self) -> str | None:
+        """What the team's ranks hold differently, so that they cannot share a probe."""
+        with self._isolated(Shards(self._model), "eval") as model:
+            marks = likeness.data_marks(self._data, model.generators, self._seed)
+        own = likeness.checksums(self._wrapped.unsynchronised())
+        for name in self._data:
+            if not likeness.alike(self._team.exchange(marks[name])):
+                return f"rows in {name}"
+        if len(set(map(tuple, self._team.exchange(own)))) > 1:
+            return "values in the parameters that training does not synchronise"
+        return None
+
     def probe(self, step: int) -> Evidence:
-        if any(map(nn.parameter.is_lazy, [*self._model.parameters(), *self._model.buffers()])):
-            raise NotReady(
-                "The model has lazy parameters, and creating them here would change your run. "
-                "Call the model once on a batch first."
+        """All ranks of the team call this together, and get the same evidence or the same error."""
+        team, shards = self._team, Shards(self._model)
+        if team.needed and team.size == 1:
+            raise GradgapError(
+                f"The model is sharded, so a probe needs all its ranks, but {team.lost}. "
+                "Every rank must make the same calls of gradgap, at the same steps."
             )
-        chunks = self._sampler.draw(step)
-        require_room(trainable(self._model), vectors_needed(chunks))
-        if self._model.training:
-            self._kept_in_eval = {module for module in self._model.modules() if not module.training}
-        if self._loss_kind is None:
-            seed = derived_seed(self._seed, "check", step)
-            self._loss_kind = check_loss(
-                partial(self._passes, seed),
+        with team.together(serve=shards.gather):
+            chunks = self._sampler.draw(step)
+            require_room(trainable(shards), vectors_held(chunks, team.size))
+            if self._model.training:
+                self._kept_in_eval = {m for m in self._model.modules() if not m.training}
+            if self._loss_kind is None:
+                self._loss_kind = self._check_loss(shards, step)
+            summed = self._loss_kind is not None and self._loss_kind.summed
+            with self._isolated(shards, self._mode) as model:
+                likeness.mirror(team, model.copies)
+                seed = derived_seed(self._seed, "probe", step)
+                evidence, unused = collect(
+                    Passes(model, self._loss_fn, seed=seed, summed=summed),
+                    self._data,
+                    chunks,
+                    team=team,
+                    batch_size=self.batch_size,
+                    mode=self._mode,
+                    stepper=self._stepper,
+                )
+            self._changing = [
+                *merged_notes(self._model, unused),
+                *(self._stepper.notes(summed=summed) if self._stepper else ()),
+                *([_UPDATE_NOT_FINITE] if self._stepper and evidence.slopes is None else ()),
+            ]
+        return evidence
+
+    def _check_loss(self, shards: Shards, step: int) -> LossKind | None:
+        """On the first rank, which tells the others."""
+        kind, seed = None, derived_seed(self._seed, "check", step)
+        if self._team.place == 0:
+            kind = check_loss(
+                partial(self._passes, shards, seed),
                 self._data[TRAIN],
                 most_rows=self._check_rows,
                 mode=self._mode,
                 all_drawn=self._all_drawn,
                 seed=seed,
             )
-        summed = self._loss_kind is not None and self._loss_kind.summed
-        with self._passes(derived_seed(self._seed, "probe", step), self._mode, summed) as passes:
-            evidence = collect(
-                passes,
-                self._data,
-                chunks,
-                batch_size=self.batch_size,
-                mode=self._mode,
-                stepper=self._stepper,
-            )
-        self._changing = [
-            *merged_notes(self._model, [passes.parameters[i] for i in passes.unused]),
-            *(self._stepper.notes(summed=summed) if self._stepper else ()),
-            *([_UPDATE_NOT_FINITE] if self._stepper and evidence.slopes is None else ()),
-        ]
-        return evidence
+        told = self._team.exchange(kind and astuple(kind))[0]
+        return None if told is None else LossKind(told[0], tuple(told[1]))
 
     @contextmanager
-    def _passes(self, seed: int, mode: str, summed: bool) -> Iterator[Passes]:
-        with isolated(
+    def _passes(self, shards: Shards, seed: int, mode: str, summed: bool) -> Iterator[Passes]:
+        with self._isolated(shards, mode) as model:
+            model.generators.seed_all(seed)
+            yield Passes(model, self._loss_fn, seed=seed, summed=summed)
+
+    def _isolated(self, shards: Shards, mode: str) -> AbstractContextManager[Isolated]:
+        return isolated(
             self._model,
+            wrappers=self._wrapped.wrappers,
+            shards=shards,
+            team=self._team,
             in_training=lambda module: mode == "train" and module not in self._kept_in_eval,
             datasets=[part.dataset for part in self._parts if isinstance(part, Examples)],
             # Attributes are searched again, since a dataset may make a new generator each epoch.
             owned=self._find_generators(in_code=False) + self._generators,
-            seed=seed,
-        ):
-            yield Passes(self._model, self._loss_fn, summed=summed)
+        )
 
     def _find_generators(self, *, in_code: bool) -> list[Any]:
         groups = [*self._parts, self._loss_fn], self._model.modules()

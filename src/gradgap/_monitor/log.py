@@ -1,0 +1,95 @@
+"""A Monitor's records, in memory on every rank and on disk from one."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from gradgap._errors import warn
+from gradgap._probe import Team
+from gradgap._runs import (
+    History,
+    Record,
+    Run,
+    Writer,
+    decode_record,
+    encode_record,
+    history,
+    new_header,
+    run_folder,
+)
+
+
+class Log:
+    """Make it, and ``recall`` and ``start`` it, on all of a team's ranks together."""
+
+    def __init__(self, out: Any, team: Team, *, resuming: bool) -> None:
+        self._folder = None if out is None else run_folder(out)
+        self._team, self._resuming = team, resuming
+        name = self._folder and str(self._folder)
+        names = team.exchange(name)
+        self._source = next((place for place, other in enumerate(names) if other), 0)
+        self._writer = None
+        # Of the ranks that name a folder, the first writes to it.
+        if self._folder and (team.claim(name) if team.missed else names.index(name) == team.place):
+            self._writer = Writer(self._folder, resuming=resuming)
+        self._past = History({})
+        self._records: list[Record] = []
+        self._run: Run | None = None
+
+    @property
+    def run(self) -> Run:
+        if self._run is None:
+            self._run = Run(self._past.header, self._records, self._folder)
+        return self._run
+
+    @property
+    def last_step(self) -> int | None:
+        return self._records[-1].measurement.step if self._records else None
+
+    def recall(self, settings: Mapping[str, Any], step: int) -> bool:
+        """Take up the stored run, if one is resumed. Returns whether it has a probe at ``step``."""
+        team, past = self._team, History(new_header(settings))
+        if self._resuming and self._folder and (self._writer or team.size == 1):
+            past = history(self._folder, past.header, step)
+        if team.size > 1:
+            told = team.told_by(self._source, _packed(past) if team.place == self._source else b"")
+            past = past if self._writer else _unpacked(told)
+        self._past, self._records = past, list(past.kept)
+        return any(team.exchange(any(r.measurement.step == step for r in past.superseded)))
+
+    def start(self, first: Record) -> None:
+        """Claim the folder. ``first`` is the probe at the step that training starts from."""
+        if self._writer is not None:
+            later = [old for old in self._past.superseded if old.measurement != first.measurement]
+            self._writer.start(replace(self._past, superseded=tuple(later)))
+
+    def add(self, record: Record) -> None:
+        self._records.append(record)
+        self._run = None
+        if self._writer is not None:
+            self._writer.append(record)
+
+    def stand_alone(self, difference: str) -> None:
+        """The ranks turn out to measure different things, so each has a run of its own."""
+        if self._folder is not None and self._writer is None:
+            warn(
+                f"The ranks have different {difference}, so each probes alone, and {self._folder} "
+                "holds only one rank's run. Give every rank the same options and the whole of "
+                "each data set, or an out of its own."
+            )
+            self._folder = None
+
+    def close(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
+        self._team.release()
+
+
+def _packed(past: History) -> bytes:
+    return json.dumps(past.header).encode() + b"\n" + b"".join(map(encode_record, past.kept))
+
+
+def _unpacked(data: bytes) -> History:
+    header, *records = map(json.loads, data.splitlines())
+    return History(header, tuple(map(decode_record, records)))

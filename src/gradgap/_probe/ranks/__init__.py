@@ -1,0 +1,1 @@
+"""What a probe needs when training runs on several processes."""
