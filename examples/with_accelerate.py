@@ -1,7 +1,7 @@
 """A plain loop under Accelerate, with gradient accumulation, on any number of processes.
 
     python examples/with_accelerate.py
-    accelerate launch --num_processes 2 examples/with_accelerate.py
+    accelerate launch examples/with_accelerate.py       # as `accelerate config` has set it up
 
 A network learns to multiply two numbers, but is never shown two that are both positive.
 """

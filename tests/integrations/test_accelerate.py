@@ -1,15 +1,17 @@
 """A plain loop under the real Accelerate."""
 
 import copy
+import os
 import runpy
 import sys
+import warnings
 from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
 from accelerate import Accelerator, DataLoaderConfiguration
-from accelerate.data_loader import prepare_data_loader, skip_first_batches
+from accelerate.data_loader import DataLoaderShard, prepare_data_loader, skip_first_batches
 from accelerate.state import AcceleratorState, GradientState
 from torch import nn
 from torch.utils.data import (
@@ -27,6 +29,7 @@ from gradgap._probe.forms import as_rows
 
 import samples
 from oracles import assert_true, seed_all, snapshot, true_numbers
+from ranks import on_ranks
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "with_accelerate.py"
 
@@ -261,3 +264,40 @@ def test_the_example_counts_optimizer_steps_and_trains_as_without_gradgap(tmp_pa
     with mock.patch.object(gradgap, "Monitor"):
         names = run_example(tmp_path)
     assert snapshot(names["model"], names["optimizer"]) == watched
+
+
+def on_a_rank(out):
+    os.environ["ACCELERATE_USE_CPU"] = "true"
+    warnings.simplefilter("error", GradgapWarning)  # ranks that each probe alone would warn
+    found = {}
+    cases = {
+        "plain": {},
+        "dispatched": {"loading": {"dispatch_batches": True}},
+        "bf16": {"precision": "bf16"},
+    }
+    for case, options in cases.items():
+        AcceleratorState._reset_state()  # the group of processes stays
+        watched, run = trained(watch=True, out=Path(out, case), **options)
+        assert trained(watch=False, **options)[0] == watched, case
+        found[case] = [probe.to_dict() for probe in run.probes]
+
+    AcceleratorState._reset_state()
+    dealt = prepare_data_loader(
+        DataLoader(range(40), 8), put_on_device=True, dispatch_batches=True, split_batches=True
+    )
+    assert as_rows(dealt, "train", seed=0).batch_size == 4
+    # What Accelerate makes of a stream that can shard itself, as those of `datasets` can.
+    with pytest.raises(GradgapError, match=r"only this rank's share.*before accelerator\.prepare"):
+        as_rows(Batches(DataLoaderShard(Stream(range(40)), batch_size=8)), "train", seed=0)
+
+    names = run_example(Path(out, "example"))
+    assert names["accelerator"].num_processes == 2
+    return found | {"example": [probe.to_dict() for probe in names["monitor"].run.probes]}
+
+
+def test_two_processes_are_untouched_and_true_and_store_one_run(tmp_path):
+    first, second = on_ranks(on_a_rank, tmp_path)
+    assert first == second
+    for case, probes in first.items():
+        assert [probe.to_dict() for probe in gradgap.load(tmp_path / case).probes] == probes
+    assert [probe["step"] for probe in first["example"]] == [0, 10, 20, 30, 40]
