@@ -3,11 +3,14 @@
 These check our side of each rule. Whether CUDA agrees is for ``test_cuda.py``.
 """
 
+from unittest import mock
+
 import pytest
 import torch
 from torch import nn
 
 import gradgap
+from gradgap._probe import transfers
 
 import samples
 from oracles import assert_true, snapshot, true_numbers
@@ -29,20 +32,46 @@ def test_an_rnn_on_cuda_runs_in_train_mode_without_dropout_and_is_put_back():
     assert (model.lstm.training, model.lstm.dropout) == (False, 0.2)
 
 
+def test_an_rnn_on_cuda_draws_its_dropout_without_cudnn_and_nothing_else_loses_cudnn():
+    model, data = ZOO["lstm with a token mean"].build()
+    for weight in model.lstm.parameters():
+        weight.__class__ = SaysCuda
+    seen, lstm = set(), torch._VF.lstm
+
+    def watched(*args):
+        seen.add(("lstm", args[5], torch.backends.cudnn.enabled))
+        return lstm(*args)
+
+    model.head.register_forward_hook(lambda *_: seen.add(("head", torch.backends.cudnn.enabled)))
+    with mock.patch.object(torch._VF, "lstm", watched):
+        gradgap.measure(model, token_loss, **data, mode="train")
+    assert seen == {("lstm", 0.2, False), ("lstm", 0.0, True), ("head", True)}
+    assert "forward" not in vars(model.lstm)
+
+
+class CudaGenerator:
+    """Points at a state, which can be swapped for another. It cannot be set or seeded."""
+
+    def __init__(self, state):
+        self.state = state
+
+    def graphsafe_get_state(self):
+        return self.state
+
+    def graphsafe_set_state(self, state):
+        self.state = state
+
+
 @pytest.fixture
 def gpus(monkeypatch):
-    """A generator for each of three GPUs, behind the calls with which torch.cuda reaches one."""
-    generators = [torch.Generator().manual_seed(index) for index in range(3)]
+    """A generator for each of three GPUs."""
+    generators = [CudaGenerator(torch.Generator().manual_seed(index)) for index in range(3)]
 
     class OnHost(torch.Generator):
         def __new__(cls, device="cpu"):
             return super().__new__(cls)
 
     monkeypatch.setattr(torch, "Generator", OnHost)
-    monkeypatch.setattr(torch.cuda, "get_rng_state", lambda on: generators[on.index].get_state())
-    monkeypatch.setattr(
-        torch.cuda, "set_rng_state", lambda state, on: generators[on.index].set_state(state)
-    )
     monkeypatch.setattr(torch.cuda, "default_generators", generators)
     return generators
 
@@ -55,13 +84,48 @@ def test_the_generator_of_each_device_with_a_parameter_is_seeded_and_put_back(gp
 
     def loss_fn(model, batch):
         # Not through `gpus`, where gradgap would find them as generators of the user's own.
-        noise = sum(torch.rand((), generator=torch.cuda.default_generators[i]) for i in (0, 2))
+        noise = sum(
+            torch.rand((), generator=torch.cuda.default_generators[i].state) for i in (0, 2)
+        )
         return samples.loss_fn(model, (batch[0] + noise, batch[1]))
 
     results = []
     for _ in range(2):
         loss_fn(model, data["train"])  # moves the generators on
-        before = snapshot(model, None, [generator.get_state() for generator in gpus])
+        before = snapshot(model, None, [generator.state.get_state() for generator in gpus])
         results.append(gradgap.measure(model, loss_fn, **data, samples=32))
-        assert snapshot(model, None, [generator.get_state() for generator in gpus]) == before
+        assert snapshot(model, None, [generator.state.get_state() for generator in gpus]) == before
     assert results[0] == results[1]
+
+
+@pytest.fixture
+def copies(monkeypatch):
+    """Treats every tensor as remote. Lists how many each copy to the host carried."""
+    sizes, moved = [], transfers._moved
+    monkeypatch.setattr(transfers, "_is_remote", lambda _: True)
+    monkeypatch.setattr(transfers, "_moved", lambda b: sizes.append(len(b)) or moved(b))
+    return sizes
+
+
+def test_bundled_copies_give_each_tensor_back_in_order(copies, monkeypatch):
+    monkeypatch.setattr(transfers, "_MOST_BYTES", 100)
+    tensors = [torch.randn(shape) for shape in [(2, 3), (), (0, 4), (30,), (3,)]]
+    tensors += [torch.randn(2, 3).T, torch.eye(2).to_sparse(), torch.ones(2), torch.ones(2).half()]
+    found = list(transfers.on_host(tensors))
+    assert snapshot(nn.Identity(), None, found) == snapshot(nn.Identity(), None, tensors)
+    assert copies == [3, 1, 2, 1, 1]
+
+
+def test_a_batch_takes_one_copy_to_the_host_and_so_does_the_optimizer(copies):
+    model, data = ZOO["lstm with a token mean"].build()
+    monitor = gradgap.Monitor(
+        model,
+        token_loss,
+        **data,
+        samples=32,
+        every=1,
+        optimizer=torch.optim.SGD(model.parameters()),
+    )
+    copies.clear()
+    monitor.step()
+    assert copies == [len(list(model.parameters()))] * (3 * 8 + 1)

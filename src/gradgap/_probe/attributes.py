@@ -1,9 +1,11 @@
 """The attributes of the user's objects, saved and put back."""
 
+import operator
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable
 from typing import Any
 
+from torch import Tensor
 from torch.utils.data import BatchSampler, Dataset, Sampler
 
 _CONTAINERS = (dict, OrderedDict, defaultdict, list, deque, set)
@@ -27,11 +29,22 @@ class Attributes:
                 for key in container.keys() - contents.keys():
                     del container[key]
                 container.update(contents)
+                if any(map(operator.is_not, container, contents)):  # the order has changed
+                    for key in contents:
+                        container[key] = container.pop(key)
             elif isinstance(container, list):
                 container[:] = contents
             else:
                 container.clear()
                 (container.update if isinstance(container, set) else container.extend)(contents)
+
+
+def holds_graph(objects: Iterable[Any]) -> bool:
+    """Whether an attribute, or an entry of a list or dict that is one, is part of a graph."""
+    values = [value for holder in objects for value in vars(holder).values()]
+    for held in [v for v in values if type(v) in _CONTAINERS and len(v) <= _LONGEST]:
+        values += held.values() if isinstance(held, dict) else held
+    return any(isinstance(value, Tensor) and value.grad_fn is not None for value in values)
 
 
 def with_wrapped(*sources: Any) -> list[Any]:

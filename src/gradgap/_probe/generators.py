@@ -3,7 +3,7 @@
 import random
 import sys
 import types
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -19,7 +19,12 @@ _OWNED = (random.Random, np.random.RandomState, np.random.Generator, torch.Gener
 # The search for generators stops at these. A longer container holds data, not transforms.
 _MOST_OBJECTS = 20_000
 _LONGEST_CONTAINER = 100
-_LIBRARIES = {*sys.stdlib_module_names, "torch", "numpy", "gradgap"}
+# Their code keeps no generator in a global or a class, and following it would use up the search.
+_LIBRARIES = {
+    *sys.stdlib_module_names,
+    *("torch", "numpy", "gradgap", "transformers", "peft", "accelerate", "torchmetrics"),
+    *("lightning", "pytorch_lightning", "lightning_fabric"),
+}
 
 
 class Generators:
@@ -33,11 +38,7 @@ class Generators:
             partial(np.random.set_state, np.random.get_state(legacy=False)),
             *map(_restorer, [torch.default_generator, *self._owned]),
         ]
-        for device in self._devices:
-            backend = torch.get_device_module(device)
-            self._restores.append(
-                partial(backend.set_rng_state, backend.get_rng_state(device), device)
-            )
+        self._restores += [partial(_put, device, _state(device)) for device in self._devices]
 
     def seed(self, seed: int) -> None:
         """Make dropout and random transforms repeatable."""
@@ -46,8 +47,8 @@ class Generators:
         # Not torch.manual_seed, which also seeds devices whose state we have not saved.
         torch.default_generator.manual_seed(seed)
         for device in self._devices:
-            state = torch.Generator(device).manual_seed(seed).get_state()
-            torch.get_device_module(device).set_rng_state(state, device)
+            fresh = torch.Generator(device).manual_seed(seed)
+            _put(device, fresh if device.type == "cuda" else fresh.get_state())
 
     def seed_all(self, seed: int) -> None:
         """The owned generators as well."""
@@ -64,6 +65,20 @@ class Generators:
     def restore(self) -> None:
         for restore in self._restores:
             restore()
+
+
+def _state(device: torch.device) -> Any:
+    if device.type == "cuda":
+        return torch.cuda.default_generators[device.index].graphsafe_get_state()
+    return torch.get_device_module(device).get_rng_state(device)
+
+
+def _put(device: torch.device, state: Any) -> None:
+    if device.type == "cuda":
+        # Swapped and not set: setting would make cuDNN seed its RNN dropout anew, in training.
+        torch.cuda.default_generators[device.index].graphsafe_set_state(state)
+    else:
+        torch.get_device_module(device).set_rng_state(state, device)
 
 
 def owned_generators(*roots: Any, in_code: bool = True) -> list[Any]:
@@ -88,7 +103,8 @@ def owned_generators(*roots: Any, in_code: bool = True) -> list[Any]:
 
 def _held(value: Any) -> list[Any]:
     if type(value) in (list, tuple) or isinstance(value, dict):
-        items = value.values() if isinstance(value, dict) else value
+        # Not its own values(), which may load each entry.
+        items = dict.values(value) if isinstance(value, dict) else value
         return list(items) if len(items) <= _LONGEST_CONTAINER else []
     if isinstance(value, types.MethodType | types.BuiltinMethodType):
         return [value.__self__]
@@ -102,7 +118,7 @@ def _held(value: Any) -> list[Any]:
         return held
     attributes = () if isinstance(value, type) else getattr(value, "__dict__", {}).values()
     # An empty container cannot lead anywhere, and each module has a dozen.
-    return [item for item in attributes if not isinstance(item, dict | set) or len(item)]
+    return [item for item in attributes if type(item) not in (dict, OrderedDict, set) or item]
 
 
 def _named(value: Any) -> list[Any]:

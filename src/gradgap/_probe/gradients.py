@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from gradgap._errors import GradgapError, describe
+from gradgap._probe.attributes import holds_graph
 from gradgap._probe.failures import NotReady
 from gradgap._probe.isolation import Isolated
 from gradgap._probe.loss import Loss, LossFn, read_loss
@@ -48,7 +49,7 @@ class Passes:
         self._leaves = [isolated.gathering.leaf(parameter) for parameter in self.parameters]
         self._half: bool | None = None
         """Whether the graph has a float16 gradient in it."""
-        self._scale = 1.0
+        self._scale, self._keep_graph = 1.0, False
 
     def add(
         self, vectors: Vectors, index: int, name: str, data: Rows, rows: Indices, batch_size: int
@@ -59,21 +60,26 @@ class Passes:
             # BatchNorm refuses a lone row, and squeeze() misreads it. Twice the row has its mean.
             repeats = 2 if len(own) == 1 < batch_size else 1
             # A batch's dropout and transforms do not depend on the rank, or on earlier batches.
-            seed = hash((self._seed, index, int(own[0]), tally.count)) % 2**62
-            gradients = None
-            while gradients is None:
-                loss = self._forward(part, own.repeat(repeats), name, seed)
-                if loss.count == 0:
-                    break
-                factor = 1.0 if loss.bare and self._summed else loss.factor
-                # Backward from the mean, as in training, since a backward pass may clip.
-                gradients = self._backward(loss.value, factor / loss.count)
-            else:
-                vectors.add(index, gradients, loss.count / repeats / self._scale)
-                tally += Tally(
-                    loss.value.item() * factor / repeats, loss.count / repeats, loss.bare
+            seed = hash((self._seed, index, int(own[0]))) % 2**62
+            found = None
+            while found is None:
+                found = self._add_loss(
+                    vectors, index, self._forward(part, own.repeat(repeats), name, seed), repeats
                 )
+            tally += found
         return tally
+
+    def _add_loss(self, vectors: Vectors, index: int, loss: Loss, repeats: int) -> Tally | None:
+        """``None`` if the batch must be run again, at a smaller scale."""
+        if loss.count == 0:
+            return Tally()
+        factor = 1.0 if loss.bare and self._summed else loss.factor
+        # Backward from the mean, as in training, since a backward pass may clip.
+        gradients = self._backward(loss.value, factor / loss.count)
+        if gradients is None:
+            return None
+        vectors.add(index, gradients, loss.count / repeats / self._scale)
+        return Tally(loss.value.item() * factor / repeats, loss.count / repeats, loss.bare)
 
     def _forward(self, part: Part, rows: Indices, name: str, seed: int) -> Loss:
         self._isolated.generators.seed_all(seed)
@@ -119,6 +125,8 @@ class Passes:
                 "loss_fn uses a shard of a parameter that it holds itself, so that part of the "
                 "gradient is hidden from gradgap. Read it from the model that loss_fn is given."
             )
+        # In eval mode a model may cache a function of its weights, whose graph all batches share.
+        self._keep_graph = holds_graph(self._isolated.model.modules())
         dtypes = {metadata.dtype for node in nodes for metadata in node._input_metadata}
         self._half = torch.float16 in dtypes
         if self._half:
@@ -131,7 +139,9 @@ class Passes:
             with ExitStack() as stack:
                 if torch.is_autocast_enabled(device):
                     stack.enter_context(torch.autocast(device, enabled=False))
-                gradients = torch.autograd.grad(loss, self._leaves, allow_unused=True)
+                gradients = torch.autograd.grad(
+                    loss, self._leaves, allow_unused=True, retain_graph=self._keep_graph
+                )
         except Collective:
             raise
         except Exception as error:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -79,9 +80,23 @@ def isolated(
 def _set_mode(module: nn.Module, training: bool) -> None:
     # Not module.train(): overrides of it do real work, such as merging LoRA into the weights.
     module.training = training
-    if isinstance(module, nn.RNNBase) and not training and next(module.parameters()).is_cuda:
+    if not (isinstance(module, nn.RNNBase) and next(module.parameters()).is_cuda):
+        return
+    if not training:
         # cuDNN has no RNN backward in eval mode. Without dropout, the two modes compute the same.
         module.training, module.dropout = True, 0.0
+    elif module.dropout:
+        vars(module)["forward"] = partial(_without_cudnn, module.forward)
+
+
+def _without_cudnn(forward: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """cuDNN's RNN dropout has a generator of its own, which cannot be saved."""
+    enabled = torch._C._get_cudnn_enabled()
+    try:
+        torch._C._set_cudnn_enabled(False)
+        return forward(*args, **options)
+    finally:
+        torch._C._set_cudnn_enabled(enabled)
 
 
 def _despite_interrupts(restores: Iterable[Callable[[], object]]) -> None:

@@ -92,7 +92,7 @@ class Stepper:
         """For each of these parameters that the optimizer holds: its place, and its update."""
         groups = self.groups()
         held = [(i, p, self._state(p)) for i, p in enumerate(parameters) if id(p) in groups]
-        values = on_host(_whole(t, team) for _, p, state in held for t in (p, *state.values()))
+        values = on_host(t for _, p, state in held for t in _whole([p, *state.values()], team))
         for place, parameter, state in held:
             weights = _flat(next(values))
             moments = {name: _flat(next(values)) for name in state}
@@ -187,11 +187,13 @@ def _setting(value: float | Tensor) -> float:
     return float(value.item() if isinstance(value, Tensor) else value)
 
 
-def _whole(tensor: Any, team: Team) -> Tensor:
-    if not is_sharded(tensor):
-        return Tensor.detach(tensor)
+def _whole(tensors: list[Tensor], team: Team) -> list[Tensor]:
+    """A parameter and its state. Shards are gathered, on all ranks together."""
+    if not (shards := list(filter(is_sharded, tensors))):
+        return [tensor.detach() for tensor in tensors]
     team.exchange(None)  # so that no rank gathers after another has failed
-    return whole(tensor, torch.device(tensor.device_mesh.device_type), tensor.dtype)
+    gathered = iter(whole(shards, [shard.dtype for shard in shards]))
+    return [next(gathered) if is_sharded(tensor) else tensor for tensor in tensors]
 
 
 def _flat(tensor: Tensor) -> Tensor:

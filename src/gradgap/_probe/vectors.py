@@ -49,6 +49,9 @@ class Vectors:
         found = {place: value for place, value in enumerate(gradients) if value is not None}
         self._reached[index] |= found.keys()
         for place, gradient in zip(found, on_host(found.values()), strict=True):
+            # Only an embedding's kind stays sparse: torch adds others to the wrong part of a view.
+            if not (gradient.is_sparse and gradient.dense_dim()):
+                gradient = gradient.to_dense()
             if gradient.is_complex():
                 gradient = torch.view_as_real(gradient.to_dense().resolve_conj())
             entries = target[self._starts[place] : self._starts[place + 1]].view(gradient.shape)

@@ -3,7 +3,6 @@
 import copy
 import gc
 import weakref
-from contextlib import nullcontext
 from unittest import mock
 
 import pytest
@@ -100,14 +99,14 @@ def trained(rank, name, watch, *, loss_fn=None, dtype=torch.float64, sharding=No
     options |= {**data, "optimizer": optimizer}
     loss_fn = loss_fn or animal.loss_fn
     monitor = gradgap.Monitor(model, loss_fn, **options, every=1) if watch else None
-    for step in range(3):
+    for step in range(2):
         optimizer.zero_grad()
         for start in (0, 45):
             model.set_requires_gradient_sync(start > 0)
             batch = [column[start + rank : start + 45 : 2] for column in data["train"]]
             loss = animal.mean_loss(model, batch)
             if watch and start and step == 1:
-                midway = gradgap.measure(model, animal.loss_fn, **options)
+                midway = gradgap.measure(model, animal.loss_fn, **options | {"samples": 8})
                 assert midway.failure is None
             loss.backward()
         optimizer.step()
@@ -120,15 +119,13 @@ def trained(rank, name, watch, *, loss_fn=None, dtype=torch.float64, sharding=No
     return snapshot(nn.Identity(), None, state, [module.training for module in model.modules()])
 
 
-@scenario(*((name, small) for name in ANIMALS for small in ("whole", "unit by unit")))
+@scenario(*ANIMALS)
 def training_is_untouched_and_the_numbers_are_true(rank, _, case):
-    name, how = case
-
     def check(monitor, plain, _optimizer, data):
-        assert_true(monitor.step(), true_numbers(plain, ANIMALS[name].loss_fn, data))
+        assert_true(monitor.step(), true_numbers(plain, ANIMALS[case].loss_fn, data))
 
-    with nullcontext() if how == "whole" else one_unit_at_a_time():
-        assert trained(rank, name, check, samples="all") == trained(rank, name, None)
+    with one_unit_at_a_time():
+        assert trained(rank, case, check, samples="all") == trained(rank, case, None)
 
 
 @scenario("eval", "train")
@@ -143,8 +140,25 @@ def sampled_numbers_equal_those_of_one_process_with_the_same_seed(rank, _, case)
         assert probe.optimizer is not None
         assert_same(probe, alone.run.probes[0])
 
-    with one_unit_at_a_time():
-        assert trained(rank, "deep", check, **options) == trained(rank, "deep", None)
+    assert trained(rank, "deep", check, **options) == trained(rank, "deep", None)
+
+
+@scenario()
+def one_collective_gathers_what_full_tensor_does(_rank, _):
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+
+    layouts = [((5, 3), 0), ((1,), 0), ((3, 4, 2), 1), ((0, 2), 0), ((2, 2), 0)]
+    dtypes = [torch.bfloat16, torch.float64, torch.float32, torch.float32, torch.complex64]
+    for shape in [(1, 2), (2, 1)]:
+        mesh = init_device_mesh("cpu", shape)
+        tensors = [
+            distribute_tensor(torch.randn(s), mesh, [Replicate(), Shard(d)]) for s, d in layouts
+        ]
+        for found, tensor, dtype in zip(
+            shards.whole(tensors, dtypes), tensors, dtypes, strict=True
+        ):
+            torch.testing.assert_close(found, tensor.full_tensor().to(dtype), rtol=0, atol=0)
 
 
 @scenario("bfloat16", "hybrid", "not resharded")

@@ -1,6 +1,7 @@
 """How FSDP2 has laid a model's parameters out over the ranks. Nothing here changes it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +48,7 @@ class Shards:
             [_shard(entry, state) for entry in group.fsdp_params]
             for state in self.states
             for group in _groups(state)
+            if group.fsdp_params
         ]
         """The parameters that FSDP gathers at one time."""
         # Until a backward pass, a module may hold FSDP's gathered copy in place of the shard.
@@ -77,7 +79,8 @@ class Shards:
 
     def gather(self, unit: int) -> list[torch.Tensor]:
         """A unit's whole parameters. All ranks must call this together."""
-        return [whole(shard.parameter, shard.device, shard.dtype) for shard in self.units[unit]]
+        shards = self.units[unit]
+        return whole([shard.parameter for shard in shards], [shard.dtype for shard in shards])
 
     def refuse_unknown(self) -> None:
         parameters = [p for p in self._model.parameters() if id(p) not in self.held]
@@ -111,11 +114,35 @@ def is_sharded(tensor: torch.Tensor) -> bool:
     return type(tensor).__name__ == "DTensor"
 
 
-def whole(tensor: Any, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
-    """All of a DTensor, in memory of our own. All ranks must call this together."""
+def whole(tensors: Sequence[Any], dtypes: Sequence[torch.dtype]) -> list[torch.Tensor]:
+    """What ``full_tensor`` gives for DTensors on one mesh, in memory of our own.
+
+    It takes one collective and not one for each. All ranks must call this together.
+    """
+    from torch.distributed.tensor import DTensor, Shard
+
+    mesh, placements = tensors[0].device_mesh, tensors[0].placements
+    count = math.prod(mesh.size(i) for i, how in enumerate(placements) if how.is_shard())
+    dims = [next((how.dim for how in t.placements if how.is_shard()), 0) for t in tensors]
     with torch.inference_mode(False), torch.no_grad():
-        full: torch.Tensor = tensor.detach().to(device, dtype, copy=True).full_tensor()
-        return full.contiguous()
+        pieces = []
+        for tensor, dtype, dim in zip(tensors, dtypes, dims, strict=True):
+            # Every rank but the last few has this many slices. Those are padded.
+            own, slices = tensor._local_tensor.movedim(dim, 0), -(-tensor.shape[dim] // count)
+            pieces.append(
+                own.new_zeros(slices, *own.shape[1:], dtype=dtype, device=mesh.device_type)
+            )
+            pieces[-1][: len(own)] = own
+        packed = torch.cat([piece.view(-1).view(torch.uint8) for piece in pieces])
+        by_rank = [Shard(0) if how.is_shard() else how for how in placements]
+        gathered = DTensor.from_local(packed[None], mesh, by_rank).full_tensor()
+        found = []
+        columns = gathered.split([piece.nbytes for piece in pieces], dim=1)
+        for tensor, piece, dim, data in zip(tensors, pieces, dims, columns, strict=True):
+            full = piece.new_empty(count * len(piece), *piece.shape[1:])
+            full.view(-1).view(torch.uint8).view(data.shape).copy_(data)
+            found.append(full[: tensor.shape[dim]].movedim(0, dim).contiguous())
+        return found
 
 
 def _groups(state: Any) -> list[Any]:
