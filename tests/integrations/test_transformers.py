@@ -19,6 +19,8 @@ import torch
 import torch.nn.functional as F
 import transformers as hf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.utils.data import DataLoader, IterableDataset, Subset, SubsetRandomSampler
 from transformers.modelcard import parse_log_history
 from transformers.utils.notebook import NotebookProgressCallback
@@ -729,6 +731,24 @@ def test_a_search_for_the_batch_size_ends_in_one_run(tmp_path):
     PLAIN.assert_true(run.probes[-1], trainer.model.state_dict())
 
 
+def sharded():
+    """Accelerate shards on accelerators only, so this model tells it that it already has."""
+    model, mesh = llama(), init_device_mesh("cpu", (2,))
+    for module in (*model.model.layers, model):
+        fully_shard(module, mesh=mesh)
+    model._is_accelerate_prepared = True
+    return model
+
+
+def train_sharded(folder, *, watched):
+    setup = Setup(sharded, sparse)
+    trainer = setup.trainer(folder, gradient_accumulation_steps=2, max_grad_norm=0)
+    callback = watched and setup.watch(trainer, every=2)
+    trainer.train()
+    weights = {name: shard.full_tensor() for name, shard in trainer.model.state_dict().items()}
+    return weights, callback and callback.run
+
+
 def on_a_rank(folder):
     """Bookkeeper gathers across ranks, and the trainer averages tokens across them."""
     out = Path(folder, "run")
@@ -737,10 +757,18 @@ def on_a_rank(folder):
     assert trainer.args.average_tokens_across_devices
     assert trainer.books() == plain.books()
     PLAIN.assert_true(run.probes[-1], trainer.model.state_dict())
+
+    expected, _ = train_sharded(folder, watched=False)
+    weights, shared = train_sharded(folder, watched=True)
+    torch.testing.assert_close(weights, expected, rtol=0, atol=0)
+    Setup(llama, sparse).assert_true(shared.probes[-1], weights)
+
+    with pytest.raises(gradgap.GradgapError, match=r"Custom\.compute_loss adds up means"):
+        untouched(Setup(kind=losing(tokens_and_rows)), folder)
     return [probe.to_dict() for probe in run.probes]
 
 
-def test_two_processes_share_the_probes_and_one_writes(tmp_path):
+def test_two_processes_share_the_probes_under_ddp_and_fsdp2(tmp_path):
     first, second = on_ranks(on_a_rank, tmp_path)
     stored = gradgap.load(tmp_path / "run")
     assert first == second == [probe.to_dict() for probe in stored.probes]

@@ -112,7 +112,7 @@ class GradgapCallback(TrainerCallback):
                 # Training may yet fit: it can shrink its batches, and it checkpoints activations.
                 if "out of memory" in str(error) and size > 1 and options["batch_size"] is None:
                     size = found["batch_size"] = size // 2
-                elif isinstance(cause := error.__cause__, UnusableLoss):
+                elif cause := _unusable_loss(error):
                     raise GradgapError(str(cause)) from cause.__cause__
                 else:
                     raise
@@ -163,3 +163,10 @@ class GradgapCallback(TrainerCallback):
     def _log(self, probe: Measurement | None) -> None:
         if probe is not None:
             log(self._trainer, probe)
+
+
+def _unusable_loss(error: BaseException | None) -> UnusableLoss | None:
+    """The probe's own message would blame a loss_fn that the user never wrote."""
+    while error is not None and not isinstance(error, UnusableLoss):
+        error = error.__cause__
+    return error
