@@ -57,6 +57,13 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+def test_the_table_of_what_is_supported_names_real_tests():
+    table = (ROOT / "docs" / "supported.md").read_text(encoding="utf-8")
+    files = re.findall(r"`([\w/]+\.py)`", table)
+    assert len(files) > 20
+    assert [file for file in files if not (ROOT / "tests" / file).is_file()] == []
+
+
 def test_every_public_name_imports_and_is_in_the_manual():
     manual = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
     for module in (gradgap, gradgap.theory):

@@ -498,7 +498,8 @@ def loader(examples):
 
 
 def table(examples):
-    datasets = pytest.importorskip("datasets")
+    import datasets
+
     # Given no fingerprint, it pickles the table to make one, and dill warns.
     return datasets.Dataset(datasets.table.InMemoryTable.from_pylist(examples), fingerprint="rows")
 

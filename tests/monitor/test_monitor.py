@@ -157,6 +157,12 @@ def test_numpy_integers_are_whole_numbers(tmp_path):
     assert gradgap.load(tmp_path) == run
 
 
+def marked(**attributes):
+    model = samples.network()
+    vars(model[0].weight).update(attributes)
+    return model
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
     [
@@ -166,6 +172,9 @@ def test_numpy_integers_are_whole_numbers(tmp_path):
         (nn.Linear(6, 3, device="meta"), "meta device"),
         (nn.LazyLinear(3), "lazy parameters.*Call the model once"),
         (type("FullyShardedDataParallel", (nn.Linear,), {})(6, 3), "sharded"),
+        (type("DeepSpeedEngine", (nn.Linear,), {})(6, 3), "run by DeepSpeed"),
+        (marked(ds_id=0), "sharded by DeepSpeed"),
+        (marked(tensor_model_parallel=True), "tensor parallel"),
     ],
 )
 def test_a_model_that_cannot_be_probed_is_refused(model, message):

@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.nn.parallel.distributed import _MixedPrecision
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 import gradgap
@@ -328,6 +329,14 @@ def a_loss_that_communicates_is_refused(rank, _, case):
         with pytest.raises(GradgapError, match=r"communicates with other ranks.*own batch"):
             gradgap.measure(given, loss_fn, **data)
     assert from_each(rank) == list(range(dist.get_world_size()))
+
+
+@scenario()
+def mixed_precision_in_the_wrapper_is_refused(rank, _):
+    model, data = wrapped()
+    model.mixed_precision = _MixedPrecision(torch.bfloat16)  # the option itself needs a GPU
+    with pytest.raises(GradgapError, match=r"mixed_precision\. Use autocast"):
+        gradgap.Monitor(model, samples.loss_fn, **data)
 
 
 @scenario()
