@@ -148,9 +148,11 @@ def score(run, exact):
             truth = gram[0, other] / math.sqrt(gram[0, 0] * gram[other, other])
             judge(f"{scope} {name}", estimates[other - 1], truth)
 
+    evidences = run._evidence
+
     def pooled(span):
         # The target of a pooled cosine weighs the exact gradients as pooling weighs the sampled.
-        scales = [pooling.scales(evidence) for evidence in run._evidence[span]]
+        scales = [pooling.scales(evidence) for evidence in evidences[span]]
         return sum(gram * np.outer(s, s) for gram, s in zip(exact[span], scales, strict=True))
 
     outcomes["run: systematic"].append(run.verdict == "systematic")
@@ -167,9 +169,7 @@ def score(run, exact):
     # Windows that do not overlap, counted back from the end: late ones are the hardest.
     for stop in range(len(exact), WINDOW - 1, -WINDOW):
         span = slice(stop - WINDOW, stop)
-        judge_cosines(
-            "window", conclusions._cosines(pooling.pool(run._evidence[span])), pooled(span)
-        )
+        judge_cosines("window", conclusions._cosines(pooling.pool(evidences[span])), pooled(span))
     judge_cosines("run", (run.cosine, run.control_cosine), pooled(slice(None)))
     return dict(outcomes)
 

@@ -797,3 +797,42 @@ def test_the_example_finds_the_shortcut(monkeypatch):
     run = gradgap.load("run")
     assert run.verdict == "systematic"
     assert run.cosine.high < run.control_cosine.low
+
+
+class Meddling(Classifier):
+    """Its step does what people do there besides computing a loss."""
+
+    def __init__(self):
+        super().__init__()
+        self.hparams.heat, self.scores = 1.0, []
+        kinds = torchmetrics.AUROC, torchmetrics.AveragePrecision
+        self.metrics = torchmetrics.MetricCollection(
+            [k("multiclass", num_classes=3) for k in kinds]
+        )
+
+    def training_step(self, batch, batch_idx):
+        self.hparams.heat *= 0.9
+        self.lr_schedulers().step()
+        self.trainer.optimizers[0].param_groups[0]["weight_decay"] = self.hparams.heat
+        self.trainer.should_stop |= len(batch[0]) < 10  # only a probe's batches are so short
+        self.metrics.update(self.net(batch[0]), batch[1])
+        assert Path(self.trainer.log_dir).is_absolute() or self.logger.log_dir
+        return {"loss": super().training_step(batch, batch_idx), "rows": len(batch[0])}
+
+    def on_train_epoch_end(self):
+        for name, score in self.metrics.compute().items():
+            self.net.register_buffer(f"{name}{self.current_epoch}", score)
+
+    def configure_optimizers(self):
+        optimizer = super().configure_optimizers()
+        parts = [torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9) for _ in range(2)]
+        return [optimizer], [torch.optim.lr_scheduler.SequentialLR(optimizer, parts, [4])]
+
+
+@pytest.mark.filterwarnings("ignore:Detected call of `lr_scheduler", "ignore:Metric `.*buffer")
+def test_what_training_step_does_to_rates_metrics_and_the_trainer_is_undone():
+    data = data_sets()
+    callback = callback_of(data)
+    nets = untouched(callback, data, Meddling, logger=CSVLogger("logs"))
+    assert [probe.step for probe in callback.run.probes] == [0, 5, 10, 12]
+    assert_true(callback.run.probes[-1], true_numbers(nets[12], samples.loss_fn, data))

@@ -430,6 +430,7 @@ def divided_first(logits, labels):
     ("loss", "cause"),
     [
         (tokens_and_rows, "adds up means over different things"),
+        (lambda z, y: masked_mean(z, y) + z[:0].mean().mul(0), "adds up means over different"),
         (divided_first, "ends in no mean or division"),
         (lambda logits, labels: 1 / 0, "raised ZeroDivisionError"),
         (token_losses, "does not return one number"),
@@ -441,6 +442,30 @@ def test_a_loss_that_cannot_be_weighted_is_refused_by_name(loss, cause, tmp_path
     with pytest.raises(gradgap.GradgapError, match=f"^Custom.compute_loss {cause}.*loss_fn"):
         trainer.train()
     assert not (tmp_path / "run").exists()
+
+
+def test_a_loss_may_change_its_form_and_set_the_rate_as_training_goes(tmp_path):
+    class Growing(hf.Trainer):
+        def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+            self.optimizer.param_groups[0]["lr"] *= 0.9
+            labels = inputs.pop("labels")
+            logits = model(**inputs).logits
+            late = [
+                masked_mean(logits, labels) / (1 + step) for step in range(self.state.global_step)
+            ]
+            return masked_mean(logits, labels) + sum(late)
+
+    _, _, run = untouched(Setup(kind=Growing), tmp_path, {"every": 1})
+    assert steps(run) == [0, 1, 2, 3]
+
+
+def test_a_term_that_is_no_mean_gets_one_warning(tmp_path):
+    def loss(logits, labels):
+        return masked_mean(logits, labels) + 1e-4 * logits.softmax(-1).mean((0, 1)).square().sum()
+
+    with pytest.warns(gradgap.GradgapWarning, match="compute_loss has a term.*approximate") as said:
+        untouched(Setup(kind=losing(loss)), tmp_path)
+    assert len(said) == 1
 
 
 def test_a_loss_fn_takes_the_place_of_the_trainers_loss(tmp_path):

@@ -3,6 +3,7 @@
 import gc
 import tracemalloc
 
+import numpy as np
 import pytest
 import torch
 from memory import live_tensors
@@ -49,3 +50,18 @@ def test_a_probes_record_is_small_and_does_not_grow_with_the_model():
     finally:
         tracemalloc.stop()
     assert kept < 5 * 32_000
+
+
+def test_a_monitor_keeps_no_array():
+    """Tiny long-lived allocations keep the allocator from reusing the large ones around them."""
+    monitor = gradgap.Monitor(samples.network(), samples.loss_fn, **samples.data_sets(), every=1)
+    monitor.step()
+    assert monitor.run.cosine.resolved
+    found, queue = {}, [monitor.run]
+    while queue:
+        value = queue.pop()
+        if id(value) not in found and not isinstance(value, type):
+            found[id(value)] = value
+            queue += gc.get_referents(value)
+    assert any(isinstance(value, gradgap.Estimate) for value in found.values())
+    assert not any(isinstance(value, np.ndarray) for value in found.values())

@@ -1,7 +1,10 @@
 """Models and loops that lean on PyTorch's global switches, caches and shared memory."""
 
+import threading
 from collections import OrderedDict
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -274,3 +277,41 @@ def test_a_gradient_that_is_sparse_in_every_dimension():
         return samples.loss_fn(lambda x: x @ (model[0] * (model[0] != 0)).T, batch)
 
     assert_true(result, true_numbers(dense, masked, data))
+
+
+def test_helper_objects_and_nested_containers_on_a_module_are_put_back():
+    class Meter:
+        def __init__(self):
+            self.count, self.total, self.inner = 0, torch.zeros(()), SimpleNamespace(seen=[])
+
+    class Background:
+        def __init__(self):
+            self.lock, self.done = threading.Lock(), 0
+
+    def loss_fn(model, batch):
+        loss = samples.loss_fn(model, batch)
+        model.meter.count += 1
+        model.meter.total += loss
+        model.meter.inner.seen.append(1)
+        model.history["loss"][0].append(loss.item())
+        model.history["counts"] += 1
+        model.writer.done += 1
+        return loss
+
+    model = samples.network()
+    model.meter, model.writer = Meter(), Background()
+    model.history = {"loss": ([],), "counts": np.zeros(1)}
+    total = model.meter.total
+    gradgap.measure(model, loss_fn, **samples.data_sets())
+    assert (model.meter.count, model.meter.inner.seen, model.history["loss"]) == (0, [], ([],))
+    assert model.meter.total is total
+    assert (total.item(), total.grad_fn, model.history["counts"].item()) == (0, None, 0)
+    assert model.writer.done > 0, "another thread's work must not be undone"
+
+
+def test_a_count_that_does_not_add_up_gets_a_warning():
+    def loss_fn(model, batch):
+        return gradgap.Sum(samples.loss_fn(model, batch), 1)
+
+    with pytest.warns(gradgap.GradgapWarning, match="depend on batch_size"):
+        gradgap.measure(samples.network(), loss_fn, **samples.data_sets())

@@ -9,6 +9,7 @@ from gradgap._errors import warn
 from gradgap._probe import Team
 from gradgap._runs import (
     History,
+    Packed,
     Record,
     Run,
     Writer,
@@ -34,7 +35,7 @@ class Log:
         if self._folder and (team.claim(name) if team.missed else names.index(name) == team.place):
             self._writer = Writer(self._folder, resuming=resuming)
         self._past = History({})
-        self._records: list[Record] = []
+        self._records: list[Record | Packed] = []
         self._run: Run | None = None
 
     @property
@@ -53,8 +54,8 @@ class Log:
         if self._resuming and self._folder and (self._writer or team.size == 1):
             past = history(self._folder, past.header, step)
         if team.size > 1:
-            told = team.told_by(self._source, _packed(past) if team.place == self._source else b"")
-            past = past if self._writer else _unpacked(told)
+            told = team.told_by(self._source, _encoded(past) if team.place == self._source else b"")
+            past = past if self._writer else _decoded(told)
         self._past, self._records = past, list(past.kept)
         return any(team.exchange(any(r.measurement.step == step for r in past.superseded)))
 
@@ -65,7 +66,7 @@ class Log:
             self._writer.start(replace(self._past, superseded=tuple(later)))
 
     def add(self, record: Record) -> None:
-        self._records.append(record)
+        self._records.append(Packed(record))
         self._run = None
         if self._writer is not None:
             self._writer.append(record)
@@ -86,10 +87,10 @@ class Log:
         self._team.release()
 
 
-def _packed(past: History) -> bytes:
+def _encoded(past: History) -> bytes:
     return json.dumps(past.header).encode() + b"\n" + b"".join(map(encode_record, past.kept))
 
 
-def _unpacked(data: bytes) -> History:
+def _decoded(data: bytes) -> History:
     header, *records = map(json.loads, data.splitlines())
     return History(header, tuple(map(decode_record, records)))

@@ -1,7 +1,6 @@
 """Random generators: found, saved, seeded and put back."""
 
 import random
-import sys
 import types
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
@@ -12,19 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from gradgap._attributes import GENERATORS, LIBRARIES
 from gradgap._probe.trees import ARRAYS, SCALARS
-
-_OWNED = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
 
 # The search for generators stops at these. A longer container holds data, not transforms.
 _MOST_OBJECTS = 20_000
 _LONGEST_CONTAINER = 100
-# Their code keeps no generator in a global or a class, and following it would use up the search.
-_LIBRARIES = {
-    *sys.stdlib_module_names,
-    *("torch", "numpy", "gradgap", "transformers", "peft", "accelerate", "torchmetrics"),
-    *("lightning", "pytorch_lightning", "lightning_fabric"),
-}
 
 
 class Generators:
@@ -93,7 +85,7 @@ def owned_generators(*roots: Any, in_code: bool = True) -> list[Any]:
         if isinstance(value, (*SCALARS, *ARRAYS, types.ModuleType)) or id(value) in seen:
             continue
         seen.add(id(value))
-        if not isinstance(value, _OWNED):
+        if not isinstance(value, GENERATORS):
             queue.extend(_held(value))
             queue.extend(_named(value) if in_code else ())
         elif not isinstance(value, random.SystemRandom):
@@ -126,7 +118,7 @@ def _named(value: Any) -> list[Any]:
         return [value.__func__]
     if not isinstance(value, type | types.FunctionType):
         return [type(value)]
-    if str(value.__module__).partition(".")[0] in _LIBRARIES:
+    if str(value.__module__).partition(".")[0] in LIBRARIES:
         return []
     if isinstance(value, type):
         return [*vars(value).values(), *value.__bases__]

@@ -8,12 +8,10 @@ from typing import Any
 
 import torch
 
+from gradgap._attributes import Attributes
 from gradgap._errors import GradgapError, describe
-from gradgap._probe.attributes import holds_graph
-from gradgap._probe.failures import NotReady
 from gradgap._probe.isolation import Isolated
 from gradgap._probe.loss import Loss, LossFn, read_loss
-from gradgap._probe.ranks.silence import Collective
 from gradgap._probe.rows import Indices, Part, Rows, reading
 from gradgap._probe.trees import to_device
 from gradgap._probe.vectors import Vectors
@@ -88,7 +86,7 @@ class Passes:
         try:
             with self._isolated.gathering.saving():
                 result = self._loss_fn(self._isolated.model, batch)
-        except (NotReady, Collective):
+        except GradgapError:  # from one of our guards or callbacks
             raise
         except Exception as error:
             raise GradgapError(
@@ -126,7 +124,7 @@ class Passes:
                 "gradient is hidden from gradgap. Read it from the model that loss_fn is given."
             )
         # In eval mode a model may cache a function of its weights, whose graph all batches share.
-        self._keep_graph = holds_graph(self._isolated.model.modules())
+        self._keep_graph = _holds_graph(self._isolated.model)
         dtypes = {metadata.dtype for node in nodes for metadata in node._input_metadata}
         self._half = torch.float16 in dtypes
         if self._half:
@@ -142,7 +140,7 @@ class Passes:
                 gradients = torch.autograd.grad(
                     loss, self._leaves, allow_unused=True, retain_graph=self._keep_graph
                 )
-        except Collective:
+        except GradgapError:
             raise
         except Exception as error:
             raise GradgapError(
@@ -172,6 +170,15 @@ def _graph(loss: torch.Tensor) -> Iterator[Any]:
             seen.add(node)
             nodes += [child for child, _ in node.next_functions]
             yield node
+
+
+def _holds_graph(model: torch.nn.Module) -> bool:
+    for holder in Attributes(model.modules()).found:
+        held = holder if isinstance(holder, dict | list) else getattr(holder, "__dict__", ())
+        values = held.values() if isinstance(held, dict) else held
+        if any(torch.is_tensor(value) and value.grad_fn is not None for value in values):
+            return True
+    return False
 
 
 def _overflowed(loss: torch.Tensor, gradients: _Gradients) -> bool:

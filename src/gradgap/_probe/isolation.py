@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from gradgap._probe.attributes import Attributes, with_wrapped
+from gradgap._attributes import Attributes
 from gradgap._probe.generators import Generators
 from gradgap._probe.model_state import ModelState
 from gradgap._probe.models import trainable
@@ -18,6 +18,7 @@ from gradgap._probe.ranks.shards import Shards
 from gradgap._probe.ranks.silence import Collectives, silence
 from gradgap._probe.ranks.team import Team
 from gradgap._probe.switches import Switches, eager
+from gradgap._probe.wrapping import with_wrapped
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,8 +30,8 @@ _SUMMED = (
 )
 _NOT_A_MEAN = (
     "The loss of a batch is not the mean of its examples' losses, so these numbers depend on "
-    "batch_size. If the mean is over tokens or class weights, return gradgap.Sum(total, count). "
-    "If examples in a batch affect each other, expect an approximation."
+    "batch_size. If the mean is over tokens or class weights, pass a loss_fn that returns "
+    "gradgap.Sum(total, count). If examples in a batch affect each other, expect an approximation."
 )
 _RANDOM = (
     "The loss of the same rows differs from one call to the next, as with random transforms. So "
@@ -136,10 +136,11 @@ def _doubts(trial: _Trial, claims_exact: bool) -> list[str]:
         return bool(gram[0, 0] - 2 * gram[0, 1] + gram[1, 1] > tolerance**2 * scale)
 
     doubts = []
+    # Pieces of one size hide a count that does not add up, which short batches would show.
+    pieces = differs(trial.add(every, piece), _TOLERANCE)
+    uneven = not math.isclose(trial.tallies[0].count, trial.tallies[-1].count, rel_tol=_TOLERANCE)
     # A random loss differs from itself too, and shows nothing.
-    if differs(trial.add(every, piece), _TOLERANCE) and not differs(
-        trial.add(every, trial.size), _REPEATABLE
-    ):
+    if (pieces or uneven) and not differs(trial.add(every, trial.size), _REPEATABLE):
         doubts.append(_NOT_A_MEAN)
     if claims_exact and differs(trial.add(every, trial.size, fresh=True), _REPEATABLE):
         doubts.append(_RANDOM)

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from gradgap._probe.attributes import Attributes
+from gradgap._attributes import Attributes
 from gradgap._probe.failures import LAZY, NotReady
 from gradgap._probe.ranks.shards import is_sharded
 
@@ -30,8 +30,10 @@ class ModelState:
         parameters = [p for p in model.parameters() if id(p) not in sharded and not is_lazy(p)]
         self._hooks = [hooks for p in parameters for kind in _HOOKS if (hooks := getattr(p, kind))]
         self._unhooked = [(p, kind) for p in parameters for kind in _HOOKS if not getattr(p, kind)]
-        # A module's attributes hold its mode and its caches; one level down are its buffers.
-        self._attributes = Attributes([*model.modules(), *self._lazy], self._hooks)
+        # A module's attributes hold its mode and its caches, its buffers, and any meters.
+        self._attributes = Attributes([*model.modules(), *self._hooks], depth=2)
+        self._own = {id(v) for m in model.modules() for v in vars(m).values() if torch.is_tensor(v)}
+        self._own |= {id(tensor) for _, tensor in named}
         self._scripted = [entry for module in model.modules() for entry in _scripted(module)]
         self._grads = [(p, p.requires_grad, p.grad) for p in parameters]
         writable = {id(t): t for t in _writable(model, parameters) if id(t) not in sharded}
@@ -55,6 +57,7 @@ class ModelState:
             parameter.grad = None
         for hooks in self._hooks:
             hooks.clear()
+        self._attributes.shield(kept=self._own)
         for tensor in self._lazy:
             vars(tensor)["materialize"] = _not_ready
         return self._named
@@ -68,6 +71,8 @@ class ModelState:
         for parameter, kind in self._unhooked:
             if hooks := getattr(parameter, kind):  # a forward pass has registered them
                 hooks.clear()
+        for tensor in self._lazy:
+            vars(tensor).pop("materialize", None)
         self._attributes.restore()
         for module, name, value in self._scripted:
             setattr(module, name, value)

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
+from gradgap._attributes import Attributes
 from gradgap._errors import GradgapError
-from gradgap._probe.attributes import Attributes, with_wrapped
 from gradgap._probe.generators import Generators, owned_generators
 from gradgap._probe.loaders import batch_size_per_rank, shuffles, whole_loader
 from gradgap._probe.rows import Columns, Rows, reading
@@ -25,6 +25,7 @@ from gradgap._probe.trees import (
     private_copy,
     to_device,
 )
+from gradgap._probe.wrapping import with_wrapped
 
 # Without a limit or a length, a stream is taken to be endless past either of these.
 _MOST_BATCHES = 10_000
@@ -70,7 +71,7 @@ class Batches:
         # A one-shot stream's own state moves on with it, or a second reader would repeat rows.
         reusable = [] if isinstance(source, Iterator) else [source]
         generators = Generators(owned_generators(*reusable))
-        attributes = Attributes(with_wrapped(*reusable), _accelerate_state())
+        attributes = Attributes([*with_wrapped(*reusable), *_accelerate_state()])
         try:
             generators.seed(seed)
             with torch.inference_mode(False):

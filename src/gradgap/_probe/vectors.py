@@ -4,6 +4,7 @@ Adding is linear and the result is a Gram matrix, and the rest of the probe know
 that. So a sum could as well be a sketch, or be split by layer.
 """
 
+import mmap
 import os
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
@@ -38,7 +39,7 @@ class Vectors:
         self._team, self._owners = team or Team(), owners or [0] * count
         self._rows = {index: row for row, index in enumerate(self._owned(self._team.place))}
         self._starts = list(accumulate(sizes, initial=0))
-        self._sums = torch.zeros(len(self._rows), sum(sizes), dtype=dtype, device="cpu")
+        self._sums = _zeros(len(self._rows), sum(sizes), dtype)
         self._first = 0
         """The entry at which this rank's columns begin."""
         self._reached: list[set[int]] = [set() for _ in range(count)]
@@ -72,7 +73,7 @@ class Vectors:
         bounds = [self._starts[-1] * place // team.size for place in range(team.size + 1)]
         widths = [stop - start for start, stop in pairwise(bounds)]
         width = widths[team.place]
-        shares = self._sums.new_empty(len(self._owners), width)
+        shares = _zeros(len(self._owners), width, self._sums.dtype)
         for turn in range(max(map(len, owned))):
             indices = [rank[turn] for rank in owned if turn < len(rank)]
             sends = turn < len(self._sums)
@@ -107,6 +108,18 @@ class Vectors:
 
     def _owned(self, place: int) -> list[int]:
         return [index for index, owner in enumerate(self._owners) if owner == place]
+
+
+def _zeros(rows: int, columns: int, dtype: torch.dtype) -> torch.Tensor:
+    """Straight from the system, and back to it afterwards.
+
+    On the heap, a block that is freed between longer-lived ones may not be used again, and the
+    process then grows by one block with each probe.
+    """
+    if not rows * columns:
+        return torch.zeros(rows, columns, dtype=dtype, device="cpu")
+    memory = mmap.mmap(-1, rows * columns * dtype.itemsize, access=mmap.ACCESS_COPY)
+    return torch.frombuffer(memory, dtype=dtype).view(rows, columns)
 
 
 def _layout(parameters: Sequence[torch.Tensor]) -> tuple[list[int], torch.dtype]:

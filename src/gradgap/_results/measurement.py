@@ -175,7 +175,7 @@ def detail_rows(probe: Measurement) -> list[tuple[str, str]]:
 
 def _optimizer_rows(along: UpdateComparison) -> list[tuple[str, str]]:
     train, everything = number(float(along.uddr_train)), number(float(along.uddr_all))
-    gap = "undefined: the update does not lower the training loss"
+    gap = "undefined: the update does not lower the training loss, or the rate is 0"
     if along.gap is not None:
         gap = number(float(along.gap))
     condition = f"condition {along.condition}, biased" if along.condition else "no condition holds"

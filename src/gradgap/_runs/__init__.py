@@ -1,6 +1,6 @@
 """``Run``, and the folder that stores one."""
 
-from gradgap._runs.format import Record, decode_record, encode_record, new_header
+from gradgap._runs.format import Packed, Record, decode_record, encode_record, new_header
 from gradgap._runs.reader import load
 from gradgap._runs.resuming import History, history
 from gradgap._runs.run import Run, subject
@@ -8,6 +8,7 @@ from gradgap._runs.writer import Writer, run_folder
 
 __all__ = [
     "History",
+    "Packed",
     "Record",
     "Run",
     "Writer",

@@ -7,6 +7,7 @@ Stored runs open in every later release. A change that older code would misread 
 import base64
 import json
 import math
+import pickle
 import platform
 import sys
 from collections.abc import Mapping
@@ -32,6 +33,23 @@ class Record:
 
     measurement: Measurement
     evidence: Evidence | None
+
+
+class Packed:
+    """A record for a Monitor to keep, with the evidence in one piece of memory.
+
+    Its arrays would be dozens of tiny allocations. Left between the large ones of training, each
+    can stop a freed block from being used again, and the process then grows by megabytes.
+    """
+
+    def __init__(self, record: Record) -> None:
+        self.measurement = record.measurement
+        self._evidence = pickle.dumps(record.evidence, protocol=4)  # never stored, or read in
+
+    @property
+    def evidence(self) -> Evidence | None:
+        evidence: Evidence | None = pickle.loads(self._evidence)
+        return evidence
 
 
 def new_header(settings: Mapping[str, Any]) -> dict[str, Any]:

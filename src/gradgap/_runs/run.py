@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gradgap import _stats
+from gradgap._evidence import Evidence
 from gradgap._report import Subject
 from gradgap._results import Estimate, Measurement, Overview
 from gradgap._results.measurement import flat_row
-from gradgap._runs.format import Record
+from gradgap._runs.format import Packed, Record
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,11 +25,11 @@ class Run:
     """
 
     def __init__(
-        self, header: Mapping[str, Any], records: Sequence[Record], folder: Path | None
+        self, header: Mapping[str, Any], records: Sequence[Record | Packed], folder: Path | None
     ) -> None:
         self._header, self._folder = header, folder
         self._probes = tuple(record.measurement for record in records)
-        self._evidence = [record.evidence for record in records if record.evidence is not None]
+        self._records = tuple(records)
 
     @property
     def probes(self) -> tuple[Measurement, ...]:
@@ -94,7 +95,14 @@ class Run:
     def _repr_html_(self) -> str:
         from gradgap._report.figures import picture
 
-        return self._overview.card().html(picture(subject(self)) if self._evidence else None)
+        return self._overview.card().html(
+            picture(subject(self)) if self._overview.succeeded else None
+        )
+
+    @property
+    def _evidence(self) -> list[Evidence]:
+        found = (record.evidence for record in self._records)
+        return [evidence for evidence in found if evidence is not None]
 
     @cached_property
     def _overview(self) -> Overview:

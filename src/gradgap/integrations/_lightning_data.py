@@ -53,7 +53,8 @@ def _reached(loader: DataLoader[Any], batches: float) -> DataLoader[Any]:
     grouper = loader.batch_sampler
     if type(grouper) is not BatchSampler or batches >= len(grouper):
         return loader
-    sampler, rows = grouper.sampler, int(batches) * grouper.batch_size
+    sampler: Any = grouper.sampler
+    rows = int(batches) * grouper.batch_size
     first: Any
     if type(sampler) is DistributedSampler and not sampler.shuffle:
         first = range(rows * sampler.num_replicas)
@@ -77,7 +78,7 @@ def batched_like(data: Any, loader: Any) -> Any:
     if isinstance(data, Mapping) and not any(map(_is_column, data.values())):
         return {name: batched_like(member, loader) for name, member in data.items()}
     indexed = hasattr(data, "__getitem__") and hasattr(data, "__len__")
-    other_forms = tuple | Mapping | IterableDataset | str | bytes | os.PathLike
+    other_forms = (tuple, Mapping, IterableDataset, str, bytes, os.PathLike)
     if not indexed or isinstance(data, other_forms) or _is_column(data):
         return data
     size = getattr(loader.batch_sampler, "batch_size", None)

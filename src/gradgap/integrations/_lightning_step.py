@@ -4,24 +4,25 @@ A probe puts back what the model holds. The trainer and the datamodule are guard
 """
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from gradgap import GradgapError
+from gradgap._attributes import Attributes, undone
 from gradgap.integrations._lightning_package import pl
+from gradgap.integrations._optimizers import settings_of
 
 _HOST_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device")
-
-# A longer container is data and not state, and copying it for each batch would be felt.
-_LONGEST = 10_000
 
 
 def as_in_training(loss_fn: Callable[[Any, Any], Any], module: Any, batch: Any) -> Any:
     trainer = module.trainer
     with ExitStack() as stack:
-        if trainer.datamodule is not None:
-            stack.enter_context(_on_copies(trainer.datamodule))
+        schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
+        stack.enter_context(undone(settings_of(trainer.optimizers, schedulers)))
+        stack.enter_context(undone(Attributes([trainer.datamodule], depth=2, skipped=[trainer])))
+        stack.enter_context(_shadowed(trainer, should_stop=trainer.should_stop))
         for part in module.modules():
             # Ranks make different numbers of passes, so a metric that synchronises would hang.
             if "distributed_available_fn" in vars(part):
@@ -30,7 +31,22 @@ def as_in_training(loss_fn: Callable[[Any, Any], Any], module: Any, batch: Any) 
         if "dataloader_iter" not in inspect.signature(module.training_step).parameters:
             batch = _transferred(trainer, module, batch)
         with trainer.precision_plugin.train_step_context():
-            return loss_fn(module, batch)
+            result = loss_fn(module, batch)
+    return result["loss"] if isinstance(result, Mapping) and "loss" in result else result
+
+
+class _Deaf(pl.loggers.logger.DummyLogger):
+    """Logs nothing, but says where the real logger does."""
+
+    def __init__(self, real: Any) -> None:
+        super().__init__()
+        self._real = real
+
+    name = property(lambda self: self._real.name)
+    version = property(lambda self: self._real.version)
+    root_dir = property(lambda self: self._real.root_dir)
+    log_dir = property(lambda self: self._real.log_dir)
+    save_dir = property(lambda self: self._real.save_dir)
 
 
 @contextmanager
@@ -38,7 +54,7 @@ def muted(trainer: pl.Trainer, module: pl.LightningModule) -> Iterator[None]:
     """Wrap a whole probe in this: with activation checkpointing, backward runs the model again."""
     loggers = trainer.loggers
     try:
-        trainer.loggers = [pl.loggers.logger.DummyLogger() for _ in loggers]
+        trainer.loggers = [_Deaf(logger) for logger in loggers]
         # With no hook named, a call of log by another route raises, and changes no logged value.
         with _shadowed(
             module, log=_nothing, manual_backward=_refuse_backward, _current_fx_name=None
@@ -71,8 +87,8 @@ def _nothing(*args: Any, **kwargs: Any) -> None:
 
 def _refuse_backward(*args: Any, **kwargs: Any) -> None:
     raise GradgapError(
-        "it reached manual_backward, and would go on to train the model. Under manual "
-        "optimization, pass a loss_fn that only computes the loss, not training_step"
+        "loss_fn reached manual_backward, and would go on to train the model. Under manual "
+        "optimization, pass a loss_fn that only computes the loss, not training_step."
     )
 
 
@@ -86,20 +102,4 @@ def _shadowed(owner: Any, **values: Any) -> Iterator[None]:
     finally:
         for name in values.keys() - before.keys():
             attributes.pop(name, None)
-        attributes.update(before)
-
-
-@contextmanager
-def _on_copies(owner: Any) -> Iterator[None]:
-    """Undo what is bound to the owner's attributes, or put into its lists, dicts and sets."""
-    attributes = vars(owner)
-    before = dict(attributes)
-    try:
-        for name, value in before.items():
-            if type(value) in (list, dict, set) and len(value) <= _LONGEST:
-                attributes[name] = value.copy()
-        yield
-    finally:
-        for name in attributes.keys() - before.keys():
-            del attributes[name]
         attributes.update(before)

@@ -12,34 +12,99 @@ import torch
 
 _MEAN, _SUM = 1, 2  # torch's codes for reduction=
 
-_LINEAR = {"Add", "Sub", "Rsub", "Neg", "Mul", "ToCopy", "Clone", "Squeeze", "View", "Alias"}
+_RESHAPES = {"ToCopy", "Clone", "Squeeze", "Unsqueeze", "View", "Alias", "Stack", "Cat"}
+_LINEAR = {"Add", "Sub", "Rsub", "Neg", "Mul", *_RESHAPES}
+
+SUMMED, UNREAD = "summed", "unread"
+Term = float | str
 
 
-def divisors(loss: torch.Tensor) -> list[float | None]:
-    """For each term that the loss adds up, what it is a mean over.
+def divisors(loss: torch.Tensor) -> list[Term]:
+    """For each term that the loss adds up, what it is a mean over, up to a constant factor.
 
-    ``None`` is a plain sum. A term of unknown form, such as a fused kernel, is left out.
+    ``SUMMED`` is a plain sum, and ``UNREAD`` a term of unknown form, such as a fused kernel. A
+    penalty on the weights is left out: it is the same in every batch.
     """
-    return list(_terms(loss.grad_fn, None))
+    return list(_terms(loss.grad_fn, None, 1.0))
 
 
-def _terms(node: Any, divided_by: float | None) -> Iterator[float | None]:
-    if node is None:
+def _terms(node: Any, divided_by: float | None, stacked: float) -> Iterator[Term]:
+    """``divided_by`` is the product of the divisions on the way here, and ``stacked`` of means."""
+    if node is None or _of_weights_alone(node):
         return
-    kind = node.name().partition("Backward")[0]
-    inputs = [child for child, _ in node.next_functions]
-    reduces = kind in ("Mean", "Sum")
-    if kind in _LINEAR or (reduces and not node._saved_self_sym_sizes):
+    kind, inputs = _kind(node), _inputs(node)
+    outer, reduction = 1.0 if divided_by is None else divided_by, _saved(node, "reduction")
+    if kind in _LINEAR:
         for child in inputs:
-            yield from _terms(child, divided_by)
-    elif kind == "Div" and not any(inputs[1:]):
-        outer = 1.0 if divided_by is None else divided_by
-        yield from _terms(inputs[0], outer * float(node._saved_other))
+            yield from _terms(child, divided_by, stacked)
+    elif kind == "Div" and _is_constant_divisor(node):
+        yield from _terms(node.next_functions[0][0], outer * float(node._saved_other), stacked)
+    elif kind in ("Mean", "Sum") and _reduces_losses(node):
+        yield from _terms(inputs[0], divided_by, stacked * (_size(node) if kind == "Mean" else 1))
     elif kind == "Mean":
-        yield math.prod(node._saved_self_sym_sizes)
-    elif kind == "Sum" or getattr(node, "_saved_reduction", None) == _SUM:
-        yield divided_by
-    elif getattr(node, "_saved_reduction", None) == _MEAN:
+        yield outer * stacked * _size(node)
+    elif kind == "Sum" or reduction == _SUM:
+        yield SUMMED if divided_by is None and stacked == 1 else outer * stacked
+    elif reduction == _MEAN:
         # Cross entropy counts the labels that it does not ignore, each at its class's weight.
         weighted = kind.startswith("NllLoss")
-        yield float(node._saved_total_weight) if weighted else node._saved_self.numel()
+        yield (
+            outer
+            * stacked
+            * float(node._saved_total_weight if weighted else node._saved_self.numel())
+        )
+    else:
+        yield UNREAD
+
+
+def _kind(node: Any) -> str:
+    return str(node.name().partition("Backward")[0])
+
+
+def _inputs(node: Any) -> list[Any]:
+    return [child for child, _ in node.next_functions if child is not None]
+
+
+def _saved(node: Any, name: str) -> Any:
+    return getattr(node, f"_saved_{name}", None)
+
+
+def _is_constant_divisor(node: Any) -> bool:
+    divisor = node._saved_other
+    varies = any(child is not None for child, _ in node.next_functions[1:])
+    return not varies and (not torch.is_tensor(divisor) or divisor.numel() == 1)
+
+
+def _size(node: Any) -> float:
+    """How many entries a mean is over."""
+    sizes, dims = node._saved_self_sym_sizes, _saved(node, "dim")
+    # A negative dimension is saved as an unsigned number.
+    return (
+        math.prod(sizes[dim - 2**64 if dim >= 2**63 else dim] for dim in dims)
+        if dims
+        else math.prod(sizes)
+    )
+
+
+def _reduces_losses(node: Any) -> bool:
+    """Whether its input is itself reduced: a single number, a stack of them, or partial means."""
+    if not node._saved_self_sym_sizes:
+        return True
+    parts = _inputs(node)
+    while parts and all(_kind(part) in _RESHAPES for part in parts):
+        parts = [child for part in parts for child in _inputs(part)]
+    return bool(parts) and all(
+        _kind(part) == "Mean" or not part._input_metadata[0].shape for part in parts
+    )
+
+
+def _of_weights_alone(node: Any) -> bool:
+    """Whether this reduces a function of one parameter, entry by entry."""
+    if _kind(node) not in ("Mean", "Sum", "LinalgVectorNorm", "Norm"):
+        return False
+    (node,) = _inputs(node)
+    while _kind(node) in ("Pow", "Abs", "Sub", "ToCopy", "_Attach") and len(_inputs(node)) == 1:
+        shape, (node,) = node._input_metadata[0].shape, _inputs(node)
+        if node._input_metadata[0].shape != shape:  # broadcast against the batch
+            return False
+    return hasattr(node, "variable")

@@ -12,16 +12,12 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 from gradgap import Sum
 from gradgap._errors import GradgapError, describe, warn
-from gradgap.integrations._transformers_divisors import divisors
+from gradgap.integrations._transformers_divisors import SUMMED, divisors
 from gradgap.integrations._transformers_setup import calls, override
 from gradgap.integrations._transformers_shield import shielded_trainer
 
 _IGNORED = -100
 _FIX = "Pass GradgapCallback a loss_fn(model, batch) that returns gradgap.Sum(total, count)."
-
-
-class UnusableLoss(GradgapError):
-    """The trainer's loss cannot stand in for a ``loss_fn``."""
 
 
 class TrainerLoss:
@@ -36,9 +32,12 @@ class TrainerLoss:
         )
         self._name = self._custom or f"The loss of {type(trainer.model).__name__}"
         self._proportions: list[float] | None = None
+        self._step, self._warned = -1, False
 
     def __call__(self, model: nn.Module, batch: Any) -> Sum | torch.Tensor:
         trainer: Any = self._trainer()
+        if self._step != trainer.state.global_step:  # a loss may change its form as training goes
+            self._step, self._proportions = trainer.state.global_step, None
         try:
             with shielded_trainer(trainer, model):
                 inputs = trainer._prepare_inputs(batch)
@@ -49,13 +48,15 @@ class TrainerLoss:
                     loss = trainer.compute_loss(
                         model, inputs, num_items_in_batch=self._items(targets)
                     )
+        except GradgapError:
+            raise
         except Exception as error:
-            raise UnusableLoss(
+            raise GradgapError(
                 f"{self._name} raised {describe(error)}. Give every data set the fields of the "
                 "training data, labels included, or pass GradgapCallback a loss_fn."
             ) from error
         if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
-            raise UnusableLoss(f"{self._name} does not return one number as a tensor. {_FIX}")
+            raise GradgapError(f"{self._name} does not return one number as a tensor. {_FIX}")
         per_token = isinstance(labels, torch.Tensor) and _are_tokens(labels)
         count = self._count(loss, targets if per_token else None)
         if targets is not None and targets == 0 and not loss.nan_to_num():
@@ -84,26 +85,34 @@ class TrainerLoss:
         if not loss.requires_grad:
             return None
         terms = divisors(loss)
-        # A plain sum beside a mean is a penalty on the weights, which is the same in every batch.
-        if counts := sorted(abs(term) for term in terms if term is not None):
-            if counts[0]:
+        if counts := sorted(abs(term) for term in terms if not isinstance(term, str)):
+            if counts[-1]:
                 self._require_proportional(counts, 1e-5 if loss.element_size() > 2 else 1e-2)
+            if len(counts) < len(terms) and not self._warned:
+                self._warned = True
+                warn(
+                    f"{self._name} has a term that gradgap cannot read as a mean over the batch, "
+                    "such as one that balances experts. It is weighted like the others, so the "
+                    "numbers are approximate and depend on batch_size."
+                )
             return counts[0]
         if tokens is not None and self._custom:
-            raise UnusableLoss(
+            raise GradgapError(
                 f"{self._name} ends in no mean or division that gradgap can read, so batches with "
                 f"different numbers of tokens cannot be weighted. {_FIX}"
             )
-        # No term at all: a fused kernel, standing in for the model's mean over tokens.
-        return None if terms or tokens is None else float(tokens)
+        # Else it is a fused kernel, standing in for the model's mean over tokens.
+        return None if SUMMED in terms or tokens is None else float(tokens)
 
     def _require_proportional(self, counts: list[float], tolerance: float) -> None:
         """One count can serve for all terms only if theirs keep in step from batch to batch."""
-        proportions = sorted({count / counts[0] for count in counts})
+        proportions = sorted({count / counts[-1] for count in counts})
         first = self._proportions = self._proportions or proportions
         for ours, others in ((proportions, first), (first, proportions)):
-            if not all(any(math.isclose(a, b, rel_tol=tolerance) for b in others) for a in ours):
-                raise UnusableLoss(
+            if 0 in ours or not all(
+                any(math.isclose(a, b, rel_tol=tolerance) for b in others) for a in ours
+            ):
+                raise GradgapError(
                     f"{self._name} adds up means over different things, such as tokens and "
                     f"examples, so no one weight per batch is right. {_FIX}"
                 )

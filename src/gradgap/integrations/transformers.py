@@ -24,7 +24,7 @@ except ImportError as error:
 from gradgap.integrations._follower import AUTO, Follower
 from gradgap.integrations._transformers_data import Loaders
 from gradgap.integrations._transformers_logs import is_summary, log
-from gradgap.integrations._transformers_loss import TrainerLoss, UnusableLoss
+from gradgap.integrations._transformers_loss import TrainerLoss
 from gradgap.integrations._transformers_setup import require_supported
 from gradgap.integrations._transformers_shield import shielded_collator
 
@@ -112,8 +112,6 @@ class GradgapCallback(TrainerCallback):
                 # Training may yet fit: it can shrink its batches, and it checkpoints activations.
                 if "out of memory" in str(error) and size > 1 and options["batch_size"] is None:
                     size = found["batch_size"] = size // 2
-                elif cause := _unusable_loss(error):
-                    raise GradgapError(str(cause)) from cause.__cause__
                 else:
                     raise
         self._training = True
@@ -163,10 +161,3 @@ class GradgapCallback(TrainerCallback):
     def _log(self, probe: Measurement | None) -> None:
         if probe is not None:
             log(self._trainer, probe)
-
-
-def _unusable_loss(error: BaseException | None) -> UnusableLoss | None:
-    """The probe's own message would blame a loss_fn that the user never wrote."""
-    while error is not None and not isinstance(error, UnusableLoss):
-        error = error.__cause__
-    return error

@@ -20,10 +20,6 @@ from gradgap._errors import GradgapError
 _COLLECTIVE = re.compile("_?(all|broadcast|reduce|gather|scatter|send|recv|(monitored_)?barrier)")
 
 
-class Collective(GradgapError):
-    """The model or the loss tried to reach another rank."""
-
-
 def silence(modules: Iterable[nn.Module]) -> None:
     """Give the modules that would communicate a forward pass that does not.
 
@@ -58,7 +54,7 @@ def _refusing(name: str, method: Callable[..., Any], thread: int) -> Callable[..
         # Another thread may be saving a checkpoint.
         if threading.get_ident() != thread or group.size() == 1:
             return method(group, *args, **options)
-        raise Collective(
+        raise GradgapError(
             f"loss_fn or the model communicates with other ranks ({name.strip('_')}), but in a "
             "probe each rank has batches of its own. Pass a loss_fn that uses only its own batch. "
             "If the model is split over ranks, load a checkpoint into the plain model, and call "
