@@ -1,5 +1,7 @@
 import copy
+import errno
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -138,12 +140,33 @@ def test_a_monitor_left_open_in_this_process_gives_way_and_says_so(tmp_path):
     assert gradgap.load(tmp_path) == new.run
 
 
+def test_a_resume_on_a_full_disk_catches_up_and_sets_each_probe_aside_once(tmp_path, monkeypatch):
+    job = Job(tmp_path, every=1)
+    job.run(None, 5)
+    calls, fsync = [], os.fsync
+
+    def full(descriptor):
+        calls.append(descriptor)
+        if len(calls) in (1, 3):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.warns(GradgapWarning, match="No space left"):
+        run = job.run(2, 4).run
+    assert gradgap.load(tmp_path) == run
+    aside = (tmp_path / "superseded.jsonl").read_bytes().splitlines()
+    assert [json.loads(line)["step"] for line in aside] == [3, 4, 5]
+
+
 LIVE = """
-import sys, gradgap, samples, torch
+import os, sys, gradgap, samples
 model, data = samples.network(), samples.data_sets()
 monitor = gradgap.Monitor(model, samples.loss_fn, **data, samples=16, out=sys.argv[1])
-print(flush=True)
-input()
+gradgap.load(sys.argv[1])
+if not os.fork():  # like a loader's worker, which outlives its parent for a while
+    print(flush=True)
+sys.stdin.read()
 """
 
 
@@ -156,7 +179,8 @@ def test_a_run_can_be_resumed_once_its_process_is_dead_and_not_before(tmp_path):
         with pytest.raises(GradgapError, match="Another process is still writing"):
             Job(tmp_path).run(0, 3)
         live.kill()
-    assert steps(Job(tmp_path).run(0, 3).run) == [0, 3]
+        live.wait()
+        assert steps(Job(tmp_path).run(0, 3).run) == [0, 3]
 
 
 def test_a_run_stored_by_an_earlier_release_can_be_resumed(tmp_path):

@@ -22,7 +22,7 @@ from gradgap._runs import (
 
 
 class Log:
-    """Make it, and ``recall`` and ``start`` it, on all of a team's ranks together."""
+    """All of a team's ranks make it together, and so call its methods up to ``start``."""
 
     def __init__(self, out: Any, team: Team, *, resuming: bool) -> None:
         self._folder = None if out is None else run_folder(out)
@@ -30,10 +30,8 @@ class Log:
         name = self._folder and str(self._folder)
         names = team.exchange(name)
         self._source = next((place for place, other in enumerate(names) if other), 0)
-        self._writer = None
-        # Of the ranks that name a folder, the first writes to it.
-        if self._folder and (team.claim(name) if team.missed else names.index(name) == team.place):
-            self._writer = Writer(self._folder, resuming=resuming)
+        self._first = names.index(name) == team.place
+        self._writer: Writer | None = None
         self._past = History({})
         self._records: list[Record | Packed] = []
         self._run: Run | None = None
@@ -47,6 +45,13 @@ class Log:
     @property
     def last_step(self) -> int | None:
         return self._records[-1].measurement.step if self._records else None
+
+    def choose_writer(self) -> None:
+        """The first rank that names a folder or, if the ranks are apart, the quickest."""
+        team = self._team
+        apart = team.size == 1 and len(team.ranks) > 1
+        if self._folder and self._first and (not apart or team.claim(self._folder)):
+            self._writer = Writer(self._folder, resuming=self._resuming)
 
     def recall(self, settings: Mapping[str, Any], step: int) -> bool:
         """Take up the stored run, if one is resumed. Returns whether it has a probe at ``step``."""

@@ -54,8 +54,7 @@ def measure(
     >>> round(result.cosine.value, 6), result.verdict
     (-1.0, 'no_control')
     """
-    team = team_of(model)
-    team.meet("measure")
+    team = team_of(model, "measure")
     try:
         with team.together():
             instrument = Instrument(

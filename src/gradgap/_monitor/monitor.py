@@ -65,8 +65,7 @@ class Monitor:
         out: str | os.PathLike[str] | None = None,
         resume_step: int | None = None,
     ) -> None:
-        team = self._team = team_of(model)
-        team.meet("Monitor")
+        team = self._team = team_of(model, "Monitor")
         self._late, self._closed = team.missed, False
         with ExitStack() as on_error:
             on_error.callback(team.release)
@@ -131,8 +130,11 @@ class Monitor:
         self._close(probe=kind is None)
 
     def _begin(self) -> None:
-        self._confer()
+        difference = self._confer()
         with self._team.together():
+            self._log.choose_writer()
+            if difference:
+                self._log.stand_alone(difference)
             settings = self._instrument.settings | {"every": self._every or "auto"}
             stored = self._log.recall(settings, self._step)
             wanted = stored or self._log.last_step is None or self._schedule.includes(self._step)
@@ -147,9 +149,8 @@ class Monitor:
             self._log.add(first)
             self._instrument.announce(first)
 
-    def _confer(self) -> None:
-        if difference := self._instrument.confer(every=self._every, resume_step=self._step):
-            self._log.stand_alone(difference)
+    def _confer(self) -> str | None:
+        return self._instrument.confer(every=self._every, resume_step=self._step)
 
     def _meet_again(self) -> None:
         """A rank may only have been slow to start. A training step has lined them all up."""
@@ -157,7 +158,8 @@ class Monitor:
         if self._team.lost is None:
             self._team.meet("Monitor.step")
             try:
-                self._confer()
+                if difference := self._confer():
+                    self._log.stand_alone(difference)
             except GradgapError:  # the probes will say what is wrong
                 self._team.part()
 

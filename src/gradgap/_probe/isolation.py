@@ -15,7 +15,7 @@ from gradgap._probe.model_state import ModelState
 from gradgap._probe.models import trainable
 from gradgap._probe.ranks.gathering import Gathering
 from gradgap._probe.ranks.shards import Shards
-from gradgap._probe.ranks.silence import Collectives, silence
+from gradgap._probe.ranks.silence import Collectives, unsynchronise
 from gradgap._probe.ranks.team import Team
 from gradgap._probe.switches import Switches, eager
 from gradgap._probe.wrapping import with_wrapped
@@ -40,7 +40,6 @@ class Isolated:
 def isolated(
     model: nn.Module,
     *,
-    wrappers: Iterable[nn.Module],
     shards: Shards,
     team: Team,
     in_training: Callable[[nn.Module], bool],
@@ -49,17 +48,16 @@ def isolated(
 ) -> Iterator[Isolated]:
     """Enable gradients and set each module's mode; afterwards, undo all that changed.
 
-    ``wrappers`` are the modules around the model. ``owned`` are the generators that the user's
-    objects hold.
+    ``owned`` are the generators that the user's objects hold.
     """
     with torch.inference_mode(False), torch.enable_grad(), eager():
-        wrappers, parameters, devices = list(wrappers), trainable(shards), shards.devices()
+        parameters, devices = trainable(shards), shards.devices()
         state = ModelState(model, sharded=shards.held.keys())
         generators, gathering = Generators(owned, set(devices)), Gathering(shards, team)
         switches, collectives = Switches(), Collectives()
         restores: list[Callable[[], object]] = [
             state.restore,
-            Attributes([*with_wrapped(*datasets), *wrappers, *shards.states]).restore,
+            Attributes([*with_wrapped(*datasets), *shards.states]).restore,
             generators.restore,
             switches.restore,
             collectives.restore,
@@ -69,7 +67,7 @@ def isolated(
             copies = state.shield()
             switches.set()
             collectives.forbid()
-            silence([*wrappers, *model.modules()])
+            unsynchronise(model.modules())
             for module in model.modules():
                 _set_mode(module, in_training(module))
             gathering.install()

@@ -1,7 +1,9 @@
 """Which models can be probed, and what their owners should know."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
@@ -12,6 +14,8 @@ from gradgap._errors import GradgapError
 from gradgap._probe.failures import LAZY, NotReady
 from gradgap._probe.ranks.shards import Shards, unsupported
 from gradgap._probe.ranks.team import Team
+
+_CALLS: WeakKeyDictionary[nn.Module, Counter[str]] = WeakKeyDictionary()
 
 
 class Wrapped:
@@ -25,7 +29,6 @@ class Wrapped:
         inner = getattr(given, "_orig_mod", given)  # torch.compile's wrapper
         parallel = isinstance(inner, DistributedDataParallel | DataParallel)
         self.model: nn.Module = inner.module if parallel else given  # type: ignore[assignment]
-        self.wrappers = [inner] if parallel else []
         self._ddp = inner if isinstance(inner, DistributedDataParallel) else None
         self._shards = Shards(self.model)
         self._shards.refuse_unknown()
@@ -37,25 +40,22 @@ class Wrapped:
                 "Load them first."
             )
 
-    def team(self) -> Team:
+    def team(self, call: str) -> Team:
         if self._shards.units:
             return Team(self._shards.ranks(), needed=True)
         if self._ddp is not None and torch.distributed.is_initialized():
-            return Team(torch.distributed.get_process_group_ranks(self._ddp.process_group))
+            calls = _CALLS.setdefault(self._ddp, Counter())
+            calls[call] += 1
+            ranks = torch.distributed.get_process_group_ranks(self._ddp.process_group)
+            return Team(ranks, number=calls[call])
         return Team()
 
-    def unsynchronised(self) -> list[nn.Parameter]:
-        """The parameters that DDP or FSDP leave alone. Each rank may have its own experts."""
-        named = [(name, p) for name, p in self.model.named_parameters() if not is_lazy(p)]
-        if self._ddp is not None:
-            return [p for name, p in named if name in self._ddp.parameters_to_ignore]
-        held = Shards(self.model).held
-        return [p for _, p in named if id(p) not in held]
 
-
-def team_of(model: Any) -> Team:
-    """The ranks that train this model, not yet met. Refuses a model that cannot be probed."""
-    return Wrapped(model).team()
+def team_of(model: Any, call: str) -> Team:
+    """The ranks that make this call on this model. Refuses a model that cannot be probed."""
+    team = Wrapped(model).team(call)
+    team.meet(call)
+    return team
 
 
 def trainable(shards: Shards) -> list[nn.Parameter]:

@@ -4,6 +4,7 @@ The rules are written out here, and no step is taken, not even on a copy. A step
 and a small update is lost to rounding once it has been added to the weights.
 """
 
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -87,6 +88,12 @@ class Stepper:
                 "List tied weights once, as model.parameters() does."
             )
         return groups
+
+    def outline(self, parameters: Sequence[Tensor]) -> int:
+        """Depends on which of these the optimizer holds, and on their rates."""
+        groups = self.groups()
+        rates = [_setting(groups[id(p)]["lr"]) if id(p) in groups else None for p in parameters]
+        return zlib.crc32(repr(rates).encode())
 
     def updates(self, parameters: Sequence[Tensor], team: Team) -> Iterator[tuple[int, Update]]:
         """For each of these parameters that the optimizer holds: its place, and its update."""

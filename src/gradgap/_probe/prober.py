@@ -56,8 +56,7 @@ class Prober:
         optimizer: Any = None,
         team: Team | None = None,
     ) -> None:
-        self._wrapped, self._team = Wrapped(model), team or Team()
-        self._model = self._wrapped.model
+        self._model, self._team = Wrapped(model).model, team or Team()
         if not callable(loss_fn):
             raise GradgapError(
                 f"loss_fn is a {type(loss_fn).__name__}. Pass a function loss_fn(model, batch)."
@@ -108,15 +107,24 @@ class Prober:
 
     def difference(self) -> str | None:
         """What the team's ranks hold differently, so that they cannot share a probe."""
-        with self._isolated(Shards(self._model), "eval") as model:
-            marks = likeness.data_marks(self._data, model.generators, self._seed)
-        own = likeness.checksums(self._wrapped.unsynchronised())
-        for name in self._data:
-            if not likeness.alike(self._team.exchange(marks[name])):
-                return f"rows in {name}"
-        if len(set(map(tuple, self._team.exchange(own)))) > 1:
-            return "values in the parameters that training does not synchronise"
-        return None
+        team, shards = self._team, Shards(self._model)
+        outlines = {
+            "models": likeness.model_mark(shards),
+            "optimizers": self._stepper and self._stepper.outline(shards.parameters()),
+        }
+        for name, outline in outlines.items():
+            if len(set(team.exchange(outline))) > 1:
+                return name
+        try:
+            trainable(shards)
+        except GradgapError:  # the probe will say so
+            return None
+        with self._isolated(shards, "eval") as model:
+            likeness.mirror(team, model.copies)
+            # Under FSDP2 the ranks cannot have mistaken each other's calls, so the loss is not run.
+            loss_fn = None if team.needed else self._loss_fn
+            marks = likeness.marks(model, self._data, loss_fn, self._seed, self.batch_size)
+        return next((n for n in marks if not likeness.alike(team.exchange(marks[n]))), None)
 
     def probe(self, step: int) -> Evidence:
         """All ranks of the team call this together, and get the same evidence or the same error."""
@@ -177,7 +185,6 @@ class Prober:
     def _isolated(self, shards: Shards, mode: str) -> AbstractContextManager[Isolated]:
         return isolated(
             self._model,
-            wrappers=self._wrapped.wrappers,
             shards=shards,
             team=self._team,
             in_training=lambda module: mode == "train" and module not in self._kept_in_eval,

@@ -68,6 +68,10 @@ class Vectors:
         if team.size == 1:
             return
         owned = [self._owned(place) for place in range(team.size)]
+        if len(set(team.exchange(hash((*self._starts, self._sums.element_size()))))) > 1:
+            raise GradgapError(
+                "The ranks train different parameters. Freeze and unfreeze alike on all of them."
+            )
         reached = team.exchange([sorted(places) for places in self._reached])
         self._reached = [set(reached[owner][i]) for i, owner in enumerate(self._owners)]
         bounds = [self._starts[-1] * place // team.size for place in range(team.size + 1)]

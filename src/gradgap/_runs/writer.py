@@ -3,13 +3,14 @@
 import errno
 import json
 import os
-import sys
 import weakref
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from gradgap._errors import GradgapError, warn
 from gradgap._runs.format import HEADER_FILE, LOG_FILE, SUPERSEDED_FILE, Record, encode_record
+from gradgap._runs.lock import Lock
 from gradgap._runs.resuming import History
 
 _NO_SPACE = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
@@ -33,6 +34,7 @@ class Writer:
             raise self._taken()
         self._history = History({})
         self._log: int | None = None
+        self._lock: Lock | None = None
         self._header = b""
         self._start, self._pending = 0, b""
         """The log's bytes from ``_start`` on, which may not all be on disk yet."""
@@ -65,6 +67,8 @@ class Writer:
         problem = self._try_flush()
         if self._log is not None:
             self._close_log()
+        if self._lock is not None:
+            self._lock.release()
         if problem:
             lost = self._pending.count(b"\n")
             warn(
@@ -86,7 +90,7 @@ class Writer:
             self._log = self._claim()
             self._close_log = weakref.finalize(self, os.close, self._log)
             self._start = os.lseek(self._log, 0, os.SEEK_END)
-            _locked(self._log)
+            self._lock = self._lock or Lock(self.folder / LOG_FILE)
         if self._replaced(self._log):
             raise self._taken()
         if self._header:
@@ -116,21 +120,24 @@ class Writer:
 
     def _cut_back(self) -> None:
         """Swap the log for one that ends before the resumed step. A kill leaves either, whole."""
-        log, draft = self.folder / LOG_FILE, self.folder / f"{LOG_FILE}.part"
-        with log.open("ab") as old:
-            if not _locked(old.fileno()):
-                raise GradgapError(
-                    f"Another process is still writing the run in {self.folder}. "
-                    "Stop that job before you resume it, or pass another folder as out."
-                )
-        with draft.open("wb") as new:
-            new.writelines(map(encode_record, self._history.kept))
-            new.flush()
-            os.fsync(new.fileno())
-        if self._history.superseded:
-            with (self.folder / SUPERSEDED_FILE).open("ab") as aside:
-                aside.writelines(map(encode_record, self._history.superseded))
-        draft.replace(log)
+        log = self.folder / LOG_FILE
+        old = Lock(log)
+        if not old.held:
+            raise GradgapError(
+                f"Another process is still writing the run in {self.folder}. "
+                "Stop that job before you resume it, or pass another folder as out."
+            )
+        try:
+            if self._history.superseded:
+                aside = self.folder / SUPERSEDED_FILE
+                earlier = aside.read_bytes() if aside.exists() else b""
+                _drafted(aside, earlier, self._history.superseded).replace(aside)
+                self._history = replace(self._history, superseded=())
+            draft = _drafted(log, b"", self._history.kept)
+            self._lock = Lock(draft)
+            draft.replace(log)
+        finally:
+            old.release()
 
     def _replaced(self, log: int) -> bool:
         """Whether a resumed run has put its own log in place of ours."""
@@ -146,17 +153,12 @@ class Writer:
         )
 
 
-def _locked(log: int) -> bool:
-    """Mark the log as being written. False if another process has.
-
-    This kind of lock ends with its process, and a forked loader worker does not inherit it.
-    """
-    if sys.platform == "win32":  # where an open file cannot be replaced in any case
-        return True
-    import fcntl
-
-    try:
-        fcntl.lockf(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:  # some file systems have no locks
-        return error.errno not in (errno.EACCES, errno.EAGAIN)
-    return True
+def _drafted(file: Path, start: bytes, records: tuple[Record, ...]) -> Path:
+    """A complete new version of the file, on disk beside it."""
+    draft = file.with_name(f"{file.name}.part")
+    with draft.open("wb") as new:
+        new.write(start)
+        new.writelines(map(encode_record, records))
+        new.flush()
+        os.fsync(new.fileno())
+    return draft

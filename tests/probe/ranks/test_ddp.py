@@ -1,8 +1,10 @@
 """DistributedDataParallel on real processes. Each scenario runs on every rank."""
 
 import copy
+import gc
 import os
 import random
+import time
 import warnings
 from unittest import mock
 
@@ -17,7 +19,7 @@ from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 import gradgap
 from gradgap import GradgapError, GradgapWarning
 from gradgap._monitor import schedule
-from gradgap._probe.ranks import team
+from gradgap._probe.ranks import meeting, team
 
 import samples
 from oracles import assert_true, seed_all, snapshot, true_numbers
@@ -239,25 +241,30 @@ def a_rank_that_starts_late_joins_at_the_first_step(rank, out):
         monitor = gradgap.Monitor(model, loss_fn, **data, samples=32, every=1, out=out)
         if rank != 0:
             dist.barrier()
-    loss_fn.rows = 0
     with monitor:
+        samples.train(model, monitor, data["train"], 1)
+        loss_fn.rows = 0
         samples.train(model, monitor, data["train"], 2)
     assert sum(from_each(loss_fn.rows)) == 2 * 3 * 32
     assert gradgap.load(out).probes == monitor.run.probes
 
 
-@scenario("seed", "rows in train", "loss_fn", "values in the parameters")
+@scenario("seed", "rows in train", "loss_fn", "losses", "models", "optimizers")
 def ranks_that_measure_different_things_each_get_their_own_true_numbers(rank, out, case):
-    inner, data, loss_fn = samples.network(), samples.data_sets(), samples.loss_fn
+    def scaled(model, batch):
+        return samples.loss_fn(model, (batch[0] * (1 + rank * (case == "losses")), batch[1]))
+
+    inner, data, loss_fn = samples.network(), samples.data_sets(), scaled
     if case == "rows in train":
         seed_all(rank)
         data["train"] = samples.columns(90)
     if case == "loss_fn" and rank:
-        loss_fn = ZOO["a weight penalty"].loss_fn
-    if case == "values in the parameters":
+        loss_fn = samples.loss_fn
+    if case == "models":
         DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(inner, ["0.bias"])
         nn.init.constant_(inner[0].bias, rank)
-    options = data | {"samples": "all", "seed": rank if case == "seed" else 0}
+    optimizer = torch.optim.SGD(list(inner.parameters())[rank * (case == "optimizers") :])
+    options = data | {"samples": "all", "seed": rank * (case == "seed"), "optimizer": optimizer}
     model, truth = DistributedDataParallel(inner), true_numbers(inner, loss_fn, data)
     assert_true(gradgap.measure(model, loss_fn, **options), truth)
     with gradgap.Monitor(model, loss_fn, **options, out=out / str(rank)) as monitor:
@@ -267,6 +274,66 @@ def ranks_that_measure_different_things_each_get_their_own_true_numbers(rank, ou
         with gradgap.Monitor(model, loss_fn, **options, out=out / "one") as monitor:
             assert_true(monitor.run.probes[0], truth)
     assert [f"different {case}" in str(w.message) for w in caught] == [True] * (rank > 0)
+
+
+@scenario()
+def a_late_rank_does_not_meet_anothers_next_call(rank, out):
+    model, data = wrapped()
+    with impatient():
+        if rank == 0:
+            dist.barrier()
+        monitors = [gradgap.Monitor(model, samples.loss_fn, **data, out=out / "first")]
+        if rank != 0:
+            dist.barrier()
+        monitors.append(gradgap.Monitor(model, samples.loss_fn, **data, out=out / "second"))
+    for monitor in monitors:
+        monitor.step()
+        monitor.close()
+    for name, monitor in zip(["first", "second"], monitors, strict=True):
+        assert steps(gradgap.load(out / name)) == steps(monitor.run) == [0, 1]
+
+
+@scenario()
+def a_rank_that_was_killed_while_it_waited_is_not_taken_for_present(rank, _):
+    (model, data), loss_fn, size = wrapped(), Counting(), dist.get_world_size()
+    if rank == 0:
+        meeting.job_store(range(size)).set("Monitor 1", f"stale {2**size - 2:x} -")
+    dist.barrier()
+    time.sleep(0.3 * (rank > 0))
+    with (
+        mock.patch.object(team, "_TO_CONFIRM", 0.5),
+        gradgap.Monitor(model, loss_fn, **data, samples=32, every=1) as monitor,
+    ):
+        loss_fn.rows = 0
+        monitor.step()
+    assert sum(from_each(loss_fn.rows)) == 3 * 32
+
+
+@scenario()
+def unfreezing_on_one_rank_fails_the_probe(rank, _):
+    model, data = wrapped()
+    with gradgap.Monitor(model, samples.loss_fn, **data, every=1) as monitor:
+        model.module[0].requires_grad_(rank == 0)
+        with pytest.warns(GradgapWarning, match="ranks train different parameters"):
+            monitor.step()
+
+
+class Collecting(TensorDataset):
+    def __getitem__(self, row):
+        gc.collect()
+        return super().__getitem__(row)
+
+
+@scenario()
+def a_forked_worker_may_collect_a_monitor_that_was_never_closed(rank, _):
+    model, data = wrapped()
+    gc.disable()
+    monitor = gradgap.Monitor(model, samples.loss_fn, **data)
+    monitor.cycle = monitor
+    del monitor
+    loader = DataLoader(Collecting(torch.ones(1)), num_workers=1, timeout=20)
+    assert len(list(loader)) == 1
+    gc.enable()
 
 
 @scenario("stops calling", "raises", "is interrupted in a probe", "takes fewer steps")
@@ -279,6 +346,7 @@ def the_others_go_on_alone_if_a_rank(rank, _, case):
         return samples.loss_fn(model, batch)
 
     monitor = gradgap.Monitor(model, loss_fn, **data, samples="all", every=2)
+    worker = iter(DataLoader(range(9), num_workers=1))  # which holds copies of the sockets
     with impatient(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         monitor.step()
@@ -293,17 +361,26 @@ def the_others_go_on_alone_if_a_rank(rank, _, case):
             with pytest.raises(KeyboardInterrupt):
                 monitor.step()
         dist.barrier()
+    assert len(list(worker)) == 9
     if rank != 1:
         assert_true(probe, true_numbers(model.module, samples.loss_fn, data))
         assert sum("Each goes on alone" in str(w.message) for w in caught) == 1
 
 
-@scenario()
-def ranks_that_cannot_connect_go_on_alone(rank, out):
-    model, data = wrapped()
+@scenario("all", "one")
+def ranks_that_cannot_connect_go_on_alone(rank, out, case):
+    (model, data), connect = wrapped(), dist.ProcessGroupGloo
+
+    def failing(*arguments):
+        group = connect(*arguments)
+        if rank == 1 or case == "all":
+            raise RuntimeError("no route")
+        return group
+
     with (
-        mock.patch.object(dist, "ProcessGroupGloo", side_effect=RuntimeError("no route")),
-        pytest.warns(GradgapWarning, match="GLOO_SOCKET_IFNAME.*no route"),
+        mock.patch.object(dist, "ProcessGroupGloo", failing),
+        mock.patch.object(team, "_TO_ANSWER", 2.0),
+        pytest.warns(GradgapWarning, match="GLOO_SOCKET_IFNAME"),
     ):
         monitor = gradgap.Monitor(model, samples.loss_fn, **data, every=1, out=out)
     with monitor:
@@ -347,7 +424,15 @@ def a_loss_that_calls_the_wrapper_and_not_its_argument_works(rank, _):
         model, lambda _, batch: samples.loss_fn(model, batch), **data, samples="all"
     )
     assert_true(result, true_numbers(inner, samples.loss_fn, data))
-    assert "forward" not in vars(model)
+
+
+@scenario()
+def a_loss_may_call_a_second_wrapper_that_has_buffers(rank, _):
+    model, data = wrapped()
+    critic = nn.Sequential(nn.BatchNorm1d(3), nn.Linear(3, 1)).double().eval()
+    wrapper = DistributedDataParallel(critic)
+    result = gradgap.measure(model, lambda m, batch: wrapper(m(batch[0])), **data, samples="all")
+    assert_true(result, true_numbers(model.module, lambda m, batch: critic(m(batch[0])), data))
 
 
 @scenario()

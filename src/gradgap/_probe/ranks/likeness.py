@@ -1,4 +1,4 @@
-"""Ranks can share a probe only if they hold the same model and the same data."""
+"""Ranks can share a probe only if they hold the same model, data and loss."""
 
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,12 +7,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.parameter import is_lazy
 
-from gradgap._probe.generators import Generators
+from gradgap._evidence import TRAIN
+from gradgap._probe.isolation import Isolated
+from gradgap._probe.loss import LossFn, read_loss
+from gradgap._probe.ranks.shards import Shards, is_sharded
 from gradgap._probe.ranks.team import Team
 from gradgap._probe.rows import Rows, reading
 from gradgap._probe.transfers import on_host
-from gradgap._probe.trees import SCALARS, is_flat_list, leaves
+from gradgap._probe.trees import SCALARS, is_flat_list, leaves, to_device
 
 _ROWS = 8
 
@@ -20,23 +24,47 @@ _ROWS = 8
 _TOLERANCE = 1e-5
 
 
-def data_marks(
-    data: Mapping[str, Rows], generators: Generators, seed: int
-) -> dict[str, list[float] | None]:
-    """Per data set, a few numbers that depend on the contents of some rows. Use in isolation.
+def model_mark(shards: Shards) -> int:
+    """Depends on the parameters' shapes, on which are trained, and on unsharded values."""
+    parameters = [p for p in shards.parameters() if not is_lazy(p)]
+    layout = [(p.shape, p.dtype, p.requires_grad) for p in parameters]
+    values = _checksums(p for p in parameters if not is_sharded(p))
+    # Rounded, since another processor adds in another order.
+    return zlib.crc32(repr((layout, [f"{float(value):.8e}" for value in values])).encode())
 
-    ``None`` if its rows differ from one reading to the next, whatever the seed.
+
+def marks(
+    model: Isolated, data: Mapping[str, Rows], loss_fn: LossFn | None, seed: int, batch_size: int
+) -> dict[str, list[float] | None]:
+    """A few numbers that depend on some rows of each data set, and on the loss of a few.
+
+    ``None`` where they differ from one reading to the next, whatever the seed.
     """
 
-    def read(name: str, rows: Rows) -> list[float]:
-        generators.seed_all(seed)
-        places = np.linspace(0, len(rows) - 1, _ROWS).astype(np.intp)
+    def batches(name: str) -> list[tuple[Any, int]]:
+        model.generators.seed_all(seed)
+        places = np.linspace(0, len(data[name]) - 1, _ROWS).astype(np.intp)
         with reading(name):
-            batches = [part.batch(own) for part, own in rows.batches(places, rows.batch_size or 64)]
-        return [_mark(leaf) for leaf in leaves(batches)]
+            return [
+                (part.batch(own), len(own)) for part, own in data[name].batches(places, batch_size)
+            ]
 
-    twice = {name: [read(name, rows), read(name, rows)] for name, rows in data.items()}
-    return {name: marks[0] if alike(marks) else None for name, marks in twice.items()}
+    def rows(name: str) -> list[float]:
+        return [_mark(leaf) for batch, _ in batches(name) for leaf in leaves(batch)]
+
+    def loss(loss_fn: LossFn) -> list[float] | None:
+        batch, count = batches(TRAIN)[0]
+        try:
+            value = read_loss(loss_fn(model.model, to_device(batch, model.device)), count).value
+        except Exception:  # the probe will say what is wrong
+            return None
+        return [value.item()] if value.isfinite() else None
+
+    twice: dict[str, Sequence[list[float] | None]]
+    twice = {f"rows in {name}": [rows(name), rows(name)] for name in data}
+    if loss_fn is not None:
+        twice["losses"] = [loss(loss_fn), loss(loss_fn)]
+    return {name: found[0] if alike(found) else None for name, found in twice.items()}
 
 
 def alike(marks: Sequence[list[float] | None]) -> bool:
@@ -47,7 +75,7 @@ def alike(marks: Sequence[list[float] | None]) -> bool:
     )
 
 
-def checksums(tensors: Iterable[torch.Tensor]) -> list[str]:
+def _checksums(tensors: Iterable[torch.Tensor]) -> list[str]:
     """As text, so that a NaN equals itself."""
     sums = [_real(tensor.detach()).sum(dtype=torch.float64) for tensor in tensors]
     return [repr(found.item()) for found in on_host(sums)]
@@ -62,7 +90,7 @@ def mirror(team: Team, copies: Mapping[str, torch.Tensor]) -> None:
         return
     copies = {name: tensor for name, tensor in copies.items() if not tensor.is_quantized}
     layouts = [f"{name} {tensor.dtype} {tensor.shape}" for name, tensor in copies.items()]
-    ranks = team.exchange(dict(zip(layouts, checksums(copies.values()), strict=True)))
+    ranks = team.exchange(dict(zip(layouts, _checksums(copies.values()), strict=True)))
     for layout, tensor in sorted(zip(layouts, copies.values(), strict=True), key=lambda e: e[0]):
         sums = {rank.get(layout) for rank in ranks}
         # One whose shape differs between ranks is a cache.

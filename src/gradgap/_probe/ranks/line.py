@@ -4,8 +4,12 @@ Whatever goes wrong on it, the collectives of training stay in order. It is gloo
 since what it carries lies in the host's memory.
 """
 
+import ctypes
 import json
+import os
+import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -18,6 +22,7 @@ WORK = 3600.0
 """Seconds to wait for a rank that is at work. One that has died is noticed at once."""
 
 _LENGTH, _SHORT = 8, 256
+_GLANCE = timedelta(seconds=0.5)
 
 
 class Cut(Exception):
@@ -26,15 +31,19 @@ class Cut(Exception):
 
 class Line:
     def __init__(self, store: Any, place: int, size: int, patience: float) -> None:
-        self.place, self.size = place, size
+        self.place, self.size, self._store = place, size, store
         self._group: Any = None
         try:
             self._group = dist.ProcessGroupGloo(store, place, size, timedelta(seconds=patience))
         except (RuntimeError, AttributeError) as error:  # the latter if torch has no gloo
             raise Cut(describe(error)) from None
+        _LINES.add(self)
 
     def close(self) -> None:
         """The other ranks get a ``Cut`` from whatever they wait for."""
+        # Closing does not tell them if forked loader workers hold copies of the sockets.
+        with suppress(RuntimeError):  # the job has ended
+            self._store.set("closed", "")
         self._group = None
 
     def all_gather(self, value: Any, patience: float = WORK) -> list[Any]:
@@ -69,13 +78,37 @@ class Line:
         return [tensor.numpy().tobytes() for tensor in every]
 
     def _wait(self, start: Callable[[Any], Any]) -> None:
+        work = None
         try:
-            start(self._group).wait()
+            work = start(self._group)
+            while not work.is_completed():
+                with suppress(RuntimeError):  # not yet, or an error that is raised again below
+                    work.wait(_GLANCE)
+                if not work.is_completed() and self._store.check(["closed"]):
+                    raise Cut("it has left")
+            work.wait()
             return
         except RuntimeError as error:
             cause = describe(error)
+        finally:
+            if work is not None and not work.is_completed():
+                _never_free(work, self._group)
+            del work
         # Outside the handler, whose traceback would keep the connection open.
         raise Cut(cause)
+
+
+_LINES: weakref.WeakSet[Line] = weakref.WeakSet()
+
+
+def _never_free(*things: Any) -> None:
+    """Freeing a group waits for its threads: for ever, if they are blocked or were not forked."""
+    for thing in things:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _never_free(*(line._group for line in _LINES)))
 
 
 def tensor_of(data: bytes) -> torch.Tensor:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -20,39 +21,43 @@ from gradgap._errors import GradgapError
 _COLLECTIVE = re.compile("_?(all|broadcast|reduce|gather|scatter|send|recv|(monitored_)?barrier)")
 
 
-def silence(modules: Iterable[nn.Module]) -> None:
-    """Give the modules that would communicate a forward pass that does not.
-
-    Only attributes are set, which the caller restores.
-    """
+def unsynchronise(modules: Iterable[nn.Module]) -> None:
+    """Make SyncBatchNorm use its own batch. Only attributes are set, which the caller restores."""
     for module in modules:
-        if isinstance(module, DistributedDataParallel):
-            vars(module)["forward"] = module.module
-        elif isinstance(module, nn.SyncBatchNorm):
+        if isinstance(module, nn.SyncBatchNorm):
             vars(module)["forward"] = partial(_BatchNorm.forward, module)
 
 
 class Collectives:
-    """The methods behind ``torch.distributed``'s collectives, which ``forbid`` replaces."""
+    """The methods through which ranks talk, which ``forbid`` replaces."""
 
     def __init__(self) -> None:
-        several = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
-        methods = vars(dist.ProcessGroup) if several else {}
+        joined = dist.is_available() and dist.is_initialized()
+        methods = vars(dist.ProcessGroup) if joined and dist.get_world_size() > 1 else {}
         self._methods = {name: methods[name] for name in methods if _COLLECTIVE.match(name)}
+        self._forward = DistributedDataParallel.forward
 
     def forbid(self) -> None:
         for name, method in self._methods.items():
             setattr(dist.ProcessGroup, name, _refusing(name, method, threading.get_ident()))
+        # On the class, since loss_fn may call any wrapper: the model's, or a second model's.
+        DistributedDataParallel.forward = _inner_forward  # type: ignore[method-assign,assignment]
 
     def restore(self) -> None:
         for name, method in self._methods.items():
             setattr(dist.ProcessGroup, name, method)
+        DistributedDataParallel.forward = self._forward  # type: ignore[method-assign]
+
+
+def _inner_forward(wrapper: DistributedDataParallel, *args: Any, **options: Any) -> Any:
+    return wrapper.module(*args, **options)
 
 
 def _refusing(name: str, method: Callable[..., Any], thread: int) -> Callable[..., Any]:
     def guarded(group: Any, *args: Any, **options: Any) -> Any:
-        # Another thread may be saving a checkpoint.
-        if threading.get_ident() != thread or group.size() == 1:
+        # Another thread may be saving a checkpoint. A GPU's backward pass has a thread of its own.
+        ours = threading.get_ident() == thread or torch._C._current_graph_task_id() != -1
+        if not ours or group.size() == 1:
             return method(group, *args, **options)
         raise GradgapError(
             f"loss_fn or the model communicates with other ranks ({name.strip('_')}), but in a "

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from gradgap._probe.ranks.line import WORK, Cut, Line, tensor_of
 
 # Seconds to wait for the other ranks. A rank with the whole model can go on without them.
 # The longest is under NCCL's 10 minutes, after which a rank that waits in training would abort.
-_TO_MEET, _TO_ANSWER, _IF_NEEDED = 5.0, 60.0, 300.0
+_TO_MEET, _TO_CONFIRM, _TO_ANSWER, _IF_NEEDED = 5.0, 3.0, 60.0, 300.0
 
 _KINDS = (NotFinite, NotReady, GradgapError)
 
@@ -26,9 +27,11 @@ class Team:
     arrived, or needs a part of the model, or has failed. So no rank waits for one that has left.
 
     ``ranks`` are those that hold the model. ``needed`` says that none holds all of it.
+    ``number`` counts the calls, so that a late rank does not meet another's next one.
     """
 
-    def __init__(self, ranks: Sequence[int] = (), *, needed: bool = False) -> None:
+    def __init__(self, ranks: Sequence[int] = (), *, needed: bool = False, number: int = 0) -> None:
+        self._number = number
         self.ranks, self.needed = tuple(ranks), needed and len(ranks) > 1
         self.missed = False
         """Whether some ranks did not come to the last meeting."""
@@ -47,24 +50,34 @@ class Team:
     def size(self) -> int:
         return 1 if self._line is None else self._line.size
 
-    def meet(self, topic: str) -> None:
+    def meet(self, call: str) -> None:
+        """``call`` is the name of what the ranks are calling."""
         if len(self.ranks) < 2 or not dist.is_initialized():
             return
         place, size = self.ranks.index(dist.get_rank()), len(self.ranks)
+        meet = partial(meeting.meet, meeting.job_store(self.ranks), place=place, size=size)
         patience = _IF_NEEDED if self.needed else _TO_MEET
-        name = meeting.meet(meeting.job_store(self.ranks), topic, place, size, patience)
-        self.missed = name is None
+        # Confirmed, since a rank of an earlier attempt may have been killed while it waited.
+        for _ in range(2):
+            name = meet(f"{call} {self._number}", patience=patience)
+            if name is None or (name := meet(name, patience=_TO_CONFIRM)) is not None:
+                break
+        self.missed = True
         if name is None and self.needed:
             raise GradgapError(
                 f"The model is sharded over {size} ranks, and not all of them called "
-                f"gradgap.{topic} within {patience:.0f} seconds. Call it on every rank."
+                f"gradgap.{call} within {patience:.0f} seconds. Call it on every rank."
             )
-        if name is not None:
-            try:
-                self._line = Line(meeting.job_store(self.ranks, name), place, size, _TO_ANSWER)
-            except Cut as error:
-                self.missed = True
-                self.lost = f"they could not connect over gloo; check GLOO_SOCKET_IFNAME ({error})"
+        if name is None:
+            return
+        try:
+            self._line = Line(meeting.job_store(self.ranks, name), place, size, _TO_ANSWER)
+            if meet(f"{name} connected", patience=_TO_ANSWER) is None:
+                raise Cut("another rank could not")
+            self.missed = False
+        except Cut as error:
+            self.lost = f"they could not connect over gloo; check GLOO_SOCKET_IFNAME ({error})"
+            self.leave()
 
     def part(self) -> None:
         """End the team, as all ranks do now."""
