@@ -20,6 +20,9 @@ def pytest_configure(config):
     cache = tempfile.mkdtemp(prefix="gradgap-cache-")
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
     os.environ.update(GRADGAP_OFFLINE="1", GRADGAP_CACHE=cache)
+    if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core
+        os.environ["OMP_NUM_THREADS"] = "1"
+        torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)

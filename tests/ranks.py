@@ -84,6 +84,22 @@ def from_each(value):
     return values
 
 
+def in_full(value):
+    """Whole tensors for shards. Not by full_tensor, which now and then crashes on gloo."""
+    if isinstance(value, dict):
+        return {key: in_full(item) for key, item in value.items()}
+    if type(value).__name__ != "DTensor":
+        return value
+    full = value.to_local().detach()
+    for index, placement in enumerate(value.placements):
+        if placement.is_shard():
+            group = value.device_mesh.get_group(index)
+            parts = [None] * group.size()
+            dist.all_gather_object(parts, full.clone(), group)
+            full = torch.cat([part for part in parts if part.numel()] or parts, placement.dim)
+    return full
+
+
 def assert_same(measurement, expected, tolerance=1e-10):
     """Equal, but for the order in which the products of gradients were added."""
     assert expected.failure is None
@@ -105,12 +121,14 @@ def on_ranks(function, *arguments, size=2, timeout=300):
         results = [Path(folder, f"{rank}.json") for rank in range(size)]
         processes = [
             subprocess.Popen(
-                [sys.executable, "-c", _RANK, *call, result], env=environment(rank, size, port)
+                [sys.executable, "-X", "faulthandler", "-c", _RANK, *call, result],
+                env=environment(rank, size, port),
             )
             for rank, result in enumerate(results)
         ]
         try:
-            assert [process.wait(timeout) for process in processes] == [0] * size
+            codes = [process.wait(timeout) for process in processes]
+            assert codes == [0] * size, f"exit statuses {codes}"
         finally:
             for process in processes:
                 process.kill()

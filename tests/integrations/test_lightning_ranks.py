@@ -30,7 +30,7 @@ from gradgap import GradgapError
 
 import samples
 from oracles import assert_true, seed_all, snapshot, true_numbers
-from ranks import environment, on_ranks
+from ranks import environment, in_full, on_ranks
 
 pytestmark = LIGHTNINGS_OWN_WARNINGS
 
@@ -101,7 +101,7 @@ def fsdp2(data):
         trainer.fit(module, loader_of(data["train"]))
         state = trainer.optimizers[0].state.values()
         moments = [entry[name].to_local() for entry in state for name in ("exp_avg", "exp_avg_sq")]
-        whole = {name: value.full_tensor() for name, value in module.state_dict().items()}
+        whole = in_full(module.state_dict())
         plain = Classifier()
         plain.load_state_dict(whole)
         ends.append(snapshot(plain, None, moments, dict(trainer.callback_metrics)))

@@ -29,7 +29,7 @@ import gradgap
 from gradgap.integrations.transformers import GradgapCallback
 
 from oracles import assert_true, seed_all, snapshot, true_numbers
-from ranks import on_ranks
+from ranks import in_full, on_ranks
 
 PAD, MASK, START, WORDS = 0, 1, 2, 16
 SIZE = {"vocab_size": WORDS, "pad_token_id": PAD, "bos_token_id": START, "eos_token_id": START}
@@ -771,7 +771,7 @@ def train_sharded(folder, *, watched):
     trainer = setup.trainer(folder, gradient_accumulation_steps=2, max_grad_norm=0)
     callback = watched and setup.watch(trainer, every=2)
     trainer.train()
-    weights = {name: shard.full_tensor() for name, shard in trainer.model.state_dict().items()}
+    weights = in_full(trainer.model.state_dict())
     return weights, callback and callback.run
 
 

@@ -17,7 +17,7 @@ from gradgap._probe.ranks import gathering, shards, team
 
 import samples
 from oracles import assert_true, seed_all, snapshot, true_numbers
-from ranks import Scenarios, assert_same, from_each, on_ranks
+from ranks import Scenarios, assert_same, from_each, in_full, on_ranks
 from zoo import ZOO, Animal
 
 scenario = Scenarios()
@@ -68,12 +68,6 @@ def sharded(model, mesh=None, **options):
         if isinstance(module, Block) or (isinstance(model, nn.Sequential) and module is model[0]):
             fully_shard(module, mesh=mesh, **options)
     return fully_shard(model, mesh=mesh, **options)
-
-
-def in_full(value):
-    if isinstance(value, dict):
-        return {key: in_full(item) for key, item in value.items()}
-    return value.full_tensor() if shards.is_sharded(value) else value
 
 
 def unsharded(model, optimizer, plain):
@@ -144,7 +138,7 @@ def sampled_numbers_equal_those_of_one_process_with_the_same_seed(rank, _, case)
 
 
 @scenario()
-def one_collective_gathers_what_full_tensor_does(_rank, _):
+def one_collective_gathers_shards_of_any_shape_and_type(_rank, _):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
@@ -152,13 +146,15 @@ def one_collective_gathers_what_full_tensor_does(_rank, _):
     dtypes = [torch.bfloat16, torch.float64, torch.float32, torch.float32, torch.complex64]
     for shape in [(1, 2), (2, 1)]:
         mesh = init_device_mesh("cpu", shape)
+        sources = [torch.randn(size) for size, _ in layouts]
         tensors = [
-            distribute_tensor(torch.randn(s), mesh, [Replicate(), Shard(d)]) for s, d in layouts
+            distribute_tensor(source, mesh, [Replicate(), Shard(dim)])
+            for source, (_, dim) in zip(sources, layouts, strict=True)
         ]
-        for found, tensor, dtype in zip(
-            shards.whole(tensors, dtypes), tensors, dtypes, strict=True
+        for found, source, dtype in zip(
+            shards.whole(tensors, dtypes), sources, dtypes, strict=True
         ):
-            torch.testing.assert_close(found, tensor.full_tensor().to(dtype), rtol=0, atol=0)
+            torch.testing.assert_close(found, source.to(dtype), rtol=0, atol=0)
 
 
 @scenario("bfloat16", "hybrid", "not resharded")

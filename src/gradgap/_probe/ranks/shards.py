@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from gradgap._errors import GradgapError
+from gradgap._probe.ranks.silence import permitted
 
 _UNKNOWN_KINDS = {
     "FullyShardedDataParallel": "is sharded by FSDP1. Shard it with fully_shard (FSDP2)",
@@ -117,12 +118,12 @@ def is_sharded(tensor: torch.Tensor) -> bool:
 def whole(tensors: Sequence[Any], dtypes: Sequence[torch.dtype]) -> list[torch.Tensor]:
     """What ``full_tensor`` gives for DTensors on one mesh, in memory of our own.
 
-    It takes one collective and not one for each. All ranks must call this together.
+    It takes one collective and not one for each. All ranks must call this together. DTensor's own
+    collectives are not used: on gloo in torch 2.13 they corrupt the heap, once in many thousands.
     """
-    from torch.distributed.tensor import DTensor, Shard
-
     mesh, placements = tensors[0].device_mesh, tensors[0].placements
-    count = math.prod(mesh.size(i) for i, how in enumerate(placements) if how.is_shard())
+    group = next((mesh.get_group(i) for i, how in enumerate(placements) if how.is_shard()), None)
+    count = 1 if group is None else group.size()
     dims = [next((how.dim for how in t.placements if how.is_shard()), 0) for t in tensors]
     with torch.inference_mode(False), torch.no_grad():
         pieces = []
@@ -134,8 +135,11 @@ def whole(tensors: Sequence[Any], dtypes: Sequence[torch.dtype]) -> list[torch.T
             )
             pieces[-1][: len(own)] = own
         packed = torch.cat([piece.view(-1).view(torch.uint8) for piece in pieces])
-        by_rank = [Shard(0) if how.is_shard() else how for how in placements]
-        gathered = DTensor.from_local(packed[None], mesh, by_rank).full_tensor()
+        gathered = packed[None]
+        if count > 1:
+            gathered = packed.new_empty(count, len(packed))
+            with permitted():
+                torch.distributed.all_gather(list(gathered), packed, group)
         found = []
         columns = gathered.split([piece.nbytes for piece in pieces], dim=1)
         for tensor, piece, dim, data in zip(tensors, pieces, dims, columns, strict=True):

@@ -6,7 +6,9 @@ of training's.
 
 import re
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -19,6 +21,19 @@ from torch.nn.parallel import DistributedDataParallel
 from gradgap._errors import GradgapError
 
 _COLLECTIVE = re.compile("_?(all|broadcast|reduce|gather|scatter|send|recv|(monitored_)?barrier)")
+
+
+_PERMITTED = ContextVar("permitted", default=False)
+
+
+@contextmanager
+def permitted() -> Iterator[None]:
+    """Around a collective of our own, which all ranks have agreed on."""
+    token = _PERMITTED.set(True)
+    try:
+        yield
+    finally:
+        _PERMITTED.reset(token)
 
 
 def unsynchronise(modules: Iterable[nn.Module]) -> None:
@@ -57,7 +72,7 @@ def _refusing(name: str, method: Callable[..., Any], thread: int) -> Callable[..
     def guarded(group: Any, *args: Any, **options: Any) -> Any:
         # Another thread may be saving a checkpoint. A GPU's backward pass has a thread of its own.
         ours = threading.get_ident() == thread or torch._C._current_graph_task_id() != -1
-        if not ours or group.size() == 1:
+        if not ours or _PERMITTED.get() or group.size() == 1:
             return method(group, *args, **options)
         raise GradgapError(
             f"loss_fn or the model communicates with other ranks ({name.strip('_')}), but in a "
