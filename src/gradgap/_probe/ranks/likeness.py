@@ -20,6 +20,9 @@ from gradgap._probe.trees import SCALARS, is_flat_list, leaves, to_device
 
 _ROWS = 8
 
+# Entries summed at a time, since a sum in float64 first copies them to that type.
+_ENTRIES = 2**22
+
 # Another processor may round a transform differently.
 _TOLERANCE = 1e-5
 
@@ -77,7 +80,8 @@ def alike(marks: Sequence[list[float] | None]) -> bool:
 
 def _checksums(tensors: Iterable[torch.Tensor]) -> list[str]:
     """As text, so that a NaN equals itself."""
-    sums = [_real(tensor.detach()).sum(dtype=torch.float64) for tensor in tensors]
+    pieces = (_real(tensor.detach()).reshape(-1).split(_ENTRIES) for tensor in tensors)
+    sums = [torch.stack([p.sum(dtype=torch.float64) for p in parts]).sum() for parts in pieces]
     return [repr(found.item()) for found in on_host(sums)]
 
 
