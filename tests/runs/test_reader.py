@@ -57,6 +57,14 @@ def test_version_1_with_an_optimizer_opens_whole():
     assert run.to_frame()["optimizer_gap"].isna().tolist() == [True, True, False]
 
 
+def test_version_1_after_a_resume_opens_without_what_was_superseded():
+    run = gradgap.load(STORED / "v1-resumed")
+    records = map(json.loads, (STORED / "v1-resumed" / "probes.jsonl").read_bytes().splitlines())
+    assert [probe.step for probe in run.probes] == [0, 1]
+    for probe, record in zip(run.probes, records, strict=True):
+        assert probe.to_dict() | {"evidence": record["evidence"]} == record
+
+
 @pytest.mark.parametrize("damage", [{"condition": 4}, {"condition": "1"}, {"uddr_all": None}])
 def test_damaged_optimizer_numbers_are_refused(damage, tmp_path):
     record = json.loads((STORED / "v1-optimizer" / "probes.jsonl").read_bytes().splitlines()[-1])
