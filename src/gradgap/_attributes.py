@@ -3,7 +3,6 @@
 import argparse
 import inspect
 import operator
-import random
 import sys
 import types
 from collections import OrderedDict, deque
@@ -17,7 +16,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
+from gradgap._random import GENERATORS
 
 LIBRARIES = {
     *sys.stdlib_module_names,
@@ -51,7 +50,7 @@ class Attributes:
         widely: bool = False,
         skipped: Iterable[Any] = (),
     ) -> None:
-        self.found = list(_near(list(roots), depth, widely, skipped))
+        self.found = list(near(roots, depth=depth, widely=widely, skipped=skipped))
         """The objects, containers and generators that were reached. Generators are not saved."""
         plain = [value for value in self.found if not _is(value, GENERATORS)]
         held = [value if _is(value, _CONTAINERS) else vars(value) for value in plain]
@@ -127,9 +126,12 @@ def _refill(container: dict[Any, Any], contents: dict[Any, Any]) -> None:
             plain.__setitem__(container, key, plain.pop(container, key))
 
 
-def _near(roots: list[Any], depth: int, widely: bool, skipped: Iterable[Any]) -> Iterator[Any]:
-    """Nearest first. Each entry of the queue has the levels of helper objects that it is down."""
+def near(
+    roots: Iterable[Any], *, depth: int = 0, widely: bool = False, skipped: Iterable[Any] = ()
+) -> Iterator[Any]:
+    """What ``Attributes`` would find, nearest first."""
     seen = {id(value): value for value in skipped}
+    # Each entry has the levels of helper objects that it is down.
     queue, nested = deque((root, 0) for root in roots), 0
     while queue:
         value, level = queue.popleft()
@@ -167,13 +169,13 @@ def _helps(value: Any, widely: bool) -> bool:
     if _is(value, _NEVER_ENTERED) or (_is(value, nn.Module) and not widely):
         return False
     # One that works in the background may change in the meantime, and that must stand.
-    if any(_package(type(attribute)) in _LIVE for attribute in vars(value).values()):
+    if any(package_of(type(attribute)) in _LIVE for attribute in vars(value).values()):
         return False
     barred = {*sys.stdlib_module_names, "gradgap"} if widely else LIBRARIES
-    return _package(type(value)) not in barred
+    return package_of(type(value)) not in barred
 
 
-def _package(thing: Any) -> str:
+def package_of(thing: Any) -> str:
     return str(getattr(thing, "__module__", "")).partition(".")[0]
 
 
@@ -181,7 +183,7 @@ def _used_by(function: Any) -> list[Any]:
     if isinstance(function, partial):
         return [function.func, *function.args, *function.keywords.values()]
     owner = [function.__self__] if isinstance(function, types.MethodType) else []
-    if _package(function) not in LIBRARIES:
+    if package_of(function) not in LIBRARIES:
         with suppress(TypeError, ValueError):  # not Python code, or a variable with no value yet
             names = inspect.getclosurevars(function)
             return [*owner, *names.nonlocals.values(), *names.globals.values()]

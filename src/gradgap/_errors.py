@@ -15,6 +15,10 @@ class GradgapError(Exception):
     """Something that gradgap cannot work with. The message names the cause and the fix."""
 
 
+class MissingPackage(GradgapError, ImportError):
+    """An integration was imported without its trainer."""
+
+
 class GradgapWarning(UserWarning):
     """Something that changes how a result should be read, or a problem that training survives."""
 

@@ -20,8 +20,8 @@ from gradgap._probe.vectors import Vectors
 
 def vectors_held(chunks: Mapping[str, list[Chunk]], ranks: int) -> int:
     """Over all ranks. While they trade their vectors, each is held twice."""
-    flat = [chunk for drawn in chunks.values() for chunk in drawn]
-    return len(_owners(flat, ranks)) * (2 if ranks > 1 else 1)
+    count = sum(1 + chunk.partly_tested for drawn in chunks.values() for chunk in drawn)
+    return count * (2 if ranks > 1 else 1)
 
 
 def _owners(chunks: list[Chunk], ranks: int) -> list[int]:

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from gradgap._attributes import GENERATORS, LIBRARIES
+from gradgap._attributes import LIBRARIES, package_of
 from gradgap._probe.trees import ARRAYS, SCALARS
+from gradgap._random import GENERATORS, reseed, restorer
 
 # The search for generators stops at these. A longer container holds data, not transforms.
 _MOST_OBJECTS = 20_000
@@ -28,7 +29,7 @@ class Generators:
         self._restores: list[Callable[[], object]] = [
             partial(random.setstate, random.getstate()),
             partial(np.random.set_state, np.random.get_state(legacy=False)),
-            *map(_restorer, [torch.default_generator, *self._owned]),
+            *map(restorer, [torch.default_generator, *self._owned]),
         ]
         self._restores += [partial(_put, device, _state(device)) for device in self._devices]
 
@@ -46,13 +47,7 @@ class Generators:
         """The owned generators as well."""
         self.seed(seed)
         for own_seed, generator in enumerate(self._owned, start=seed + 1):
-            if isinstance(generator, random.Random):
-                generator.seed(own_seed)
-            elif isinstance(generator, torch.Generator):
-                generator.manual_seed(own_seed)
-            else:
-                bits = getattr(generator, "bit_generator", None) or generator._bit_generator
-                bits.state = type(bits)(own_seed).state
+            reseed(generator, own_seed)
 
     def restore(self) -> None:
         for restore in self._restores:
@@ -118,20 +113,10 @@ def _named(value: Any) -> list[Any]:
         return [value.__func__]
     if not isinstance(value, type | types.FunctionType):
         return [type(value)]
-    if str(value.__module__).partition(".")[0] in LIBRARIES:
+    if package_of(value) in LIBRARIES:
         return []
     if isinstance(value, type):
         return [*vars(value).values(), *value.__bases__]
     code = value.__code__
     inner = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
     return [value.__globals__.get(name) for part in (code, *inner) for name in part.co_names]
-
-
-def _restorer(generator: Any) -> Callable[[], object]:
-    if isinstance(generator, random.Random):
-        return partial(generator.setstate, generator.getstate())
-    if isinstance(generator, np.random.Generator):
-        return partial(setattr, generator.bit_generator, "state", generator.bit_generator.state)
-    if isinstance(generator, np.random.RandomState):
-        return partial(generator.set_state, generator.get_state(legacy=False))
-    return partial(generator.set_state, generator.get_state())

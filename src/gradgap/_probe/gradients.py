@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from gradgap._attributes import Attributes
+from gradgap._attributes import near
 from gradgap._errors import GradgapError, describe
 from gradgap._probe.isolation import Isolated
 from gradgap._probe.loss import Loss, LossFn, read_loss
@@ -173,7 +173,7 @@ def _graph(loss: torch.Tensor) -> Iterator[Any]:
 
 
 def _holds_graph(model: torch.nn.Module) -> bool:
-    for holder in Attributes(model.modules()).found:
+    for holder in near(model.modules()):
         held = holder if isinstance(holder, dict | list) else getattr(holder, "__dict__", ())
         values = held.values() if isinstance(held, dict) else held
         if any(torch.is_tensor(value) and value.grad_fn is not None for value in values):

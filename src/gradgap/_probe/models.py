@@ -33,7 +33,9 @@ class Wrapped:
         self._shards = Shards(self.model)
         self._shards.refuse_unknown()
         if self._ddp is not None and self._ddp.mixed_precision is not None:
-            raise unsupported("is cast by DistributedDataParallel's mixed_precision. Use autocast")
+            raise unsupported(
+                "is cast by DistributedDataParallel's mixed_precision", "Use autocast"
+            )
         if any(parameter.is_meta for parameter in self.model.parameters()):
             raise GradgapError(
                 "The model has parameters on the meta device, which hold no values. "

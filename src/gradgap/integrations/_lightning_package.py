@@ -5,13 +5,9 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from gradgap import GradgapError
+from gradgap._errors import MissingPackage
 
 __all__ = ["pl"]
-
-
-class _Missing(GradgapError, ImportError):
-    pass
 
 
 def _package() -> ModuleType:
@@ -24,7 +20,7 @@ def _package() -> ModuleType:
             return import_module(name)
         except ImportError as error:
             causes.append(error)
-    raise _Missing(
+    raise MissingPackage(
         f"gradgap's Lightning callback needs Lightning, which cannot be imported ({causes[0]}). "
         "Run: pip install 'gradgap[lightning]'"
     ) from causes[0]

@@ -9,12 +9,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import numpy as np
-import torch
 from torch import nn
 from transformers import DataCollatorForLanguageModeling, Trainer
 
-from gradgap._attributes import GENERATORS, Attributes, undone
+from gradgap._attributes import Attributes, undone
+from gradgap._random import GENERATORS, reseed, restorer
 from gradgap.integrations._optimizers import settings_of
 
 
@@ -49,7 +48,9 @@ def shielded_trainer(trainer: Trainer, model: nn.Module) -> Iterator[None]:
         stack.enter_context(undone(settings_of([trainer.optimizer], [trainer.lr_scheduler])))
         for found in stack.enter_context(undone(_near(trainer, trainer, trainer.compute_loss))):
             if isinstance(found, GENERATORS) and not isinstance(found, random.SystemRandom):
-                _borrow(found, stack)
+                stack.callback(restorer(found))
+                # From the probe's stream, or every batch would get the same draws.
+                reseed(found, random.getrandbits(32))
         vars(trainer).update(
             log=_nothing,
             accelerator=_Alone(trainer.accelerator),
@@ -69,21 +70,6 @@ def shielded_collator(trainer: Any, collator: Any) -> Iterator[None]:
             if isinstance(found, DataCollatorForLanguageModeling):
                 vars(found).update(seed=None, generator=None)
         yield
-
-
-def _borrow(generator: Any, stack: ExitStack) -> None:
-    """Seed it from the probe's stream, or every batch would get the same draws."""
-    seed = random.getrandbits(32)
-    if isinstance(generator, random.Random):
-        stack.callback(generator.setstate, generator.getstate())
-        generator.seed(seed)
-    elif isinstance(generator, np.random.Generator):
-        bits = generator.bit_generator
-        stack.callback(setattr, bits, "state", bits.state)
-        bits.state = type(bits)(seed).state
-    else:
-        stack.callback(generator.set_state, generator.get_state())
-        (generator.manual_seed if isinstance(generator, torch.Generator) else generator.seed)(seed)
 
 
 def _near(trainer: Any, *roots: Any) -> Attributes:

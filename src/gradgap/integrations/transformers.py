@@ -7,16 +7,13 @@ from typing import Any, Literal
 import torch
 
 from gradgap import GradgapError, Measurement, Run
+from gradgap._errors import MissingPackage
 
 try:
     import accelerate  # type: ignore[import-untyped]  # noqa: F401
     from transformers import Trainer, TrainerCallback
 except ImportError as error:
-
-    class _Missing(GradgapError, ImportError):
-        pass
-
-    raise _Missing(
+    raise MissingPackage(
         "gradgap's Trainer callback needs transformers and accelerate, which cannot be imported "
         f"({error}). Run: pip install 'gradgap[transformers]'"
     ) from error

@@ -11,13 +11,14 @@ from torch import nn
 from gradgap._errors import GradgapError
 from gradgap._probe.ranks.silence import permitted
 
+_FSDP1 = "is sharded by FSDP1", "Shard it with fully_shard (FSDP2)"
 _UNKNOWN_KINDS = {
-    "FullyShardedDataParallel": "is sharded by FSDP1. Shard it with fully_shard (FSDP2)",
-    "FlatParameter": "is sharded by FSDP1. Shard it with fully_shard (FSDP2)",
-    "XlaFullyShardedDataParallel": "is sharded by XLA",
-    "ShardedDataParallel": "is sharded by FairScale",
-    "ShardedTensor": "is sharded into ShardedTensors",
-    "DeepSpeedEngine": "is run by DeepSpeed",
+    "FullyShardedDataParallel": _FSDP1,
+    "FlatParameter": _FSDP1,
+    "XlaFullyShardedDataParallel": ("is sharded by XLA", ""),
+    "ShardedDataParallel": ("is sharded by FairScale", ""),
+    "ShardedTensor": ("is sharded into ShardedTensors", ""),
+    "DeepSpeedEngine": ("is run by DeepSpeed", ""),
 }
 _UNKNOWN_MARKS = {"ds_id": "is sharded by DeepSpeed", "tensor_model_parallel": "is tensor parallel"}
 
@@ -88,9 +89,9 @@ class Shards:
         for part in (*self._model.modules(), *parameters):
             for kind in type(part).__mro__:
                 if kind.__name__ in _UNKNOWN_KINDS:
-                    raise unsupported(_UNKNOWN_KINDS[kind.__name__])
+                    raise unsupported(*_UNKNOWN_KINDS[kind.__name__])
                 if kind.__module__ == "torch.distributed._composable.replicate":
-                    raise unsupported("is under replicate(). Wrap it in DistributedDataParallel")
+                    raise unsupported("is under replicate()", "Wrap it in DistributedDataParallel")
         for parameter in parameters:
             if is_sharded(parameter):
                 raise unsupported(
@@ -102,8 +103,7 @@ class Shards:
                     raise unsupported(cause)
 
 
-def unsupported(cause: str) -> GradgapError:
-    cause, _, fix = cause.partition(". ")
+def unsupported(cause: str, fix: str = "") -> GradgapError:
     return GradgapError(
         f"gradgap cannot read the gradients of this model, which {cause}. "
         f"{f'{fix}, or load' if fix else 'Load'} a checkpoint into the plain model and call "
