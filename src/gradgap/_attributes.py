@@ -26,6 +26,8 @@ LIBRARIES = {
 """Packages whose insides hold no state of the user's, and would use up a search."""
 
 _CONTAINERS = (dict, list, deque, set)
+_PLAIN = {dict, OrderedDict, list, set}
+_SCALARS = {bool, int, float, str, type(None)}
 _FUNCTIONS = (types.MethodType, types.FunctionType, partial)
 _NEVER_ENTERED = (type, types.ModuleType, torch.Tensor, Dataset, DataLoader, torch.optim.Optimizer)
 _LIVE = {"threading", "_thread", "queue", "_queue", "multiprocessing", "socket", "_io", "asyncio"}
@@ -52,8 +54,9 @@ class Attributes:
     ) -> None:
         self.found = list(near(roots, depth=depth, widely=widely, skipped=skipped))
         """The objects, containers and generators that were reached. Generators are not saved."""
-        plain = [value for value in self.found if not _is(value, GENERATORS)]
-        held = [value if _is(value, _CONTAINERS) else vars(value) for value in plain]
+        self._empty = [value for value in self.found if type(value) in _PLAIN and not value]
+        others = (value for value in self.found if type(value) not in _PLAIN or value)
+        held = [v if _is(v, _CONTAINERS) else vars(v) for v in others if not _is(v, GENERATORS)]
         self._saved: list[tuple[Any, Any]] = [
             (c, dict(c.items()) if _is(c, dict) else list(c)) for c in held
         ]
@@ -74,6 +77,8 @@ class Attributes:
                     (dict if _is(container, dict) else list).__setitem__(container, key, copy)
 
     def restore(self) -> None:
+        for container in filter(None, self._empty):
+            container.clear()
         for container, contents in self._saved:
             if _is(container, dict):
                 _refill(container, contents)
@@ -139,6 +144,9 @@ def near(
             continue
         seen[id(value)] = value
         inside: Iterable[Any] = ()
+        if type(value) in _PLAIN and not value:  # each module has a dozen of these
+            yield value
+            continue
         if _is(value, GENERATORS):
             yield value
         elif _is(value, dict) and type(value).values not in (dict.values, OrderedDict.values):
@@ -156,7 +164,7 @@ def near(
             yield value
             # A model's layers are all one level.
             inside, level = vars(value).values(), level + (not level or not _is(value, nn.Module))
-        queue.extend((item, level) for item in inside)
+        queue.extend([(item, level) for item in inside if type(item) not in _SCALARS])
 
 
 def _has_attributes(value: Any) -> bool:

@@ -70,6 +70,8 @@ class Evidence:
     """``None`` without a control."""
     slopes: Slopes | None = None
     """``None`` without an optimizer. Pooling does not use them, so a run does not store them."""
+    sketch: float | None = None
+    """The length of the sketches that the inner products are of. ``None`` for whole gradients."""
 
     def between(self, first: str, second: str) -> Floats:
         """The part of the Gram matrix that pairs one data set's chunks with another's."""

@@ -123,6 +123,7 @@ def test_a_batch_takes_one_copy_to_the_host_and_so_does_the_optimizer(copies):
         token_loss,
         **data,
         samples=32,
+        batch_size=4,
         every=1,
         optimizer=torch.optim.SGD(model.parameters()),
     )

@@ -201,7 +201,8 @@ def test_an_update_that_is_not_finite_costs_only_its_own_numbers():
     optimizer = Adam(model.parameters(), eps=0.0)
     with pytest.warns(GradgapWarning, match="update is not finite"):
         result = gradgap.measure(model, loss_fn, **data, optimizer=optimizer)
-    assert (result.optimizer, result.plain) == (None, gradgap.measure(model, loss_fn, **data).plain)
+    assert result.optimizer is None
+    assert result.scalars() == pytest.approx(gradgap.measure(model, loss_fn, **data).scalars())
 
 
 def test_parameters_outside_the_model_are_left_out_with_a_warning():

@@ -9,7 +9,6 @@ from torch import nn
 
 import gradgap
 from gradgap._probe import Prober
-from gradgap._probe.vectors import Vectors
 
 import samples
 from oracles import assert_true, true_numbers
@@ -186,16 +185,6 @@ def test_a_zero_gradient_has_no_cosine():
     assert (result.uddr_train.value, result.plain.case) == (0, 3)
     assert result.to_dict()["uddr_all"]["value"] == "inf"
     assert "undefined" in str(result)
-
-
-def test_the_gram_matrix_of_long_vectors_equals_the_plain_product():
-    parameters = [torch.empty(5000), torch.empty(70, 71)]
-    gradients = torch.randn(3, 5000 + 70 * 71)
-    vectors = Vectors(parameters, 3)
-    for index, row in enumerate(gradients):
-        vectors.add(index, [row[:5000], row[5000:].view(70, 71)], 2.0)
-    expected = 4 * gradients.double() @ gradients.double().T
-    assert vectors.gram() == pytest.approx(expected.numpy(), rel=1e-12)
 
 
 def test_adapters_that_eval_has_merged_away_get_a_warning():

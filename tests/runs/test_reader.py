@@ -62,7 +62,7 @@ def test_version_1_after_a_resume_opens_without_what_was_superseded():
     records = map(json.loads, (STORED / "v1-resumed" / "probes.jsonl").read_bytes().splitlines())
     assert [probe.step for probe in run.probes] == [0, 1]
     for probe, record in zip(run.probes, records, strict=True):
-        assert probe.to_dict() | {"evidence": record["evidence"]} == record
+        assert record.items() <= (probe.to_dict() | {"evidence": record["evidence"]}).items()
 
 
 @pytest.mark.parametrize("damage", [{"condition": 4}, {"condition": "1"}, {"uddr_all": None}])

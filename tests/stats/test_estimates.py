@@ -33,7 +33,7 @@ def exact(population):
 
 
 def all_estimates(evidence):
-    return estimates.cosine(evidence, "held_out"), *estimates.efficiencies(evidence)
+    return estimates.held_out(evidence)
 
 
 def test_the_squared_norm_is_unbiased_over_all_possible_samples():

@@ -1,5 +1,6 @@
 """What ``measure`` and ``Monitor`` share: checked options in, a record per probe out."""
 
+from collections.abc import Callable
 from typing import Any
 
 from gradgap import _stats
@@ -77,10 +78,19 @@ class Instrument:
             )
         return difference
 
-    def record(self, step: int, *, survive: tuple[type[Exception], ...]) -> Record:
-        """Probe. An exception of a kind in ``survive`` gives a failed record; others are raised."""
+    def record(
+        self,
+        step: int,
+        *,
+        survive: tuple[type[Exception], ...],
+        checked: Callable[[], None] | None = None,
+    ) -> Record:
+        """Probe. An exception of a kind in ``survive`` gives a failed record; others are raised.
+
+        ``checked`` is called between the checks, which few probes make, and the probe proper.
+        """
         try:
-            evidence = self._prober.probe(step)
+            evidence = self._prober.probe(step, checked)
             result = _stats.measurement(
                 evidence, step=step, mode=self._mode, notes=self._prober.notes
             )

@@ -141,7 +141,9 @@ class Monitor:
             wanted = any(self._team.exchange(wanted))
         # Even if it is not wanted, since it finds bad input.
         with self._schedule.probing():
-            first = self._instrument.record(self._step, survive=(NotFinite, NotReady))
+            first = self._instrument.record(
+                self._step, survive=(NotFinite, NotReady), checked=self._schedule.restart
+            )
         # Only now, so that bad input leaves no folder behind to block the next attempt.
         with self._team.together():
             self._log.start(first)

@@ -16,7 +16,7 @@ class Schedule:
 
     def __init__(self, every: int | None, team: Team | None = None) -> None:
         self._every, self._team = every, team or Team()
-        self._cost = 0.0
+        self._start = self._cost = 0.0
         self._since: float | None = None
         self._steps = self._next_look = 0
         """Counted from the last probe."""
@@ -46,9 +46,13 @@ class Schedule:
 
     @contextmanager
     def probing(self) -> Iterator[None]:
-        start = perf_counter()
+        self.restart()
         yield
         end = perf_counter()
-        self._cost, self._steps, self._next_look = end - start, 0, 0
+        self._cost, self._steps, self._next_look = end - self._start, 0, 0
         if self._since is not None:
             self._since = end
+
+    def restart(self) -> None:
+        """What the probe has cost so far will not be repeated, so training need not pay for it."""
+        self._start = perf_counter()

@@ -1,39 +1,25 @@
 """Drawn chunks → their gradients → the evidence."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import astuple
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from torch import nn
 
 from gradgap._evidence import BLOCKS, HELD_OUT, TRAIN, Contrast, Evidence, Floats, Sample
+from gradgap._probe import pieces as cutting
 from gradgap._probe.failures import NotFinite
 from gradgap._probe.gradients import Passes, Tally
+from gradgap._probe.onepass.shortcut import Shortcut
 from gradgap._probe.optimizers import Stepper
+from gradgap._probe.pieces import Piece
 from gradgap._probe.ranks.team import Team
-from gradgap._probe.rows import Indices, Rows
+from gradgap._probe.rows import Rows
 from gradgap._probe.sampling import Chunk
 from gradgap._probe.slopes import slopes
-from gradgap._probe.vectors import Vectors
-
-
-def vectors_held(chunks: Mapping[str, list[Chunk]], ranks: int) -> int:
-    """Over all ranks. While they trade their vectors, each is held twice."""
-    count = sum(1 + chunk.partly_tested for drawn in chunks.values() for chunk in drawn)
-    return count * (2 if ranks > 1 else 1)
-
-
-def _owners(chunks: list[Chunk], ranks: int) -> list[int]:
-    """The rank for each vector, so that all ranks have about as many rows.
-
-    Each chunk gets a vector. One that the test uses only in part gets a second, for that part.
-    """
-    owners, loads = [0] * len(chunks), [0] * ranks
-    for index in sorted(range(len(chunks)), key=lambda i: -len(chunks[i].rows)):
-        owners[index] = loads.index(min(loads))
-        loads[owners[index]] += len(chunks[index].rows)
-    return owners + [owners[i] for i, chunk in enumerate(chunks) if chunk.partly_tested]
+from gradgap._probe.sums.chunk_sums import ChunkSums, is_large
+from gradgap._probe.sums.totals import made_exact
 
 
 def collect(
@@ -45,80 +31,100 @@ def collect(
     batch_size: int,
     mode: str,
     stepper: Stepper | None,
+    shortcut: Shortcut,
 ) -> tuple[Evidence, list[nn.Parameter]]:
-    """The evidence, and the parameters that got no gradient.
+    """The evidence, and the parameters that got no gradient."""
+    pieces, names = cutting.cut(chunks, mode), list(chunks)
+    owners = cutting.deal(pieces, team.size)
+    drawn = [n for n in names if sum(len(chunk.rows) for chunk in chunks[n]) == len(data[n])]
+    # What is said of two data sets whose rows were all drawn is exact, and no sketch may blur it.
+    exact = drawn if TRAIN in drawn and len(drawn) > 1 else []
+    mended = exact if is_large(passes.layout, len(pieces)) else []
+    whole = {*mended, *((TRAIN, HELD_OUT) if stepper else ())}
+    totals = [names.index(p.name) if p.estimated and p.name in whole else None for p in pieces]
 
-    A rank takes whole chunks, so every batch is the one that a single process would run.
-    """
-    flat = [(name, chunk) for name in chunks for chunk in chunks[name]]
-    owners = _owners([chunk for _, chunk in flat], team.size)
-    vectors = Vectors(passes.parameters, len(owners), team, owners)
-    tallies = [Tally()] * len(owners)
-    spares = iter(range(len(flat), len(tallies)))
-
-    def add(index: int, name: str, rows: Indices) -> None:
-        tallies[index] += passes.add(vectors, index, name, data[name], rows, batch_size)
-        if not math.isfinite(loss := tallies[index].loss):
-            raise NotFinite(f"The loss on {name} is {loss}, which is not finite.")
-
-    tested = []
-    for index, (name, chunk) in enumerate(flat):
-        done = 0
-        if chunk.tested:
-            tested.append(next(spares) if chunk.partly_tested else index)
-        if owners[index] != team.place:
-            continue
-        if chunk.partly_tested:
-            add(tested[-1], name, chunk.rows[: chunk.tested])
-            # With batch statistics on, the few rows left over would make a poor batch.
-            if mode == "eval":
-                vectors.copy(tested[-1], index)
-                tallies[index], done = tallies[tested[-1]], chunk.tested
-        add(index, name, chunk.rows[done:])
-
-    if team.size > 1:
-        told = team.exchange([astuple(tally) for tally in tallies])
-        tallies = [Tally(*told[owner][index]) for index, owner in enumerate(owners)]
-    vectors.pool()
-    gram = vectors.gram()
+    own = {index: piece for index, piece in enumerate(pieces) if owners[index] == team.place}
+    new_sums = partial(passes.sums, owners, team=team, totals=totals)
+    sums, found = _run(passes, shortcut, data, own, batch_size, new_sums)
+    tallies = [found.get(index, Tally()) for index in range(len(pieces))]
+    told = team.exchange([(tally.loss, tally.count) for tally in tallies])
+    losses, counts = np.array([told[owner][index] for index, owner in enumerate(owners)]).T
+    gram = sums.gram(precise=bool(exact))
     if not np.isfinite(gram).all():
-        name, _ = flat[int(np.argmin(np.isfinite(np.diag(gram)[: len(flat)])))]
+        name = pieces[int(np.argmin(np.isfinite(np.diag(gram))))].name
         raise NotFinite(f"The gradient on {name} is not finite (NaN or infinite).")
+
+    adding = cutting.gathering(pieces, [piece.estimated for piece in pieces])
     samples = {
-        name: _sample(name, data[name], chunks[name], tallies[BLOCKS * i : BLOCKS * (i + 1)])
-        for i, name in enumerate(chunks)
+        name: _sample(name, data[name], chunks[name], part @ counts, part @ losses)
+        for name, part in zip(names, np.split(adding, len(names)), strict=True)
     }
-    contrast = None
-    if tested:
-        losses, rows = _means([tallies[i] for i in tested]), BLOCKS * flat[-1][1].tested
-        contrast = Contrast(gram[np.ix_(tested, tested)], losses, rows)
+    estimated = adding @ gram @ adding.T
+    if mended:
+        known = {names.index(name): samples[name].counts for name in mended}
+        estimated = made_exact(estimated, known, sums.totals.gram())
     along = None
     if stepper is not None:
-        counts = float(samples[TRAIN].counts.sum()), float(samples[HELD_OUT].counts.sum())
-        along = slopes(stepper, passes.parameters, vectors, counts, team)
+        sides = [[i for i, total in enumerate(totals) if total == side] for side in (0, 1)]
+        sizes = [float(samples[name].counts.sum()) for name in (TRAIN, HELD_OUT)]
+        reached = [sums.reached(side) for side in sides]
+        along = slopes(stepper, passes.parameters, sums.totals, sizes, reached, team)
         if not all(map(math.isfinite, along)):
             along = None
-    reached = vectors.reached(range(len(owners)))
-    unused = [p for place, p in enumerate(passes.parameters) if place not in reached]
-    return Evidence(samples, gram[: len(flat), : len(flat)].copy(), contrast, along), unused
+    used = sums.reached(range(len(pieces)))
+    unused = [p for place, p in enumerate(passes.parameters) if place not in used]
+    contrast = _contrast(pieces, gram, losses, counts)
+    return Evidence(samples, _mirrored(estimated), contrast, along, sums.sketch), unused
 
 
-def _sample(name: str, data: Rows, chunks: list[Chunk], tallies: list[Tally]) -> Sample:
-    if not any(tally.count for tally in tallies):
+def _run(
+    passes: Passes,
+    shortcut: Shortcut,
+    data: Mapping[str, Rows],
+    pieces: Mapping[int, Piece],
+    batch_size: int,
+    new_sums: Callable[..., ChunkSums],
+) -> tuple[ChunkSums, dict[int, Tally]]:
+    """Add each piece's gradient to its sum: several in a pass where that is proved right."""
+    sums = new_sums(products=shortcut.proved)
+    tallies = shortcut.add(passes, sums, data, pieces)
+    if tallies is None:  # it gave up half way
+        del sums
+        sums, tallies = new_sums(), {}
+    for index, piece in pieces.items():
+        if index not in tallies:
+            name, rows = piece.name, piece.rows
+            tallies[index] = passes.add(sums, index, name, data[name], rows, batch_size, piece.key)
+        if not math.isfinite(loss := tallies[index].loss):
+            raise NotFinite(f"The loss on {piece.name} is {loss}, which is not finite.")
+    return sums, tallies
+
+
+def _sample(name: str, data: Rows, chunks: list[Chunk], counts: Floats, losses: Floats) -> Sample:
+    if not counts.any():
         raise NotFinite(
             f"Every count that loss_fn returned on {name} is 0, so its mean loss is undefined."
         )
-    return Sample(
-        rows=len(data),
-        drawn=np.array([len(chunk.rows) for chunk in chunks], dtype=float),
-        counts=np.array([tally.count for tally in tallies]),
-        loss_sums=np.array([tally.loss for tally in tallies]),
-        complete=data.complete,
-    )
+    drawn = np.array([len(chunk.rows) for chunk in chunks], dtype=float)
+    return Sample(len(data), drawn, counts, losses, data.complete)
 
 
-def _means(tallies: list[Tally]) -> Floats:
-    """Each chunk's mean loss. One with no token takes the mean of all, which favours no side."""
-    total = sum(tallies, Tally())
-    neutral = total.loss / total.count if total.count else 0.0
-    return np.array([tally.loss / tally.count if tally.count else neutral for tally in tallies])
+def _contrast(
+    pieces: Sequence[Piece], gram: Floats, losses: Floats, counts: Floats
+) -> Contrast | None:
+    tested = sorted((i for i, p in enumerate(pieces) if p.tested), key=lambda i: pieces[i].chunk)
+    if not tested:
+        return None
+    losses, counts = losses[tested], counts[tested]
+    # A chunk with no token takes the mean of all, which favours no side.
+    means = np.full(len(tested), losses.sum() / counts.sum() if counts.any() else 0.0)
+    np.divide(losses, counts, out=means, where=counts > 0)
+    rows = BLOCKS * len(pieces[tested[0]].rows)
+    return Contrast(_mirrored(gram[np.ix_(tested, tested)]), means, rows)
+
+
+def _mirrored(gram: Floats) -> Floats:
+    """So that the stored half gives back the same matrix bit for bit. No square is negative."""
+    upper = np.triu(gram, 1)
+    mirrored: Floats = upper + upper.T + np.diag(np.maximum(np.diag(gram), 0))
+    return mirrored

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +10,13 @@ import torch
 
 from gradgap._attributes import near
 from gradgap._errors import GradgapError, describe
+from gradgap._probe import graphs
 from gradgap._probe.isolation import Isolated
 from gradgap._probe.loss import Loss, LossFn, read_loss
 from gradgap._probe.rows import Indices, Part, Rows, reading
+from gradgap._probe.sums.blocks import Layout, Sums, block
+from gradgap._probe.sums.chunk_sums import ChunkSums, is_large
 from gradgap._probe.trees import to_device
-from gradgap._probe.vectors import Vectors
 
 _Gradients = Sequence[torch.Tensor | None]
 
@@ -31,6 +33,11 @@ class Tally:
     count: float = 0.0
     bare: bool = False
 
+    @classmethod
+    def of(cls, loss: Loss, repeats: int = 1) -> "Tally":
+        """``repeats`` is how often the batch holds each of its rows."""
+        return cls(loss.value.item() * loss.factor / repeats, loss.count / repeats, loss.bare)
+
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(self.loss + other.loss, self.count + other.count, self.bare or other.bare)
 
@@ -43,81 +50,112 @@ class Passes:
 
     def __init__(self, isolated: Isolated, loss_fn: LossFn, *, seed: int, summed: bool) -> None:
         self._isolated, self._loss_fn, self._seed, self._summed = isolated, loss_fn, seed, summed
-        self.parameters = isolated.parameters
-        self._leaves = [isolated.gathering.leaf(parameter) for parameter in self.parameters]
+        self.model, self.parameters = isolated.model, isolated.parameters
+        self.layout = Layout(self.parameters)
+        self.leaves = [isolated.gathering.leaf(parameter) for parameter in self.parameters]
+        """What to differentiate by."""
+        self.places = {id(leaf): place for place, leaf in enumerate(self.leaves)}
         self._half: bool | None = None
         """Whether the graph has a float16 gradient in it."""
         self._scale, self._keep_graph = 1.0, False
 
+    def sums(self, owners: Sequence[int], **options: Any) -> ChunkSums:
+        """Empty ones for this model. A sketch's map is new in each probe, so errors pool away."""
+        devices = [leaf.device for leaf in self.leaves]
+        return ChunkSums(self.layout, devices, owners, seed=self._seed, **options)
+
     def add(
-        self, vectors: Vectors, index: int, name: str, data: Rows, rows: Indices, batch_size: int
+        self,
+        sums: Sums,
+        index: int,
+        name: str,
+        data: Rows,
+        rows: Indices,
+        batch_size: int,
+        key: int = 0,
     ) -> Tally:
-        """Add the gradient of these rows' summed loss to one of the vectors."""
+        """Add the gradient of these rows' summed loss to one of the sums."""
         tally = Tally()
         for part, own in data.batches(rows, batch_size):
             # BatchNorm refuses a lone row, and squeeze() misreads it. Twice the row has its mean.
             repeats = 2 if len(own) == 1 < batch_size else 1
-            # A batch's dropout and transforms do not depend on the rank, or on earlier batches.
-            seed = hash((self._seed, index, int(own[0]))) % 2**62
-            found = None
+            own, found = own.repeat(repeats), None
             while found is None:
-                found = self._add_loss(
-                    vectors, index, self._forward(part, own.repeat(repeats), name, seed), repeats
-                )
+                loss = self.loss(self.batch(part, own, name, key), len(own), name)
+                found = self._add_loss(sums, index, loss, repeats)
+                del loss  # with it goes a graph that was kept
             tally += found
         return tally
 
-    def _add_loss(self, vectors: Vectors, index: int, loss: Loss, repeats: int) -> Tally | None:
-        """``None`` if the batch must be run again, at a smaller scale."""
-        if loss.count == 0:
-            return Tally()
-        factor = 1.0 if loss.bare and self._summed else loss.factor
-        # Backward from the mean, as in training, since a backward pass may clip.
-        gradients = self._backward(loss.value, factor / loss.count)
-        if gradients is None:
-            return None
-        vectors.add(index, gradients, loss.count / repeats / self._scale)
-        return Tally(loss.value.item() * factor / repeats, loss.count / repeats, loss.bare)
-
-    def _forward(self, part: Part, rows: Indices, name: str, seed: int) -> Loss:
-        self._isolated.generators.seed_all(seed)
+    def batch(self, part: Part, rows: Indices, name: str, key: int) -> Any:
+        """Its dropout and transforms depend on ``key``, and not on the rank or earlier batches."""
+        self._isolated.generators.seed_all(hash((self._seed, key, int(rows[0]))) % 2**62)
         with reading(name):
-            batch = to_device(part.batch(rows), self._isolated.device)
+            return to_device(part.batch(rows), self._isolated.device)
+
+    def loss(self, batch: Any, rows: int, name: str) -> Loss:
         try:
             with self._isolated.gathering.saving():
-                result = self._loss_fn(self._isolated.model, batch)
+                result = self._loss_fn(self.model, batch)
         except GradgapError:  # from one of our guards or callbacks
             raise
         except Exception as error:
             raise GradgapError(
-                f"loss_fn raised {describe(error)} (on a batch of {len(rows)} from {name}). It is "
+                f"loss_fn raised {describe(error)} (on a batch of {rows} from {name}). It is "
                 f"called as loss_fn(model, batch); check it on such a batch.{self._mode_hint()}"
             ) from error
-        return read_loss(result, len(rows))
+        loss = read_loss(result, rows)
+        return Loss(loss.value, 1.0, loss.count, True) if loss.bare and self._summed else loss
+
+    @contextmanager
+    def backward_pass(self) -> Iterator[None]:
+        """Autocast is for forward passes, and would also cast our own products."""
+        with ExitStack() as stack:
+            for device in {self._isolated.device.type, "cpu"}:
+                if torch.is_autocast_enabled(device):
+                    stack.enter_context(torch.autocast(device, enabled=False))
+            yield
+
+    def _add_loss(self, sums: Sums, index: int, loss: Loss, repeats: int) -> Tally | None:
+        """``None`` if the batch must be run again, at a smaller scale."""
+        if loss.count == 0:
+            return Tally()
+        if not loss.value.requires_grad:
+            raise GradgapError(
+                "The loss has no graph, so it has no gradient. Remove any torch.no_grad(), "
+                ".detach() or .item() between the model and the loss."
+            )
+        # Backward from the mean, as in training, since a backward pass may clip.
+        mean = loss.mean()
+        if self._half is None:
+            self._inspect(mean)
+        scaled, weight = mean * self._scale, loss.count / repeats / self._scale
+        taken: list[int] = []
+
+        def take(place: int, gradient: torch.Tensor) -> None:
+            taken.append(place)
+            sums.add(index, [block(place, gradient)], weight)
+
+        with self.backward_pass(), ExitStack() as stack:
+            # What has been added could not be taken back after an overflow.
+            if is_large(self.layout) and not self._half:
+                stack.enter_context(graphs.drained(scaled, self.places, take))
+            gradients = self._gradients(scaled)
+            self._check(gradients, any_taken=bool(taken))
+            if self._half and self._scale > _LEAST_SCALE and _overflowed(mean, gradients):
+                self._scale /= _SHRINK
+                return None
+            blocks = [block(place, g) for place, g in enumerate(gradients) if g is not None]
+            sums.add(index, blocks, weight)
+        return Tally.of(loss, repeats)
 
     def _mode_hint(self) -> str:
         training = self._isolated.model.training
         return "" if training else ' If it needs train mode, pass mode="train".'
 
-    def _backward(self, value: torch.Tensor, to_mean: float) -> _Gradients | None:
-        """The gradients of the batch's mean loss, times the scale. ``None`` on overflow."""
-        if not value.requires_grad:
-            raise GradgapError(
-                "The loss has no graph, so it has no gradient. Remove any torch.no_grad(), "
-                ".detach() or .item() between the model and the loss."
-            )
-        mean = value.to(torch.promote_types(value.dtype, torch.float32)) * to_mean
-        if self._half is None:
-            self._inspect(mean)
-        gradients = self._gradients(mean * self._scale)
-        if self._half and self._scale > _LEAST_SCALE and _overflowed(mean, gradients):
-            self._scale /= _SHRINK
-            return None
-        return gradients
-
     def _inspect(self, mean: torch.Tensor) -> None:
-        nodes = list(_graph(mean))
-        reached = (getattr(node, "variable", None) for node in nodes)
+        nodes = list(graphs.nodes(mean.grad_fn))
+        reached = map(graphs.leaf_of, nodes)
         if any(self._isolated.gathering.leaf(p) is not p for p in reached if p is not None):
             raise GradgapError(
                 "loss_fn uses a shard of a parameter that it holds itself, so that part of the "
@@ -125,21 +163,16 @@ class Passes:
             )
         # In eval mode a model may cache a function of its weights, whose graph all batches share.
         self._keep_graph = _holds_graph(self._isolated.model)
-        dtypes = {metadata.dtype for node in nodes for metadata in node._input_metadata}
-        self._half = torch.float16 in dtypes
+        self._half = torch.float16 in graphs.dtypes(nodes)
         if self._half:
             _, power = math.frexp(mean.item())
             self._scale = 2.0 ** min(_HALF_POWER - min(power, 0), _MOST_POWER)
 
     def _gradients(self, loss: torch.Tensor) -> _Gradients:
-        device = self._isolated.device.type
         try:
-            with ExitStack() as stack:
-                if torch.is_autocast_enabled(device):
-                    stack.enter_context(torch.autocast(device, enabled=False))
-                gradients = torch.autograd.grad(
-                    loss, self._leaves, allow_unused=True, retain_graph=self._keep_graph
-                )
+            return torch.autograd.grad(
+                loss, self.leaves, allow_unused=True, retain_graph=self._keep_graph
+            )
         except GradgapError:
             raise
         except Exception as error:
@@ -147,29 +180,19 @@ class Passes:
                 f"The backward pass raised {describe(error)}. loss_fn must return a loss that "
                 f"backward() accepts, and must not call backward() itself.{self._mode_hint()}"
             ) from error
-        if all(gradient is None for gradient in gradients):
+
+    def _check(self, gradients: _Gradients, *, any_taken: bool) -> None:
+        if not any_taken and all(gradient is None for gradient in gradients):
             raise GradgapError(
                 "The loss does not depend on any trainable parameter of the model. loss_fn must "
                 "call the model that it is given, with no .detach() on the way to the loss."
             )
-        if any(leaf.grad is not None for leaf in self._leaves):
+        if any(leaf.grad is not None for leaf in self.leaves):
             raise GradgapError(
                 "loss_fn or the model ran a backward pass of its own, so part of the gradient is "
                 "hidden from gradgap. Remove that call. For activation checkpointing, use "
                 "torch.utils.checkpoint."
             )
-        return gradients
-
-
-def _graph(loss: torch.Tensor) -> Iterator[Any]:
-    """Every node on the way back from the loss."""
-    nodes, seen = [loss.grad_fn], set()
-    while nodes:
-        node = nodes.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            nodes += [child for child, _ in node.next_functions]
-            yield node
 
 
 def _holds_graph(model: torch.nn.Module) -> bool:

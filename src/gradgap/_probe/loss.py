@@ -42,6 +42,10 @@ class Loss:
     bare: bool = False
     """Whether ``loss_fn`` gave one number, and so left us to assume that it is a mean."""
 
+    def mean(self) -> torch.Tensor:
+        wide = torch.promote_types(self.value.dtype, torch.float32)
+        return self.value.to(wide) * (self.factor / self.count)
+
 
 def read_loss(result: Any, rows: int) -> Loss:
     if isinstance(result, Sum):

@@ -15,7 +15,6 @@ from gradgap._errors import GradgapError
 from gradgap._evidence import TRAIN, Floats
 from gradgap._probe.gradients import Passes, Tally
 from gradgap._probe.rows import Examples, Indices, Rows, reading
-from gradgap._probe.vectors import Vectors
 
 _MOST_ROWS = 64
 _MOST_PIECES = 8
@@ -90,7 +89,7 @@ class _Trial:
 
     def __init__(self, passes: Passes, data: Rows, rows: Indices) -> None:
         self._passes, self._fresh = passes, (data, rows)
-        self._vectors = Vectors(passes.parameters, 5)
+        self._sums = passes.sums([0] * 5)
         self.tallies: list[Tally] = []
         self.size = len(rows)
         (part,) = data.parts
@@ -103,12 +102,11 @@ class _Trial:
         """Take one more gradient. Returns the Gram matrix of the first and this one."""
         data, rows = self._fresh if fresh else self._fixed
         index = len(self.tallies)
-        tally = self._passes.add(self._vectors, index, TRAIN, data, rows[places], batch_size)
+        tally = self._passes.add(self._sums, index, TRAIN, data, rows[places], batch_size, index)
         self.tallies.append(tally)
         counts = np.array([self.tallies[0].count or math.nan, tally.count or math.nan])
-        gram: Floats = self._vectors.gram()[np.ix_([0, index], [0, index])] / np.outer(
-            counts, counts
-        )
+        products = self._sums.gram(precise=True)[np.ix_([0, index], [0, index])]
+        gram: Floats = products / np.outer(counts, counts)
         return gram
 
 

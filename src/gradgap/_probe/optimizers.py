@@ -16,6 +16,7 @@ from torch.optim import SGD, Adam, Optimizer
 from gradgap._errors import GradgapError
 from gradgap._probe.ranks.shards import Shards, is_sharded, whole
 from gradgap._probe.ranks.team import Team
+from gradgap._probe.sums.blocks import matrix
 from gradgap._probe.transfers import on_host
 
 _Group = Mapping[str, Any]
@@ -101,8 +102,8 @@ class Stepper:
         held = [(i, p, self._state(p)) for i, p in enumerate(parameters) if id(p) in groups]
         values = on_host(t for _, p, state in held for t in _whole([p, *state.values()], team))
         for place, parameter, state in held:
-            weights = _flat(next(values))
-            moments = {name: _flat(next(values)) for name in state}
+            weights = matrix(next(values)).flatten()
+            moments = {name: matrix(next(values)).flatten() for name in state}
             steps = _setting(moments.pop("step", 0))
             yield place, Update(self._rule, groups[id(parameter)], weights, moments, steps)
 
@@ -201,11 +202,3 @@ def _whole(tensors: list[Tensor], team: Team) -> list[Tensor]:
     team.exchange(None)  # so that no rank gathers after another has failed
     gathered = iter(whole(shards, [shard.dtype for shard in shards]))
     return [next(gathered) if is_sharded(tensor) else tensor for tensor in tensors]
-
-
-def _flat(tensor: Tensor) -> Tensor:
-    """The real numbers in the order of ``Vectors``. This may be the user's memory: never write."""
-    tensor = tensor.to_dense()
-    if tensor.is_complex():
-        tensor = torch.view_as_real(tensor.resolve_conj())
-    return tensor.reshape(-1)

@@ -1,6 +1,6 @@
 """One probe from end to end: draw the chunks, take their gradients, hand over the Gram matrix."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import astuple
 from functools import partial
@@ -10,7 +10,7 @@ from torch import nn
 
 from gradgap._errors import GradgapError
 from gradgap._evidence import CONTROL, TRAIN, Evidence
-from gradgap._probe.collection import collect, vectors_held
+from gradgap._probe.collection import collect
 from gradgap._probe.forms import as_rows
 from gradgap._probe.generators import owned_generators
 from gradgap._probe.gradients import Passes
@@ -18,14 +18,15 @@ from gradgap._probe.isolation import Isolated, isolated
 from gradgap._probe.loss import LossFn
 from gradgap._probe.loss_check import LossKind, check_loss
 from gradgap._probe.models import Wrapped, merged_notes, model_notes, trainable
+from gradgap._probe.onepass.shortcut import Shortcut
 from gradgap._probe.optimizers import Stepper, UnknownOptimizer
 from gradgap._probe.overlap import overlap_notes
 from gradgap._probe.ranks import likeness
-from gradgap._probe.ranks.shards import Shards
+from gradgap._probe.ranks.shards import Shards, is_sharded
 from gradgap._probe.ranks.team import Team
+from gradgap._probe.room import require_room
 from gradgap._probe.rows import Examples
 from gradgap._probe.sampling import Sampler, derived_seed
-from gradgap._probe.vectors import require_room
 
 _BATCH_SIZE = 64
 """Where neither the user nor a loader names one."""
@@ -86,6 +87,7 @@ class Prober:
         self._kept_in_eval: set[nn.Module] = set()
         self._loss_kind: LossKind | None = None
         self._changing: list[str] = []
+        self._shortcut = Shortcut(self.batch_size)
         self._notes += [
             *(note for rows in self._data.values() for note in rows.notes),
             *self._sampler.notes,
@@ -126,7 +128,7 @@ class Prober:
             marks = likeness.marks(model, self._data, loss_fn, self._seed, self.batch_size)
         return next((n for n in marks if not likeness.alike(team.exchange(marks[n]))), None)
 
-    def probe(self, step: int) -> Evidence:
+    def probe(self, step: int, checked: Callable[[], None] | None = None) -> Evidence:
         """All ranks of the team call this together, and get the same evidence or the same error."""
         team, shards = self._team, Shards(self._model)
         if team.needed and team.size == 1:
@@ -136,12 +138,27 @@ class Prober:
             )
         with team.together(serve=shards.gather):
             chunks = self._sampler.draw(step)
-            require_room(trainable(shards), vectors_held(chunks, team.size))
+            require_room(
+                sum(
+                    p.numel() * p.itemsize
+                    for p in trainable(shards)
+                    if p.is_cpu and not is_sharded(p)
+                ),
+                "Copies of the trainable parameters",
+                "measure on a machine with more memory",
+            )
             if self._model.training:
                 self._kept_in_eval = {m for m in self._model.modules() if not m.training}
             if self._loss_kind is None:
                 self._loss_kind = self._check_loss(shards, step)
             summed = self._loss_kind is not None and self._loss_kind.summed
+            # Chunks can share a pass only if each row's loss is its own, and the weights are here.
+            if self._mode == "eval" and self._loss_kind == LossKind() and not shards.units:
+                seed = derived_seed(self._seed, "proof", step)
+                trial = partial(self._passes, shards, seed, "eval", False)
+                self._shortcut.prepare(trial, self._data[TRAIN], chunks, seed)
+            if checked is not None:
+                checked()
             with self._isolated(shards, self._mode) as model:
                 likeness.mirror(team, model.copies)
                 seed = derived_seed(self._seed, "probe", step)
@@ -153,6 +170,7 @@ class Prober:
                     batch_size=self.batch_size,
                     mode=self._mode,
                     stepper=self._stepper,
+                    shortcut=self._shortcut,
                 )
             self._changing = [
                 *merged_notes(self._model, unused),

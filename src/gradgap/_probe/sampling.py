@@ -105,6 +105,8 @@ def _places(
     length: int, size: int, cut: int, tested: int, generator: np.random.Generator
 ) -> Indices:
     """``size`` different places in a block, the first ``tested`` of them before the cut."""
+    if not tested:
+        return generator.choice(length, size, replace=False)
     first = generator.choice(cut, tested, replace=False)
     if tested == size:
         return first

@@ -1,34 +1,36 @@
 """The slopes of both losses along the optimizer's updates."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import torch
 
-from gradgap._evidence import BLOCKS, Slopes
+from gradgap._evidence import Slopes
 from gradgap._probe.optimizers import Stepper
 from gradgap._probe.ranks.team import Team
-from gradgap._probe.vectors import Vectors
+from gradgap._probe.sums.totals import Totals
 
 # Entries worked on at a time: few enough to stay in the processor's cache.
-_ENTRIES = 16_384
+_ENTRIES = 2**16
 
 
 def slopes(
     stepper: Stepper,
     parameters: Sequence[torch.Tensor],
-    vectors: Vectors,
-    counts: tuple[float, float],
+    totals: Totals,
+    counts: Sequence[float],
+    reached: Sequence[Container[int]],
     team: Team,
 ) -> Slopes:
-    """``vectors`` starts with the training chunks and then the held-out ones, with these counts."""
-    totals = torch.tensor(counts, dtype=torch.float64, device="cpu")[:, None]
+    """``totals`` starts with the training and the held-out gradient, summed over ``counts``.
+
+    ``reached`` holds, for each of the two, the places of the parameters that got a gradient.
+    """
+    divisors = torch.tensor(counts, dtype=torch.float64, device="cpu")[:, None]
     products = torch.zeros(2, 2, dtype=torch.float64, device="cpu")
-    reached = [vectors.reached(range(start, start + BLOCKS)) for start in (0, BLOCKS)]
     for place, update in stepper.updates(parameters, team):
-        first, sums = vectors.of_parameter(place)
-        chunks = sums[: 2 * BLOCKS].unflatten(0, (2, BLOCKS))
-        for start in range(0, chunks.shape[2], _ENTRIES):
-            means = chunks[:, :, start : start + _ENTRIES].double().sum(dim=1).div_(totals)
+        first, sums = totals.of_parameter(place)
+        for start in range(0, sums.shape[1], _ENTRIES):
+            means = sums[:2, start : start + _ENTRIES] / divisors
             updates = update(means, slice(first + start, first + start + means.shape[1]))
             for side in (0, 1):
                 # An optimizer skips a parameter that has no gradient: no momentum, and no decay.

@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 SCALARS = (str, bytes, numbers.Number, np.generic, type(None))
 ARRAYS = (torch.Tensor, np.ndarray)
+_LEAVES = (*ARRAYS, *SCALARS, PackedSequence)
 
 
 def is_flat_list(value: Any) -> bool:
@@ -26,7 +27,9 @@ def is_column(leaf: Any) -> bool:
 
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
     """A tree of the same types, with new containers and each leaf passed through ``change``."""
-    if isinstance(tree, (*ARRAYS, *SCALARS, PackedSequence)) or is_flat_list(tree):
+    if type(tree) in (list, tuple) and tree and isinstance(tree[0], torch.Tensor):  # most batches
+        return type(tree)([map_leaves(change, item) for item in tree])
+    if isinstance(tree, _LEAVES) or is_flat_list(tree):
         return change(tree)
     if isinstance(tree, Mapping):
         mapping = copy.copy(tree) if isinstance(tree, MutableMapping) else {}

@@ -41,6 +41,8 @@ class Measurement:
             ``verdict``, and its estimates have no value.
         optimizer: the efficiencies along the optimizer's updates, from the sample means as they
             are. ``None`` if no optimizer was given, or the probe failed.
+        sketch: for a large model, the length of the sketches that stood for the chunks' gradients.
+            The intervals include their error. ``None`` if whole gradients were kept.
     """
 
     step: int
@@ -61,6 +63,7 @@ class Measurement:
     notes: tuple[str, ...]
     failure: str | None
     optimizer: UpdateComparison | None = None
+    sketch: int | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, ready for strict JSON: infinities are ``"inf"`` and ``"-inf"``."""
@@ -169,8 +172,15 @@ def detail_rows(probe: Measurement) -> list[tuple[str, str]]:
         ("loss", _per_data_set(probe, lambda name: number(probe.losses[name]))),
         ("sample", sample),
         *([("test", f"{probe.tested:,} rows from each side")] if probe.tested else []),
+        *([("sketch", _sketch_row(probe, probe.sketch))] if probe.sketch else []),
         ("probe", f"step {probe.step:,}, {probe.mode} mode"),
     ]
+
+
+def _sketch_row(probe: Measurement, length: int) -> str:
+    if probe.samples == probe.rows:
+        return f"{length:,} numbers per chunk, for the test only"
+    return f"{length:,} numbers per chunk; a plain cosine errs by about {math.sqrt(2 / length):.3f}"
 
 
 def _optimizer_rows(along: UpdateComparison) -> list[tuple[str, str]]:

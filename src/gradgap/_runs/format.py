@@ -92,7 +92,10 @@ def decode_record(fields: Mapping[str, Any]) -> Record:
         notes=tuple(_typed(note, str) for note in fields["notes"]),
         failure=_typed(fields["failure"], str | None),
         optimizer=_update_comparison(fields.get("optimizer")),
+        sketch=_typed(fields.get("sketch"), int | None),
     )
+    if measurement.sketch is not None and not 0 < measurement.sketch < 2**63:
+        raise ValueError("a sketch has an impossible length")
     if measurement.verdict not in (SYSTEMATIC, NOT_DETECTED, NO_CONTROL, None):
         raise ValueError("unknown verdict")
     if measurement.failure is not None:
@@ -142,12 +145,13 @@ def _decode_evidence(fields: Mapping[str, Any], measurement: Measurement) -> Evi
     if test is not None:
         gram, losses = _unpack(test["gram"], 2 * BLOCKS), _floats(test["losses"], 2 * BLOCKS)
         contrast = Contrast(gram, losses, measurement.tested)
-    return Evidence(samples, _unpack(fields["gram"], BLOCKS * len(samples)), contrast)
+    gram = _unpack(fields["gram"], BLOCKS * len(samples))
+    return Evidence(samples, gram, contrast, sketch=measurement.sketch)
 
 
 def _pack(gram: Floats) -> str:
     """The upper triangle, row by row, as little-endian float64 in base64: exact, and short."""
-    return base64.b64encode(gram[np.triu_indices(len(gram))].astype("<f8").tobytes()).decode()
+    return base64.b64encode(gram[_upper(len(gram))].astype("<f8").tobytes()).decode()
 
 
 def _unpack(text: str, size: int) -> Floats:
@@ -161,10 +165,15 @@ def _unpack(text: str, size: int) -> Floats:
 
 
 @cache
+def _upper(size: int) -> Any:
+    return np.triu_indices(size)
+
+
+@cache
 def _places(size: int) -> Any:
     """Per entry of a symmetric matrix, its place in the upper triangle."""
     places = np.zeros((size, size), dtype=np.intp)
-    places[np.triu_indices(size)] = np.arange(size * (size + 1) // 2)
+    places[_upper(size)] = np.arange(size * (size + 1) // 2)
     return np.maximum(places, places.T)
 
 

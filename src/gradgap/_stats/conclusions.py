@@ -18,10 +18,14 @@ _MOST_WINDOWS = 200
 
 def measurement(evidence: Evidence, *, step: int, mode: str, notes: tuple[str, ...]) -> Measurement:
     outcome = _outcome([evidence])
+    cosine, uddr_train, uddr_all, gap = estimates.held_out(evidence)
     return Measurement(
-        step,
-        *_cosines(evidence),
-        *estimates.efficiencies(evidence),
+        step=step,
+        cosine=cosine,
+        control_cosine=_control_cosine(evidence),
+        uddr_train=uddr_train,
+        uddr_all=uddr_all,
+        gap=gap,
         plain=estimates.plain(evidence),
         verdict=outcome.verdict,
         p_value=outcome.p_value,
@@ -34,6 +38,7 @@ def measurement(evidence: Evidence, *, step: int, mode: str, notes: tuple[str, .
         notes=notes,
         failure=None,
         optimizer=estimates.along_optimizer(evidence),
+        sketch=None if evidence.sketch is None else int(evidence.sketch),
     )
 
 
@@ -90,8 +95,11 @@ def windows(steps: Sequence[int], evidence: Sequence[Evidence]) -> list[Window]:
 
 
 def _cosines(evidence: Evidence) -> tuple[Estimate, Estimate | None]:
-    control = estimates.cosine(evidence, CONTROL) if CONTROL in evidence.samples else None
-    return estimates.cosine(evidence, HELD_OUT), control
+    return estimates.cosine(evidence, HELD_OUT), _control_cosine(evidence)
+
+
+def _control_cosine(evidence: Evidence) -> Estimate | None:
+    return estimates.cosine(evidence, CONTROL) if CONTROL in evidence.samples else None
 
 
 def _outcome(evidence: Sequence[Evidence]) -> Outcome:

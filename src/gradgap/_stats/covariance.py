@@ -12,6 +12,9 @@ from gradgap._stats import products
 
 _ALL_BUT_ONE = 1 - np.eye(BLOCKS)
 
+# Ours draws its signs from one table, which can double the variance: so it does for a constant.
+_SHARED_SIGNS = 2
+
 
 def covariance(evidence: Evidence, other: str) -> Floats:
     """Of (gg, gh, hh, m/n), where m/n is uncertain only if the loss counts tokens."""
@@ -33,7 +36,23 @@ def covariance(evidence: Evidence, other: str) -> Floats:
     real = noise * [1 - a * a, 1 - a * b, 1 - b * b, 0]
     scale = np.sqrt(np.diag(jackknife) + real)
     total: Floats = _without_negative_part(jackknife - np.diag(counted), scale) + np.diag(real)
-    return total
+    return total if evidence.sketch is None else total + _of_sketch(evidence, other)
+
+
+def _of_sketch(evidence: Evidence, other: str) -> Floats:
+    """What a sketch adds. The spread of the chunks shows only a part: they share their signal.
+
+    An ideal count sketch of length d gives Cov(a·b, c·e) = (a·c b·e + a·e b·c) / d.
+    """
+    assert evidence.sketch is not None
+    gg, gh, hh = products.plain(evidence, other)
+    ideal = [
+        [2 * gg * gg, 2 * gg * gh, 2 * gh * gh, 0],
+        [2 * gg * gh, gg * hh + gh * gh, 2 * gh * hh, 0],
+        [2 * gh * gh, 2 * gh * hh, 2 * hh * hh, 0],
+        [0, 0, 0, 0],
+    ]
+    return np.array(ideal, dtype=np.float64) * (_SHARED_SIGNS / evidence.sketch)
 
 
 def _jackknife(evidence: Evidence, other: str) -> Floats:

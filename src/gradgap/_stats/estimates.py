@@ -37,7 +37,25 @@ def cosine(evidence: Evidence, other: str) -> Estimate:
     if _all_drawn(evidence, other):
         value = plain(evidence, other).cosine
         return COSINE.exact(None if value is None else float(value))
-    (gg, gh, hh, _), uncertainty = _debiased(evidence, other)
+    return _cosine(*_debiased(evidence, other))
+
+
+def held_out(evidence: Evidence) -> tuple[Estimate, Estimate, Estimate, Estimate]:
+    """The cosine, ``uddr_train``, ``uddr_all`` and their gap."""
+    if _all_drawn(evidence, HELD_OUT):
+        exact = plain(evidence)
+        return (
+            cosine(evidence, HELD_OUT),
+            UDDR.exact(float(exact.uddr_train)),
+            UDDR.exact(float(exact.uddr_all)),
+            GAP.exact(float(exact.gap)),
+        )
+    debiased = _debiased(evidence, HELD_OUT)
+    return _cosine(*debiased), *_efficiencies(*debiased)
+
+
+def _cosine(values: list[float], uncertainty: Uncertainty) -> Estimate:
+    gg, gh, hh, _ = values
     norms = Term(0.0, np.zeros(4))
     if gg > 0 and hh > 0:
         product = math.sqrt(gg) * math.sqrt(hh)
@@ -45,16 +63,10 @@ def cosine(evidence: Evidence, other: str) -> Estimate:
     return uncertainty.ratio(Term(gh, _GH), norms, COSINE)
 
 
-def efficiencies(evidence: Evidence) -> tuple[Estimate, Estimate, Estimate]:
-    """``uddr_train``, ``uddr_all`` and their gap."""
-    if _all_drawn(evidence, HELD_OUT):
-        exact = plain(evidence)
-        return (
-            UDDR.exact(float(exact.uddr_train)),
-            UDDR.exact(float(exact.uddr_all)),
-            GAP.exact(float(exact.gap)),
-        )
-    (gg, gh, hh, sizes), uncertainty = _debiased(evidence, HELD_OUT)
+def _efficiencies(
+    values: list[float], uncertainty: Uncertainty
+) -> tuple[Estimate, Estimate, Estimate]:
+    gg, gh, hh, sizes = values
     # The fall in held-out loss, and the training loss spent, along g + (m/n)·h.
     bought = Term(gh + sizes * hh, _GH + sizes * _HH + hh * _SIZES)
     sign = math.copysign(1, gg + sizes * gh)

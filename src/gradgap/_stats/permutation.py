@@ -6,7 +6,6 @@ the true labelling is ranked among all 12,870 ways to call 8 of the 16 chunks he
 
 from collections.abc import Sequence
 from functools import cache
-from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +18,10 @@ LEVEL = 0.05
 # Both statistics are of order 1. Closer values than this differ by rounding alone, and are ties.
 _TIE = 1e-11
 
+# A row of 0s and 1s for each subset of one data set's chunks. A labelling is two of these, so most
+# of its work is shared with others.
+_SUBSETS: Floats = (np.arange(2**BLOCKS)[:, None] >> np.arange(BLOCKS) & 1).astype(float)
+
 
 def outcome(contrasts: Sequence[Contrast]) -> Outcome:
     """Test one probe, or all probes of a run at once.
@@ -26,53 +29,68 @@ def outcome(contrasts: Sequence[Contrast]) -> Outcome:
     Probes share rows, so their p-values cannot be combined. But chunk k comes from block k in
     every probe, so their evidence can be added up and relabelled as one.
     """
-    gram = np.mean([_unit_gram(contrast.gram) for contrast in contrasts], axis=0)
-    losses = np.mean([_unit_losses(contrast.losses) for contrast in contrasts], axis=0)
-    ranks = {
-        "direction": _as_extreme(_cosines(gram)),
-        "loss": _as_extreme(-np.einsum("rj,j->r", _labellings(), losses) / BLOCKS),
-    }
-    best = np.minimum(ranks["direction"], ranks["loss"])
-    # Each statistic's p-value, corrected for the fact that two were tried.
-    p_values = {name: float(np.mean(best <= rank[0])) for name, rank in ranks.items()}
+    gram = _unit_grams(np.array([contrast.gram for contrast in contrasts])).mean(axis=0)
+    losses = _unit_losses(np.array([contrast.losses for contrast in contrasts])).mean(axis=0)
+    first, second = _labellings()
+    sums = [np.einsum("rj,j->r", _SUBSETS, part) for part in (losses[:BLOCKS], losses[BLOCKS:])]
+    p_values = _p_values(
+        {"direction": _cosines(gram), "loss": -(sums[0][first] + sums[1][second]) / BLOCKS}
+    )
     fired = tuple(name for name, p_value in p_values.items() if p_value <= LEVEL)
     return Outcome(SYSTEMATIC if fired else NOT_DETECTED, min(p_values.values()), fired)
 
 
 @cache
-def _labellings() -> Floats:
-    """A row of 0s and 1s per labelling. The true one is first; row −1−r is row r's complement."""
-    chosen = np.array(list(combinations(range(2 * BLOCKS), BLOCKS)))
-    labellings = np.zeros((len(chosen), 2 * BLOCKS))
-    np.put_along_axis(labellings, chosen, 1.0, axis=1)
-    return labellings
+def _labellings() -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Per labelling, the subsets of the two data sets' chunks that it calls held-out.
+
+    The true labelling is first, and number −1−r is the complement of number r.
+    """
+    sizes = _SUBSETS.sum(axis=1)
+    first, second = np.nonzero(sizes[:, None] + sizes == BLOCKS)
+    return first[::-1].copy(), second[::-1].copy()
 
 
-def _unit_gram(gram: Floats) -> Floats:
-    norms = np.sqrt(np.diag(gram))
+def _unit_grams(grams: Floats) -> Floats:
+    norms = np.sqrt(np.einsum("pii->pi", grams))
     norms[norms == 0] = 1
-    unit: Floats = gram / norms[:, None] / norms
+    unit: Floats = grams / norms[:, :, None] / norms[:, None]
     return unit
 
 
 def _unit_losses(losses: Floats) -> Floats:
-    return losses / (float(np.abs(losses).mean()) or 1.0)
+    sizes = np.abs(losses).mean(axis=1, keepdims=True)
+    unit: Floats = losses / np.where(sizes > 0, sizes, 1.0)
+    return unit
 
 
 def _cosines(gram: Floats) -> Floats:
     """Per labelling, the cosine between the two sides' sums; 0 where a side is zero."""
-    sides = _labellings()
+    first, second = _labellings()
     # einsum, not @: NumPy's BLAS threads would go on spinning beside the training threads.
-    own = np.einsum("rk,rk->r", np.einsum("rj,jk->rk", sides, gram), sides)
+    upper, lower = (
+        np.einsum("rj,jk->rk", _SUBSETS, rows) for rows in (gram[:BLOCKS], gram[BLOCKS:])
+    )
+    own = (upper[:, :BLOCKS] * _SUBSETS).sum(axis=1)[first]
+    own += (lower[:, BLOCKS:] * _SUBSETS).sum(axis=1)[second]
+    own += 2 * np.einsum("rk,ks->rs", upper[:, BLOCKS:], _SUBSETS.T.copy())[first, second]
     other = own[::-1]
     cross = (gram.sum() - (own + other)) / 2
     defined = (own > _TIE) & (other > _TIE)
     return np.where(defined, cross / np.sqrt(np.where(defined, own * other, 1)), 0)
 
 
-def _as_extreme(statistic: Floats) -> NDArray[np.intp]:
-    """Per labelling, how many labellings have a statistic at least as low."""
-    order = np.argsort(statistic)
-    ranks = np.empty_like(order)
-    ranks[order] = np.searchsorted(statistic[order], statistic[order] + _TIE, side="right")
-    return ranks
+def _p_values(statistics: dict[str, Floats]) -> dict[str, float]:
+    """Each statistic's p-value, corrected for the fact that several were tried. Low is extreme.
+
+    A labelling's rank is the number of labellings whose statistic is at least as low. The p-value
+    is the share of labellings whose best rank is at least as good as the true one's in this one.
+    """
+    ordered = [np.append(np.sort(values), np.inf) for values in statistics.values()]
+    found = {}
+    for name, values in statistics.items():
+        rank = np.count_nonzero(values <= values[0] + _TIE)
+        pairs = zip(statistics.values(), ordered, strict=True)
+        as_good = np.any([other + _TIE < order[rank] for other, order in pairs], axis=0)
+        found[name] = float(np.count_nonzero(as_good) / len(values))
+    return found

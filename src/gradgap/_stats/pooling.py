@@ -13,15 +13,15 @@ def pool(probes: Sequence[Evidence]) -> Evidence:
 
     Only cosines mean anything afterwards, since each data set has been scaled on its own.
     """
-    gram = np.zeros_like(probes[0].gram)
-    for probe in probes:
-        scale = np.repeat(scales(probe), BLOCKS)
-        gram += probe.gram * scale[:, None] * scale
+    grams = np.array([probe.gram for probe in probes])
+    scale = np.repeat(_scales(grams), BLOCKS, axis=1)
+    grams *= scale[:, :, None]
+    grams *= scale[:, None]
     samples = {
         name: replace(sample, counts=np.mean([p.samples[name].counts for p in probes], axis=0))
         for name, sample in probes[0].samples.items()
     }
-    return Evidence(samples, gram, contrast=None)
+    return Evidence(samples, grams.sum(axis=0), contrast=None, sketch=_sketch(probes, grams))
 
 
 def scales(probe: Evidence) -> Floats:
@@ -29,5 +29,24 @@ def scales(probe: Evidence) -> Floats:
 
     Gradients shrink and grow by orders of magnitude in a run. Unscaled, a few probes would count.
     """
-    norms = np.sqrt(np.diag(probe.gram).reshape(-1, BLOCKS).mean(axis=1))
+    found: Floats = _scales(probe.gram[None])[0]
+    return found
+
+
+def _scales(grams: Floats) -> Floats:
+    norms = np.sqrt(np.einsum("pii->pi", grams).reshape(len(grams), -1, BLOCKS).mean(axis=2))
     return 1 / np.where(norms > 0, norms, 1.0)
+
+
+def _sketch(probes: Sequence[Evidence], grams: Floats) -> float | None:
+    """The length of one sketch that errs as much as these together, whose maps are independent.
+
+    Each errs in proportion to its data sets' squared norms. The worst data set sets the length.
+    """
+    variances = np.array([1 / probe.sketch if probe.sketch else 0.0 for probe in probes])
+    sets = grams.shape[1] // BLOCKS
+    squares = np.einsum("paiaj->pa", grams.reshape(-1, sets, BLOCKS, sets, BLOCKS))
+    errors = (variances[:, None] * squares**2).sum(axis=0)
+    if not errors.any():
+        return None
+    return float((squares.sum(axis=0)[errors > 0] ** 2 / errors[errors > 0]).min())

@@ -42,10 +42,12 @@ def impatient():
 
 
 class Counting:
+    """Counts the rows that get a backward pass."""
+
     rows = 0
 
     def __call__(self, model, batch):
-        self.rows += len(batch[0])
+        self.rows += len(batch[0]) * torch.is_grad_enabled()
         return samples.loss_fn(model, batch)
 
 

@@ -1,0 +1,100 @@
+"""Each chunk's own loss, from a forward pass that ran several chunks at once.
+
+``loss_fn`` gives one number for the whole batch. So it is called again for each chunk, while the
+model's modules compute nothing, and return that chunk's rows of what they returned before.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from gradgap._probe.onepass.rules import Unfit
+from gradgap._probe.trees import is_column, leaves, map_leaves
+
+
+class _Call(NamedTuple):
+    module: nn.Module
+    output: Any = None
+    """``None`` for a call that must be run again."""
+    versions: list[int] | None = None
+
+
+class Tape:
+    """The outputs of the outermost calls of ``modules`` that give nothing but values per row."""
+
+    def __init__(self, modules: Iterable[nn.Module], rows: int) -> None:
+        self._modules, self._rows = list(dict.fromkeys(modules)), rows
+        self._calls: list[_Call] = []
+        """In the order in which they began."""
+
+    @property
+    def replayed(self) -> list[nn.Module]:
+        return [call.module for call in self._calls if call.output is not None]
+
+    def recording(self) -> AbstractContextManager[None]:
+        return _wrapped(self._modules, self._record)
+
+    def playing(self, rows: slice) -> AbstractContextManager[None]:
+        return _wrapped(self._modules, partial(self._play, iter(self._calls), rows))
+
+    def check(self) -> None:
+        """An output that has been written to no longer holds what its module returned."""
+        if any(call.versions not in (None, _versions(call.output)) for call in self._calls):
+            raise Unfit
+
+    def _record(self, module: nn.Module, forward: Callable[[], Any]) -> Any:
+        start = len(self._calls)
+        self._calls.append(_Call(module))
+        output = forward()
+        found = [leaf for leaf in leaves(output) if leaf is not None]
+        if found and all(isinstance(t, Tensor) and has_rows(t, self._rows) for t in found):
+            kept = map_leaves(lambda leaf: leaf if leaf is None else leaf.detach(), output)
+            self._calls[start:] = [_Call(module, kept, _versions(kept))]
+        return output
+
+    def _play(
+        self, calls: Iterator[_Call], rows: slice, module: nn.Module, forward: Callable[[], Any]
+    ) -> Any:
+        call = next(calls, None)
+        if call is None or call.module is not module:
+            raise Unfit
+        return forward() if call.output is None else rows_of(call.output, rows, self._rows)
+
+
+def has_rows(leaf: Any, length: int) -> bool:
+    if isinstance(leaf, Tensor):
+        return leaf.shape[:1] == (length,)
+    return is_column(leaf) and len(leaf) == length
+
+
+def rows_of(tree: Any, rows: slice, length: int) -> Any:
+    """Some rows of a batch, or of an output, that has ``length``. They are views."""
+    return map_leaves(lambda leaf: leaf[rows] if has_rows(leaf, length) else leaf, tree)
+
+
+def _versions(output: Any) -> list[int]:
+    return [leaf._version for leaf in leaves(output) if leaf is not None]
+
+
+@contextmanager
+def _wrapped(
+    modules: list[nn.Module], around: Callable[[nn.Module, Callable[[], Any]], Any]
+) -> Iterator[None]:
+    """Inside ``forward`` and not around ``__call__``, so that the user's hooks act as before."""
+
+    def call(module: nn.Module, forward: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+        return around(module, partial(forward, *args, **options))
+
+    own = [vars(module).get("forward") for module in modules]
+    try:
+        for module in modules:
+            vars(module)["forward"] = partial(call, module, module.forward)
+        yield
+    finally:
+        for module, forward in zip(modules, own, strict=True):
+            vars(module).pop("forward", None)
+            if forward is not None:
+                vars(module)["forward"] = forward

@@ -1,0 +1,1 @@
+"""Sums of gradients, kept whole or as sketches, and their inner products."""

@@ -1,0 +1,122 @@
+"""A probe's running sums: whole for a small model, and sketched for a large one."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor
+
+from gradgap._errors import GradgapError
+from gradgap._evidence import BLOCKS, Floats
+from gradgap._probe.ranks.team import Team
+from gradgap._probe.sums import tables
+from gradgap._probe.sums.blocks import Block, Layout, Product
+from gradgap._probe.sums.sketches import Sketches, sketch_length
+from gradgap._probe.sums.totals import Totals
+from gradgap._probe.sums.vectors import Vectors
+from gradgap._probe.transfers import on_host
+
+MOST_WHOLE_BYTES = 2**27
+"""Chunk gradients that would take more than this are sketched."""
+
+# Entries of a product that are multiplied out at a time.
+_TILE = 2**22
+
+
+def is_large(layout: Layout, count: int = 0) -> bool:
+    return max(count, 3 * BLOCKS) * layout.bytes > MOST_WHOLE_BYTES
+
+
+class ChunkSums:
+    """In a team, ``owners`` gives each sum's rank, which alone adds to it.
+
+    ``totals`` gives each sum's data set, if its whole gradient is wanted as well, or else ``None``.
+    All ranks must pass the same ``seed``, from which a sketch's map is drawn. ``products`` says
+    that most will come through ``add_product``.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        devices: Iterable[torch.device],
+        owners: Sequence[int],
+        *,
+        seed: int,
+        team: Team | None = None,
+        totals: Sequence[int | None] = (),
+        products: bool = False,
+    ) -> None:
+        self._layout, self._owners, self._team = layout, owners, team or Team()
+        owned = [index for index, owner in enumerate(owners) if owner == self._team.place]
+        self._rows = {index: row for row, index in enumerate(owned)}
+        self._reached: list[set[int]] = [set() for _ in owners]
+        self._scratch: dict[tuple[torch.device, torch.dtype], Tensor] = {}
+        self._total_of = {index: total for index, total in enumerate(totals) if total is not None}
+        self.totals = Totals(layout, max(self._total_of.values(), default=-1) + 1, self._team)
+        self._sums: Sketches | Vectors
+        self.sketch: int | None = None
+        """The sketches' length."""
+        if is_large(layout, len(owners)):
+            devices = list(dict.fromkeys(devices))
+            self.sketch = sketch_length(layout, len(owners), devices)
+            self._sums = Sketches(layout, len(owned), self.sketch, devices, seed)
+        else:
+            apart = products and self._team.size == 1 and not self._total_of
+            self._sums = Vectors(layout, len(owned), apart=apart)
+
+    def add(self, index: int, blocks: Sequence[Block], weight: float) -> None:
+        """The sums of a block of several chunks must have one owner and one total."""
+        row, total = self._rows[index], self._total_of.get(index)
+        for block in blocks:
+            self._reach(index, block.chunks, block.place)
+        blocks = [block for block in blocks if block.values.numel()]
+        if self.sketch:
+            for block in blocks:
+                self._sums.add(row, block, weight)
+            if total is None:
+                return
+        for block, values in zip(blocks, on_host(block.values for block in blocks), strict=True):
+            moved = block if values is block.values else block._replace(values=values)
+            if not self.sketch:
+                self._sums.add(row, moved, weight)
+            if total is not None:
+                self.totals.add(total, moved, weight)
+
+    def add_product(self, index: int, product: Product, weight: float) -> None:
+        sums, left = self._sums, product.left
+        if isinstance(sums, Vectors) and sums.keep(self._rows[index], product, weight):
+            self._reach(index, len(left), product.place)
+            return
+        if (kind := (left.device, left.dtype)) not in self._scratch:
+            self._scratch[kind] = left.new_empty(min(_TILE, self._layout.length))
+        for tile in product.tiles(self._scratch[kind]):
+            self.add(index, [tile], weight)
+
+    def reached(self, indices: Iterable[int]) -> set[int]:
+        """The places of the parameters that gave a gradient to any of these sums."""
+        return {place for index in indices for place in self._reached[index]}
+
+    def gram(self, *, precise: bool) -> Floats:
+        """All inner products, in float64. In a team, all ranks call this together, and once."""
+        team, sums = self._team, self._sums
+        if team.size == 1 and isinstance(sums, Vectors):
+            return sums.gram(precise=precise).numpy()
+        if team.size > 1:
+            self._pool()
+        columns = tables.traded(sums.table(), self._owners, team)
+        gram = tables.gram(lambda: [columns], len(columns), precise=precise)
+        team.add_up(gram)
+        return gram.numpy()
+
+    def _pool(self) -> None:
+        team, layout = self._team, self._layout
+        if len(set(team.exchange(hash((*layout.starts, layout.bytes, self.sketch or 0))))) > 1:
+            raise GradgapError(
+                "The ranks train different parameters. Freeze and unfreeze alike on all of them."
+            )
+        reached = team.exchange([sorted(places) for places in self._reached])
+        self._reached = [set(reached[owner][i]) for i, owner in enumerate(self._owners)]
+        self.totals.pool()
+
+    def _reach(self, index: int, chunks: int, place: int) -> None:
+        for places in self._reached[index : index + chunks]:
+            places.add(place)

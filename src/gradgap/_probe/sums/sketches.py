@@ -1,0 +1,100 @@
+"""Sums that are kept as count sketches: short vectors with about the same inner products.
+
+A parameter's gradient is cut into segments as long as a sketch. Each segment is multiplied by a
+window of one shared table of random signs, and by a sign of its own, and is added in at a random
+rotation. So nothing is stored per entry. docs/methods.md gives the error.
+"""
+
+from collections.abc import Collection
+from itertools import accumulate
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gradgap._probe.sums import tables
+from gradgap._probe.sums.blocks import Block, Layout
+
+SHORTEST = 2**15
+# A longer sketch errs less and takes fewer operations, but on a CPU it must stay in the cache.
+_LONGEST_ON_HOST, _LONGEST = 2**17, 2**20
+# A sparse gradient is made dense unless it is this many times smaller.
+_SPARSE = 16
+
+
+def sketch_length(layout: Layout, count: int, devices: Collection[torch.device]) -> int:
+    """A power of two at which ``count`` sketches take at most half of one gradient's memory."""
+    longest = _LONGEST_ON_HOST if any(device.type == "cpu" for device in devices) else _LONGEST
+    room = max(layout.length // max(64, 2 * count), SHORTEST)
+    return min(1 << (room.bit_length() - 1), longest)
+
+
+class Sketches:
+    """``count`` running sums under one linear map, which depends only on ``seed`` and the layout.
+
+    Each gradient is sketched on its own device, so only the sketches travel to the host.
+    """
+
+    def __init__(
+        self, layout: Layout, count: int, length: int, devices: Collection[torch.device], seed: int
+    ) -> None:
+        self._layout, self.length = layout, length
+        generator = np.random.default_rng(seed)
+        bits = np.unpackbits(np.frombuffer(generator.bytes(length // 4), np.uint8))
+        signs = torch.from_numpy(bits).to(layout.dtype).mul_(2).sub_(1)
+        self._firsts = list(accumulate((-(-size // length) for size in layout.sizes), initial=0))
+        """Per parameter, the number of its first segment."""
+        self._draws = generator.integers([length, length, 2], size=(self._firsts[-1], 3))
+        """Per segment: its rotation, where its window begins, and its sign."""
+        self._draws[:, 2] = 2 * self._draws[:, 2] - 1
+        self._signs = {device: signs.to(device) for device in devices}
+        self._tables = {
+            device: tables.zeros(count, length, layout.dtype)
+            if device.type == "cpu"
+            else torch.zeros(count, length, dtype=layout.dtype, device=device)
+            for device in devices
+        }
+
+    def add(self, index: int, block: Block, weight: float) -> None:
+        if isinstance(block.rows, Tensor):
+            self._add_sparse(index, block.place, block.rows, block.values[0], weight)
+        else:
+            start = block.rows * block.values.shape[2]
+            self._add_dense(index, block.place, start, block.values.flatten(1), weight)
+
+    def table(self) -> Tensor:
+        """A row per sum, on the host."""
+        first, *others = (table.cpu() for table in self._tables.values())
+        return sum(others, first)
+
+    def _add_dense(self, index: int, place: int, start: int, values: Tensor, weight: float) -> None:
+        sums, signs = self._tables[values.device], self._signs[values.device]
+        sums, length, done = sums[index : index + len(values)], self.length, 0
+        while done < values.shape[1]:
+            segment, at = divmod(start + done, length)
+            rotation, window, sign = self._draws[self._firsts[place] + segment].tolist()
+            to = (rotation + at) % length
+            size = min(values.shape[1] - done, length - at, length - to)
+            sums.narrow(1, to, size).addcmul_(
+                values.narrow(1, done, size),
+                signs.narrow(0, window + at, size),
+                value=sign * weight,
+            )
+            done += size
+
+    def _add_sparse(
+        self, index: int, place: int, rows: Tensor, values: Tensor, weight: float
+    ) -> None:
+        size, width, device = self._layout.sizes[place], values.shape[1], values.device
+        values = values.to(self._layout.dtype)
+        if _SPARSE * values.numel() > size:
+            dense = values.new_zeros(size // width, width).index_add_(0, rows, values)
+            self._add_dense(index, place, 0, dense.view(1, -1), weight)
+            return
+        entries = (rows.long()[:, None] * width + torch.arange(width, device=device)).flatten()
+        draws = torch.from_numpy(self._draws[self._firsts[place] : self._firsts[place + 1]])
+        rotation, window, sign = draws.to(device).index_select(0, entries // self.length).T
+        at = entries % self.length
+        signed = values.flatten() * self._signs[device].index_select(0, window + at) * sign
+        to = (rotation + at) % self.length
+        self._tables[device][index].index_add_(0, to, signed, alpha=weight)

@@ -1,0 +1,89 @@
+"""Sums as the rows of a table: its memory, its trade between ranks, and its Gram matrix."""
+
+import mmap
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from gradgap._probe.ranks.team import Team
+
+_LEAST_MAPPED = 2**17
+# Columns multiplied at a time: few enough to stay in the cache, and to be added up in float32.
+_COLUMNS = 2**13
+# float32 is three times as fast, which is felt from this many columns on.
+_MANY_COLUMNS = 2**15
+# Squared lengths whose terms neither underflow nor overflow in float32.
+_SAFE = 1e-20, 1e30
+
+
+def zeros(rows: int, columns: int, dtype: torch.dtype) -> Tensor:
+    """On the host. A large table comes straight from the system, and goes back to it afterwards.
+
+    On the heap, a block that is freed between longer-lived ones may not be used again, and the
+    process then grows by one block with each probe.
+    """
+    size = rows * columns * dtype.itemsize
+    if size < _LEAST_MAPPED:
+        return torch.zeros(rows, columns, dtype=dtype, device="cpu")
+    memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):  # only Linux has these, which fault 5 times as fast
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    # Written now, since a page that is read first would fault twice.
+    return torch.frombuffer(memory, dtype=dtype).view(rows, columns).zero_()
+
+
+def share(length: int, team: Team) -> list[int]:
+    """Where each rank's part of that many columns begins, and where the last one ends."""
+    return [length * place // team.size for place in range(team.size + 1)]
+
+
+def traded(table: Tensor, owners: Sequence[int], team: Team) -> Tensor:
+    """Give this rank's whole sums for some columns of all sums. Inner products add over ranks."""
+    if team.size == 1:
+        return table
+    owned = [[i for i, owner in enumerate(owners) if owner == place] for place in range(team.size)]
+    widths = [stop - start for start, stop in pairwise(share(table.shape[1], team))]
+    width = widths[team.place]
+    columns = zeros(len(owners), width, table.dtype)
+    for turn in range(max(map(len, owned))):
+        indices = [rank[turn] for rank in owned if turn < len(rank)]
+        sends = turn < len(table)
+        received = table.new_empty(len(indices), width)
+        team.all_to_all(
+            received.view(-1),
+            [width * (turn < len(rank)) for rank in owned],
+            table[turn] if sends else table.new_empty(0),
+            widths if sends else [0] * team.size,
+        )
+        columns[indices] = received
+    return columns
+
+
+def gram(parts: Callable[[], Iterable[Tensor]], count: int, *, precise: bool) -> Tensor:
+    """The inner products of ``count`` rows, in float64. ``parts()`` gives all their columns.
+
+    Unless ``precise``, wide float32 parts are multiplied as they are, a few columns at a time. That
+    errs by about 1e-7 of the rows' lengths, which only a sum that all but cancels would show.
+    """
+    products = torch.zeros(count, count, dtype=torch.float64, device="cpu")
+    rounded = False
+    for part in parts():
+        length = part.shape[1]
+        if not precise and part.dtype == torch.float32 and length >= _MANY_COLUMNS:
+            pieces = 1 << (length // _COLUMNS).bit_length() - 1
+            stack = (
+                part.narrow(1, 0, length - length % pieces)
+                .unflatten(1, (pieces, -1))
+                .transpose(0, 1)
+            )
+            products += torch.bmm(stack, stack.mT).sum(dim=0, dtype=torch.float64)
+            part, length, rounded = part[:, length - length % pieces :], length % pieces, True
+        for start in range(0, length, _COLUMNS):
+            wide = part[:, start : start + _COLUMNS].double()
+            products.addmm_(wide, wide.T)
+    if rounded and not all(_SAFE[0] < square < _SAFE[1] for square in products.diagonal().tolist()):
+        return gram(parts, count, precise=True)
+    return products
