@@ -1,6 +1,6 @@
 """Are gradgap's verdicts and intervals honest?
 
-    python benchmarks/calibration.py [--runs 200] [--first-seed 1000] [--jobs 2]
+    python benchmarks/calibration.py [--runs 200] [--first-seed 1000] [--jobs 2] [--sketch LENGTH]
 
 A run trains a two-layer network on 20,000 images of Fashion-MNIST × 10 colours at 7×7, with the
 paper's optimizer and length. One Monitor per setting watches it, with default options. Exact
@@ -14,10 +14,12 @@ import re
 import sys
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
 from multiprocessing import get_context
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -27,6 +29,7 @@ from torch import nn
 import gradgap
 from gradgap._data import fashion
 from gradgap._data.colours import draw_colours, paint
+from gradgap._probe.sums import chunk_sums
 from gradgap._stats import conclusions, pooling
 
 TRAIN_ROWS = 20_000
@@ -174,8 +177,11 @@ def score(run, exact):
     return dict(outcomes)
 
 
-def one_run(seed, **options):
-    return {name: score(*watched) for name, watched in watch(seed, **options).items()}
+def one_run(seed, sketch=None, **options):
+    """``sketch`` treats the network as a large one, with sketches of that length."""
+    large = {"MOST_WHOLE_BYTES": 0, "sketch_length": lambda *_: sketch}
+    with mock.patch.multiple(chunk_sums, **large) if sketch else nullcontext():
+        return {name: score(*watched) for name, watched in watch(seed, **options).items()}
 
 
 def share(runs, figure):
@@ -228,6 +234,9 @@ def main():
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--every", type=int, default=100)
     parser.add_argument("--only", default="", help="a pattern that names the settings to run")
+    parser.add_argument(
+        "--sketch", type=int, choices=[2**n for n in range(4, 16)], metavar="LENGTH"
+    )
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--data-dir", type=Path)
     args = parser.parse_args()
@@ -237,7 +246,8 @@ def main():
         parser.error(str(error))
 
     names = [name for name in SETTINGS if re.search(args.only, name)]
-    job = partial(one_run, names=names, steps=args.steps, every=args.every, folder=args.data_dir)
+    options = {"steps": args.steps, "every": args.every, "sketch": args.sketch}
+    job = partial(one_run, names=names, folder=args.data_dir, **options)
     seeds, results = range(args.first_seed, args.first_seed + args.runs), []
     with ProcessPoolExecutor(args.jobs, get_context("spawn"), torch.set_num_threads, (1,)) as pool:
         for result in pool.map(job, seeds):

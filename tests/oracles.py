@@ -2,12 +2,15 @@
 
 import copy
 import random
+from contextlib import nullcontext
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
 import gradgap
+from gradgap._probe.sums import chunk_sums
 
 
 def _in_float64(value):
@@ -89,6 +92,12 @@ def snapshot(model, optimizer=None, *more):
             "more": more,
         }
     )
+
+
+def sketching(length):
+    """Treat every model as a large one, with sketches of this length. ``None`` changes nothing."""
+    changes = {"MOST_WHOLE_BYTES": 0, "sketch_length": lambda *_: length}
+    return mock.patch.multiple(chunk_sums, **changes) if length else nullcontext()
 
 
 def seed_all(seed=0):

@@ -104,9 +104,10 @@ def assert_same(measurement, expected, tolerance=1e-10):
     """Equal, but for the order in which the products of gradients were added."""
     assert expected.failure is None
     assert measurement.scalars() == pytest.approx(expected.scalars(), rel=tolerance, abs=1e-13)
-    for name in ("step", "verdict", "fired", "samples", "rows", "notes", "failure"):
+    for name in ("step", "verdict", "fired", "samples", "rows", "notes", "failure", "sketch"):
         assert getattr(measurement, name) == getattr(expected, name), name
-    assert measurement.cosine.value == pytest.approx(expected.cosine.value, rel=tolerance)
+    value = expected.cosine.value
+    assert measurement.cosine.value == (value and pytest.approx(value, rel=tolerance))
 
 
 def on_ranks(function, *arguments, size=2, timeout=300):

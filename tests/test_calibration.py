@@ -26,9 +26,10 @@ def rates(folder, runs, **options):
     return rate
 
 
-@pytest.fixture(scope="module")
-def rate(fashion_dir):
-    return rates(fashion_dir, 16, names=[*NO_SHIFT, UNDECLARED, FULL], steps=180, every=20)
+@pytest.fixture(scope="module", params=[None, 1024], ids=["whole", "sketched"])
+def rate(fashion_dir, request):
+    names = [*NO_SHIFT, UNDECLARED, FULL]
+    return rates(fashion_dir, 16, names=names, steps=180, every=20, sketch=request.param)
 
 
 def test_no_shift_rarely_raises_an_alarm_though_the_plain_measurement_always_does(rate):

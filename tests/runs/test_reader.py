@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import gradgap
 from gradgap import GradgapError
 from gradgap._runs import format
+from gradgap._stats.pooling import pool
 
 STORED = Path(__file__).parent / "stored"
 HEADER = (STORED / "v1" / "run.json").read_bytes()
@@ -63,6 +64,23 @@ def test_version_1_after_a_resume_opens_without_what_was_superseded():
     assert [probe.step for probe in run.probes] == [0, 1]
     for probe, record in zip(run.probes, records, strict=True):
         assert record.items() <= (probe.to_dict() | {"evidence": record["evidence"]}).items()
+
+
+def test_version_1_with_sketches_opens_whole_and_pools_their_error():
+    run = gradgap.load(STORED / "v1-sketch")
+    records = map(json.loads, (STORED / "v1-sketch" / "probes.jsonl").read_bytes().splitlines())
+    for probe, record in zip(run.probes, records, strict=True):
+        assert record.items() <= (probe.to_dict() | {"evidence": record["evidence"]}).items()
+    assert [probe.sketch for probe in run.probes] == [2**15] * 2
+    assert 2**15 < pool(run._evidence).sketch <= 2**16
+    assert {probe.sketch for probe in gradgap.load(STORED / "v1").probes} == {None}
+
+
+@pytest.mark.parametrize("length", [0, -1, 1.5, "32768", 10**400])
+def test_an_impossible_sketch_is_refused(length, tmp_path):
+    line = json.dumps(json.loads(LINES[0]) | {"sketch": length}).encode() + b"\n"
+    with pytest.raises(GradgapError, match="Line 1 of"):
+        gradgap.load(folder_with(tmp_path, log=line))
 
 
 @pytest.mark.parametrize("damage", [{"condition": 4}, {"condition": "1"}, {"uddr_all": None}])

@@ -22,7 +22,7 @@ from gradgap._monitor import schedule
 from gradgap._probe.ranks import meeting, team
 
 import samples
-from oracles import assert_true, seed_all, snapshot, true_numbers
+from oracles import assert_true, seed_all, sketching, snapshot, true_numbers
 from ranks import Scenarios, assert_same, from_each, on_ranks
 from zoo import ZOO
 
@@ -47,8 +47,12 @@ class Counting:
     rows = 0
 
     def __call__(self, model, batch):
-        self.rows += len(batch[0]) * torch.is_grad_enabled()
-        return samples.loss_fn(model, batch)
+        def count(_gradient):
+            self.rows += len(batch[0])
+
+        loss = samples.loss_fn(model, batch)
+        loss.register_hook(count)
+        return loss
 
 
 def trained(rank, name, watch, *, static_graph=False, **options):
@@ -97,6 +101,21 @@ def sampled_numbers_equal_those_of_one_process_with_the_same_seed(rank, _, case)
 
     watched = trained(rank, name, check, static_graph=True, **options)
     assert watched == trained(rank, name, None, static_graph=True)
+
+
+@scenario("whole", "sketched", "sketched, of all rows")
+def chunks_that_share_passes_give_one_processes_numbers(_rank, _, case):
+    model, data = wrapped()
+    options = {
+        "samples": "all" if "all" in case else 56,
+        "optimizer": torch.optim.Adam(model.parameters()),
+    }
+    with sketching(None if case == "whole" else 16):
+        with gradgap.Monitor(model, samples.loss_fn, **data, **options) as monitor:
+            assert monitor._instrument._prober._shortcut.taken
+        alone = gradgap.measure(model.module, samples.loss_fn, **data, **options)
+    assert_same(monitor.run.probes[0], alone)
+    assert from_each(monitor.run.probes) == [monitor.run.probes] * dist.get_world_size()
 
 
 @scenario()

@@ -13,10 +13,11 @@ from torch.utils.checkpoint import checkpoint
 
 import gradgap
 from gradgap import GradgapError, GradgapWarning
+from gradgap._probe import graphs
 from gradgap._probe.ranks import gathering, shards, team
 
 import samples
-from oracles import assert_true, seed_all, snapshot, true_numbers
+from oracles import assert_true, seed_all, sketching, snapshot, true_numbers
 from ranks import Scenarios, assert_same, from_each, in_full, on_ranks
 from zoo import ZOO, Animal
 
@@ -122,9 +123,15 @@ def training_is_untouched_and_the_numbers_are_true(rank, _, case):
         assert trained(rank, case, check, samples="all") == trained(rank, case, None)
 
 
-@scenario("eval", "train")
+@scenario("deep", "tied weights")
+def with_sketches_all_samples_stay_exact(rank, _, case):
+    with sketching(16), mock.patch.object(graphs, "_LEAST_DRAINED", 1):
+        training_is_untouched_and_the_numbers_are_true(rank, _, case)
+
+
+@scenario("eval", "train", "sketched")
 def sampled_numbers_equal_those_of_one_process_with_the_same_seed(rank, _, case):
-    options = {"samples": 56, "batch_size": 4, "mode": case}
+    options = {"samples": 56, "batch_size": 4, "mode": "train" if case == "train" else "eval"}
 
     def check(monitor, plain, optimizer, data):
         probe = monitor.step()
@@ -134,7 +141,8 @@ def sampled_numbers_equal_those_of_one_process_with_the_same_seed(rank, _, case)
         assert probe.optimizer is not None
         assert_same(probe, alone.run.probes[0])
 
-    assert trained(rank, "deep", check, **options) == trained(rank, "deep", None)
+    with sketching(16 if case == "sketched" else None):
+        assert trained(rank, "deep", check, **options) == trained(rank, "deep", None)
 
 
 @scenario()

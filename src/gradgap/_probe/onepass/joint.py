@@ -52,13 +52,10 @@ class Joint:
         )
         """Equal for two batches that the model takes in the same way."""
         self.tallies = []
-        with torch.no_grad():
-            for start in range(0, length, rows):
-                own = slice(start, start + rows)
-                with tape.playing(own):
-                    self.tallies.append(
-                        Tally.of(passes.loss(rows_of(spare, own, length), rows, name))
-                    )
+        for start in range(0, length, rows):
+            own = slice(start, start + rows)
+            with tape.playing(own):
+                self.tallies.append(Tally.of(passes.loss(rows_of(spare, own, length), rows, name)))
         tape.check()
         _require_adding_up(self.tallies, self._loss)
 

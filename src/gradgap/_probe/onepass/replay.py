@@ -51,7 +51,7 @@ class Tape:
         output = forward()
         found = [leaf for leaf in leaves(output) if leaf is not None]
         if found and all(isinstance(t, Tensor) and has_rows(t, self._rows) for t in found):
-            kept = map_leaves(lambda leaf: leaf if leaf is None else leaf.detach(), output)
+            kept = map_leaves(_cut_off, output)
             self._calls[start:] = [_Call(module, kept, _versions(kept))]
         return output
 
@@ -73,6 +73,11 @@ def has_rows(leaf: Any, length: int) -> bool:
 def rows_of(tree: Any, rows: slice, length: int) -> Any:
     """Some rows of a batch, or of an output, that has ``length``. They are views."""
     return map_leaves(lambda leaf: leaf[rows] if has_rows(leaf, length) else leaf, tree)
+
+
+def _cut_off(leaf: Tensor | None) -> Tensor | None:
+    """From the model's graph. The loss still gets one, since ``loss_fn`` may look at that."""
+    return leaf if leaf is None else leaf.detach().requires_grad_(leaf.requires_grad)
 
 
 def _versions(output: Any) -> list[int]:

@@ -28,6 +28,8 @@ class Shortcut:
         self._batch_size = batch_size
         self._proof: Proof | None = None
         self._probes, self._next_proof = 0, 1
+        self.taken = 0
+        """How many of the last probe's pieces shared a pass."""
 
     @property
     def proved(self) -> bool:
@@ -56,6 +58,7 @@ class Shortcut:
     ) -> dict[int, Tally] | None:
         """The tallies of the pieces that it took. ``None`` if it failed, and spoilt the sums."""
         tallies: dict[int, Tally] = {}
+        self.taken = 0
         if (proof := self._proof) is None:
             return tallies
         try:
@@ -78,6 +81,7 @@ class Shortcut:
         except Exception:  # if it is the user's, the plain path will meet it too
             self._give_up()
             return None
+        self.taken = len(tallies)
         return tallies
 
     def _give_up(self) -> None:

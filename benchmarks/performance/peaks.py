@@ -1,0 +1,78 @@
+"""The most memory that a Monitor adds, over its first probe. Needs Linux."""
+
+import ctypes
+import re
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from multiprocessing import get_context
+from pathlib import Path
+
+import torch
+
+import rivals
+from subjects import subject
+from timing import row, table
+
+# Small, so that activations hide nothing.
+_BATCH_SIZE = 8
+_M_MMAP_THRESHOLD = -3
+
+CASES = {
+    "32 samples": {},
+    "4 times the samples": {"samples": 128},
+    "40 sums": {"control": 16},
+    "with Adam": {"optimizer": True},
+    '"all"': {"samples": "all"},
+}
+
+
+def main(names, device):
+    table(
+        "Extra peak memory beyond one micro-batch's activations, over the trainable bytes",
+        *("model", "trainable, MB", "activations", *CASES),
+    )
+    for name in names:
+        # A process of its own, since the allocator is set up in a way that would slow timings.
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            row(name, *pool.submit(_cases, name, device).result())
+
+
+def _cases(name, device):
+    # Freed tensors then go back to the system, so resident memory is what is in use.
+    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**16)
+    chosen = replace(subject(name, device, rows=160), batch_size=_BATCH_SIZE)
+    size, optimizer = chosen.trainable_bytes, torch.optim.Adam(chosen.model.parameters())
+    batch = [column[:_BATCH_SIZE].to(device) for column in chosen.data["train"]]
+    chosen.loss_fn(chosen.model, batch).backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    # Less the whole gradient, though only a part of it is there at the peak. That errs against us.
+    activations = max(_peak(lambda: rivals.floor(chosen, [batch])) - size, 0)
+
+    cells = [f"{size / 1e6:.0f}", f"{activations / size:.1f}"]
+    for case in CASES.values():
+        samples, data = case.get("samples", 32), dict(chosen.data)
+        if samples == "all":
+            data = {name: [column[:40] for column in columns] for name, columns in data.items()}
+        data["control"] = [column[: case.get("control")] for column in data["control"]]
+        changed = replace(chosen, samples=samples, data={n: tuple(c) for n, c in data.items()})
+        options = {"optimizer": optimizer} if "optimizer" in case else {}
+        peak = _peak(lambda changed=changed, options=options: changed.monitor(**options).close())
+        cells.append(f"{(peak - activations) / size:.1f}")
+    return cells
+
+
+def _peak(work):
+    """On the host and on the device together."""
+    cuda = torch.cuda.is_initialized()
+    if cuda:
+        torch.cuda.reset_peak_memory_stats()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = _status("VmRSS") + (torch.cuda.memory_allocated() if cuda else 0)
+    work()
+    return _status("VmHWM") + (torch.cuda.max_memory_allocated() if cuda else 0) - before
+
+
+def _status(field):
+    return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])

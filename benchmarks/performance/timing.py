@@ -1,0 +1,55 @@
+"""Interleaved timings, and ratios of their medians."""
+
+import statistics
+import sys
+from time import perf_counter
+
+import torch
+
+
+def clock():
+    """Once the device has done all that it was given."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return perf_counter()
+
+
+def seconds(work):
+    start = clock()
+    work()
+    return clock() - start
+
+
+def interleaved(works, rounds, before_round=lambda: None):
+    """Name → seconds in each round. The order turns, so that none always follows the same one."""
+    times, names = {name: [] for name in works}, list(works)
+    for turn in range(rounds):
+        before_round()
+        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+            times[name].append(seconds(works[name]))
+    return times
+
+
+def ratio(times, base):
+    """Of the medians, and in brackets the least and the greatest ratio within a round.
+
+    Past ten rounds, the tenth at each end is left out of the brackets.
+    """
+    each = sorted(a / b for a, b in zip(times, base, strict=True))
+    cut = len(each) // 10 if len(each) > 10 else 0
+    middle = statistics.median(times) / statistics.median(base)
+    return f"{middle:.2f} [{each[cut]:.2f}, {each[-1 - cut]:.2f}]"
+
+
+def table(title, *columns):
+    print(f"\n{title}\n")
+    row(*columns)
+    print("|---" * len(columns) + "|", flush=True)
+
+
+def row(*cells):
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def progress(text):
+    print(text, file=sys.stderr, flush=True)
