@@ -44,7 +44,6 @@ def read(split):
 
 train_set, gen_set, dev_set = read("train"), read("gen"), read("dev")
 
-# A probe holds up to 40 copies of the trainable parameters. LoRA's are few.
 lora = peft.LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", fan_in_fan_out=True)
 model = peft.get_peft_model(transformers.AutoModelForCausalLM.from_pretrained(name), lora)
 

@@ -18,7 +18,7 @@ import overhead
 import peaks
 import probes
 import scaling
-from subjects import LARGE, NAMES
+from subjects import NAMES
 
 PARTS = ("probes", "overhead", "memory", "scaling")
 
@@ -53,7 +53,7 @@ def main():
         # Ten probes take 250 probes' time: on a CPU, that is an hour for the largest model.
         overhead.main(args.models or (NAMES[:2] if device.type == "cpu" else NAMES), device)
     if "memory" in parts:
-        peaks.main(args.models or LARGE, device)
+        peaks.main(args.models, device)
     if "scaling" in parts:
         scaling.main(device, args.rounds)
 

@@ -2,6 +2,7 @@
 
 import statistics
 import tempfile
+from itertools import pairwise
 
 import torch
 
@@ -16,7 +17,7 @@ _STEPS_AFTER = 3
 def main(names, device):
     table(
         f'every="auto", over {PROBES} probes',
-        *("model", "added time", "steps between probes"),
+        *("model", "added time", "from probe to probe", "steps between probes"),
         *("first probe, in steps", "last probe, in steps"),
     )
     for name in names:
@@ -26,7 +27,7 @@ def main(names, device):
 def _train(subject, device):
     model = subject.model.train()
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-4)
-    steps, probed, inside = [], [], 0.0
+    steps, probed, inside = [], [], []
 
     def train():
         start = clock()
@@ -46,19 +47,24 @@ def _train(subject, device):
             start = clock()
             if monitor.step() is not None:
                 probed.append(len(steps))
-            inside += clock() - start
+            inside.append(clock() - start)
         start = clock()
         monitor.close()
         last = clock() - start
 
     # Against the steps just before, since a step's time drifts over a run.
-    slowed = sum(
+    slowed = [
         sum(steps[at : at + _STEPS_AFTER]) - sum(steps[at - _STEPS_AFTER : at]) for at in probed
-    )
-    added, step = (inside + slowed) / (sum(steps) - slowed), statistics.median(steps)
+    ]
+    spans = list(pairwise([0, *probed]))
+    added = [sum(inside[a:b]) + more for (a, b), more in zip(spans, slowed, strict=True)]
+    trained = [sum(steps[a:b]) for a, b in spans]
+    each = sorted(a / b for a, b in zip(added, trained, strict=True))
+    step = statistics.median(steps)
     return (
-        f"{added:.1%}",
-        round(len(steps) / len(probed)),
+        f"{sum(added) / (sum(trained) - sum(slowed[:-1])):.1%}",
+        f"{statistics.median(each):.1%} [{each[0]:.1%}, {each[-1]:.1%}]",
+        round(probed[-1] / PROBES),
         f"{first / step:.1f}",
         f"{last / step:.1f}",
     )

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import torch
 
-import rivals
-from subjects import subject
+from subjects import LARGE, dense, subject
 from timing import row, table
 
 # Small, so that activations hide nothing.
 _BATCH_SIZE = 8
 _M_MMAP_THRESHOLD = -3
+_HALF = "fully connected, wide, bfloat16"
 
 CASES = {
     "32 samples": {},
@@ -31,7 +31,7 @@ def main(names, device):
         "Extra peak memory beyond one micro-batch's activations, over the trainable bytes",
         *("model", "trainable, MB", "activations", *CASES),
     )
-    for name in names:
+    for name in names or (*LARGE, _HALF):
         # A process of its own, since the allocator is set up in a way that would slow timings.
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             row(name, *pool.submit(_cases, name, device).result())
@@ -40,14 +40,17 @@ def main(names, device):
 def _cases(name, device):
     # Freed tensors then go back to the system, so resident memory is what is in use.
     ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**16)
-    chosen = replace(subject(name, device, rows=160), batch_size=_BATCH_SIZE)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    chosen = _in_bfloat16(device) if name == _HALF else subject(name, device, rows=160)
+    chosen = replace(chosen, batch_size=_BATCH_SIZE)
     size, optimizer = chosen.trainable_bytes, torch.optim.Adam(chosen.model.parameters())
     batch = [column[:_BATCH_SIZE].to(device) for column in chosen.data["train"]]
     chosen.loss_fn(chosen.model, batch).backward()
     optimizer.step()
     optimizer.zero_grad()
-    # Less the whole gradient, though only a part of it is there at the peak. That errs against us.
-    activations = max(_peak(lambda: rivals.floor(chosen, [batch])) - size, 0)
+    # Of the forward pass alone, so the backward pass's temporaries count against us.
+    activations = _peak(lambda: chosen.loss_fn(chosen.model, batch))
 
     cells = [f"{size / 1e6:.0f}", f"{activations / size:.1f}"]
     for case in CASES.values():
@@ -60,6 +63,12 @@ def _cases(name, device):
         peak = _peak(lambda changed=changed, options=options: changed.monitor(**options).close())
         cells.append(f"{(peak - activations) / size:.1f}")
     return cells
+
+
+def _in_bfloat16(device):
+    wide = dense(2048, device, rows=160)
+    data = {name: (x.bfloat16(), *labels) for name, (x, *labels) in wide.data.items()}
+    return replace(wide, model=wide.model.bfloat16(), data=data)
 
 
 def _peak(work):

@@ -100,10 +100,13 @@ def subject(name, device="cpu", rows=2048, seed=0):
     torch.manual_seed(seed)
     model, *rest = _BUILDERS[name](rows)
     size = 32 if name in _HEAVY and torch.device(device).type == "cpu" else 256
-    return Subject(model.to(device).eval(), *rest, samples=size, batch_size=size)
+    for module in model.eval().modules():
+        if isinstance(module, nn.RNNBase):
+            module.train()  # it has no dropout, and cuDNN has no backward pass in eval mode
+    return Subject(model.to(device), *rest, samples=size, batch_size=size)
 
 
-def dense(width, device, side=28):
+def dense(width, device, side=28, rows=4096):
     """The fully connected network at another width, with rows enough for ten times the samples."""
 
     def build(corpus, layers):
@@ -111,5 +114,5 @@ def dense(width, device, side=28):
         return classifiers.Classifier(body, width, corpus.outputs)
 
     torch.manual_seed(0)
-    model, *rest = _classifier(build, "grey", side, 10, 5, 4096)
+    model, *rest = _classifier(build, "grey", side, 10, 5, rows)
     return Subject(model.to(device).eval(), *rest, samples=256, batch_size=256)

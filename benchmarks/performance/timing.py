@@ -1,5 +1,6 @@
 """Interleaved timings, and ratios of their medians."""
 
+import random
 import statistics
 import sys
 from time import perf_counter
@@ -21,11 +22,12 @@ def seconds(work):
 
 
 def interleaved(works, rounds, before_round=lambda: None):
-    """Name → seconds in each round. The order turns, so that none always follows the same one."""
+    """Name → seconds in each round. The order is shuffled, so that none always follows another."""
     times, names = {name: [] for name in works}, list(works)
-    for turn in range(rounds):
+    generator = random.Random(0)
+    for _ in range(rounds):
         before_round()
-        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+        for name in generator.sample(names, len(names)):
             times[name].append(seconds(works[name]))
     return times
 

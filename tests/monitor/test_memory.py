@@ -32,7 +32,8 @@ def test_the_count_of_live_tensors_is_flat(ending, tmp_path):
         for _ in range(2):
             probes = samples.train(model, monitor, data["train"], steps=10)
             assert {probe.failure is None for probe in probes} == {ending == "well"}
-            gc.collect()
+            while gc.collect():  # what earlier tests left can take several rounds
+                pass
             counts.append(len(live_tensors()))
     assert counts[0] == counts[1] > 0
 

@@ -133,6 +133,22 @@ def test_auto_holds_the_added_time_between_2_5_and_5_percent(probe_cost, step_co
     assert sum(probing) >= 0.025 * training
 
 
+def test_training_does_not_have_to_pay_for_the_first_probes_checks(monkeypatch):
+    def loss_fn(model, batch):
+        nonlocal now
+        now += 1
+        return samples.loss_fn(model, batch)
+
+    now = 0
+    monkeypatch.setattr(schedule, "perf_counter", lambda: now)
+    options = {**samples.data_sets(), "samples": 32, "batch_size": 4}
+    monitor, steps = gradgap.Monitor(samples.network(), loss_fn, **options), 0
+    assert now > 24
+    while monitor.step() is None:
+        now, steps = now + 1, steps + 1
+    assert steps == 24 / 0.04
+
+
 @pytest.mark.parametrize(
     ("option", "value"),
     [

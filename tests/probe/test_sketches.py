@@ -13,9 +13,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import gradgap
 from gradgap import GradgapError
 from gradgap._probe import graphs, room
-from gradgap._probe.sums import tables
+from gradgap._probe.sums import blocks, tables
 from gradgap._probe.sums.blocks import Block, Layout, block
 from gradgap._probe.sums.sketches import Sketches, sketch_length
+from gradgap._stats import pooling, products
 
 import samples
 from oracles import assert_true, assert_untouched_and_true, sketching, true_numbers
@@ -103,7 +104,8 @@ def test_a_sketch_grows_with_the_model_and_shrinks_with_the_chunks(parameters, c
 @pytest.mark.parametrize(("precise", "tolerance"), [(True, 1e-13), (False, 1e-6)])
 def test_the_gram_matrix_of_long_rows_equals_the_plain_product(scale, precise, tolerance):
     table = torch.randn(3, 100_003) * scale
-    found = tables.gram(lambda: table.split(70_001, dim=1), 3, precise=precise)
+    with torch.autocast("cpu", torch.bfloat16):  # the user's, which must not reach it
+        found = tables.gram(lambda: table.split(70_001, dim=1), 3, precise=precise)
     expected = table.double() @ table.double().T
     assert (found - expected).abs().max() < tolerance * expected.max()
 
@@ -122,15 +124,47 @@ def test_in_float16_an_overflow_leaves_nothing_in_the_sums(monkeypatch):
         assert_untouched_and_true(lambda watch: animal.train(watch, autocast=torch.float16), 1e-2)
 
 
-def test_a_run_of_exact_probes_pools_to_the_same_cosine():
+def test_a_run_of_exact_probes_pools_the_exact_gradients():
+    """Only the probes' weights come from sketches."""
     runs = []
     for length in (None, 16):
         torch.manual_seed(0)
         with sketching(length):
-            runs.append(samples.monitored(0, samples="all"))
-    assert [run.probes[0].sketch for run in runs] == [None, 16]
-    assert runs[1].cosine.value == pytest.approx(runs[0].cosine.value, rel=1e-12)
+            runs.append(samples.monitored(3, samples="all"))
+    pooled = np.zeros(3)
+    for whole, found in zip(*(run._evidence for run in runs), strict=True):
+        a, b, _ = pooling.scales(found)
+        pooled += np.multiply(products.plain(whole, "held_out"), [a * a, a * b, b * b])
+    assert runs[1].cosine.value == pytest.approx(pooled[1] / np.sqrt(pooled[0] * pooled[2]))
     assert "for the test only" in str(runs[1].probes[0])
+
+
+@pytest.mark.parametrize("length", [None, 16])
+def test_a_hook_that_the_forward_pass_puts_on_a_weight_gets_its_gradient(length, monkeypatch):
+    def loss_fn(model, batch):
+        if not model[0].weight._backward_hooks:
+            model[0].weight.register_hook(lambda gradient: gradient * 5)
+        return samples.loss_fn(model, batch)
+
+    monkeypatch.setattr(graphs, "_LEAST_DRAINED", 1)
+    model, data = samples.network(), samples.data_sets()
+    with sketching(length):
+        result = gradgap.measure(model, loss_fn, **data, samples="all")
+    assert_true(result, true_numbers(model, loss_fn, data))
+
+
+def test_16_bit_gradients_are_converted_in_pieces_and_add_up_the_same(monkeypatch):
+    monkeypatch.setattr(blocks, "_MOST_CONVERTED", 7)
+    values, rows, sums = (
+        torch.randn(1, 5, 3).bfloat16(),
+        torch.tensor([6, 0, 6, 2, 1]),
+        torch.zeros(1, 21),
+    )
+    blocks.add_block(sums, Block(0, values, 2), 2.0)
+    blocks.add_block(sums, Block(0, values, rows), 1.0)
+    expected = torch.zeros(7, 3).index_add(0, rows, values[0].float())
+    expected[2:] += 2 * values[0].float()
+    assert sums.view(7, 3) == pytest.approx(expected)
 
 
 def test_two_data_sets_that_are_drawn_in_full_are_exact_beside_one_that_is_not():

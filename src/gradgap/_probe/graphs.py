@@ -54,8 +54,13 @@ def drained(
             edges = {
                 edge: places[id(leaf)]
                 for edge, leaf in leaves
-                if leaf is not None and id(leaf) in places and leaf.numel() >= _LEAST_DRAINED
+                if leaf is not None and id(leaf) in places and _drainable(leaf)
             }
             if edges:
                 hooks.enter_context(node.register_hook(partial(hook, edges)))
         yield
+
+
+def _drainable(leaf: Tensor) -> bool:
+    # A hook that the forward pass has put on a parameter must get its whole gradient.
+    return leaf.numel() >= _LEAST_DRAINED and not leaf._backward_hooks

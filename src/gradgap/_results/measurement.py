@@ -180,7 +180,8 @@ def detail_rows(probe: Measurement) -> list[tuple[str, str]]:
 def _sketch_row(probe: Measurement, length: int) -> str:
     if probe.samples == probe.rows:
         return f"{length:,} numbers per chunk, for the test only"
-    return f"{length:,} numbers per chunk; a plain cosine errs by about {math.sqrt(2 / length):.3f}"
+    error = math.sqrt(2 / length)  # the standard deviation where it is greatest, at a cosine of 0
+    return f"{length:,} numbers per chunk; a plain cosine errs by about {error:.3f} or less"
 
 
 def _optimizer_rows(along: UpdateComparison) -> list[tuple[str, str]]:

@@ -109,6 +109,8 @@ def find_sites(loss: Tensor, places: Mapping[int, int]) -> list[Site]:
                 under_weights.update(under)
                 found = [leaf for leaf in map(graphs.leaf_of, under) if id(leaf) in places]
                 leaves = {places[id(leaf)]: leaf for leaf in found if leaf is not None}
+                if any(leaf._backward_hooks for leaf in leaves.values()):
+                    raise Unfit  # the forward pass has put it there, for the batch's gradient
                 if leaves:
                     weights[edge] = Weight(GradientEdge(child, output), leaves)
         if weights:

@@ -8,6 +8,8 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+_MOST_CONVERTED = 2**18
+
 
 class Block(NamedTuple):
     """Some rows of one parameter's gradient, for one chunk or several neighbouring ones."""
@@ -92,11 +94,16 @@ def block(place: int, gradient: Tensor) -> Block:
 def add_block(sums: Tensor, block: Block, weight: float) -> None:
     """``sums`` has a row for each of the block's chunks, with all of its parameter's entries."""
     chunks, rows, width = block.values.shape
-    values, matrices = block.values.to(sums.dtype), sums.view(chunks, -1, width)
-    if isinstance(block.rows, Tensor):
-        matrices[0].index_add_(0, block.rows.to(sums.device), values[0], alpha=weight)
-    else:
-        matrices.narrow(1, block.rows, rows).add_(values, alpha=weight)
+    matrices, step = sums.view(chunks, -1, width), rows
+    if block.values.dtype != sums.dtype:  # converted in pieces, since each takes memory
+        step = max(_MOST_CONVERTED // (chunks * width), 1)
+    for start in range(0, rows, step):
+        values = block.values[:, start : start + step].to(sums.dtype)
+        if isinstance(block.rows, Tensor):
+            own = block.rows[start : start + step].to(sums.device)
+            matrices[0].index_add_(0, own, values[0], alpha=weight)
+        else:
+            matrices.narrow(1, block.rows + start, values.shape[1]).add_(values, alpha=weight)
 
 
 def _width(tensor: Tensor) -> int:

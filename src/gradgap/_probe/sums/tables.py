@@ -68,8 +68,13 @@ def gram(parts: Callable[[], Iterable[Tensor]], count: int, *, precise: bool) ->
     Unless ``precise``, wide float32 parts are multiplied as they are, a few columns at a time. That
     errs by about 1e-7 of the rows' lengths, which only a sum that all but cancels would show.
     """
+    if torch.is_autocast_enabled("cpu"):
+        with torch.autocast("cpu", enabled=False):
+            return gram(parts, count, precise=precise)
     products = torch.zeros(count, count, dtype=torch.float64, device="cpu")
     rounded = False
+    # The user may have let float32 products be taken in fewer bits.
+    precise |= torch.backends.mkldnn.matmul.fp32_precision not in ("ieee", "none")
     for part in parts():
         length = part.shape[1]
         if not precise and part.dtype == torch.float32 and length >= _MANY_COLUMNS:
