@@ -1,15 +1,16 @@
 """Chunks that share a pass give the plain path's numbers. Where they cannot, it takes over."""
 
 import gc
+import inspect
+import random
 import weakref
 from unittest import mock
 
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 
 import gradgap
 from gradgap._probe.onepass import rules, shortcut, sites
@@ -301,22 +302,90 @@ def test_a_failure_half_way_through_a_backward_pass_leaves_no_trace(monkeypatch)
     assert_plain(monitor, model, samples.loss_fn, data)
 
 
-def test_a_model_that_sees_its_padding_takes_the_plain_path():
-    def padded(examples):
-        x, y = zip(*examples, strict=True)
-        return nn.utils.rnn.pad_sequence(x, batch_first=True), torch.stack(y)
-
-    def rows(count):
-        lengths = np.random.default_rng(count).permutation(count) + 1
-        return [(torch.randn(n, 6).double(), torch.tensor(n % 3)) for n in lengths]
-
-    model = Function(lambda x, w: (x @ w).mean(1), (6, 3)).double()
-    data = {name: DataLoader(rows(n), 32, collate_fn=padded) for name, n in SIZES.items()}
-    with pytest.warns(gradgap.GradgapWarning, match="not the mean"):
-        assert not taken(watch(model, samples.loss_fn, data))
+def _padded(examples):
+    x, y = zip(*examples, strict=True)
+    return nn.utils.rnn.pad_sequence(x, batch_first=True), torch.stack(y)
 
 
-SIZES = {"train": 90, "held_out": 61, "control": 43}
+def _sorted(examples):
+    return default_collate([(x[:1], y) for x, y in sorted(examples, key=lambda row: -len(row[0]))])
+
+
+def _ragged(examples):
+    x, y = zip(*examples, strict=True)
+    return {"x": torch.cat(x), "counts": [len(row) for row in x]}, torch.stack(y)
+
+
+def _sometimes_flipped(examples):
+    return default_collate([(x[:1] * (-1) ** (random.random() < 0.1), y) for x, y in examples])
+
+
+def _pooled(x, weight):
+    if not isinstance(x, dict):
+        return (x @ weight).mean(1)
+    return torch.stack([part.mean(0) for part in (x["x"] @ weight).split(x["counts"])])
+
+
+@pytest.mark.parametrize(
+    ("collate", "shared"), [(_padded, 8), (_ragged, 0), (_sorted, 24), (_sometimes_flipped, 24)]
+)
+def test_each_chunk_is_collated_on_its_own(collate, shared):
+    """The training rows have one length, so they show nothing of what happens to the others."""
+
+    def loader(count, lengths):
+        rows = [(torch.randn(random.choice(lengths), 6), torch.tensor(i % 3)) for i in range(count)]
+        return DataLoader([(x.double(), y) for x, y in rows], 32, collate_fn=collate)
+
+    random.seed(0)
+    model, lengths = Function(_pooled, (6, 3)).double(), range(2, 30, 2)
+    data = {
+        "train": loader(90, [4]),
+        "held_out": loader(61, lengths),
+        "control": loader(43, lengths),
+    }
+    monitor = watch(model, samples.loss_fn, data)
+    assert taken(monitor) == shared
+    assert_plain(monitor, model, samples.loss_fn, data)
+
+
+def _kept_term(model, batch, weight):
+    return samples.loss_fn(model, batch) + weight * model.kept.square().mean()
+
+
+def _second_view(model, batch, weight):
+    first, second = model(torch.cat([batch[0], batch[0].tanh()])).chunk(2)
+    return samples.loss_fn(model, batch) + weight * F.mse_loss(first, second)
+
+
+@pytest.mark.parametrize("loss", [_kept_term, _second_view])
+def test_a_term_that_is_switched_on_after_the_proof_gets_the_plain_numbers(loss):
+    def loss_fn(model, batch):
+        return loss(model, batch, weight)
+
+    weight, data = 0.0, samples.data_sets()
+    model = samples.network()
+    model[1].register_forward_hook(lambda _m, _a, output: setattr(model, "kept", output))
+    monitor = watch(model, loss_fn, data)
+    weight = 1.0
+    monitor.step()
+    assert_plain(monitor, model, loss_fn, data)
+
+
+def test_a_site_with_no_gradient_is_not_vouched_for_by_another_of_the_same_weight():
+    weight, data = 0.0, samples.data_sets()
+    model = Function(lambda x, w: x @ w + weight * _backwards(x.tanh(), w), (6, 3)).double()
+    monitor = watch(model, samples.loss_fn, data)
+    weight = 1.0
+    monitor.step()
+    assert_plain(monitor, model, samples.loss_fn, data)
+
+
+def test_a_loss_may_read_the_models_signature():
+    def loss_fn(model, batch):
+        (name,) = inspect.signature(model.forward).parameters
+        return F.cross_entropy(model(**{name: batch[0]}), batch[1])
+
+    assert taken(watch(samples.network(), loss_fn, samples.data_sets())) == 24
 
 
 @pytest.mark.parametrize("options", [{"mode": "train"}, {"batch_size": 7}, {"samples": 8}])
@@ -335,7 +404,7 @@ def test_half_precision_takes_the_plain_path():
 )
 def test_a_pass_keeps_to_the_batch_size_and_to_its_memory(batch_size, room, rows, monkeypatch):
     monkeypatch.setattr(shortcut, "_ROOM_ON_HOST", room)
-    monkeypatch.setattr(shortcut, "_TIMES_THE_WEIGHTS", 2)  # 1,328 bytes, and a row takes 147
+    monkeypatch.setattr(shortcut, "_TIMES_THE_WEIGHTS", 5)  # 3,320 bytes, and a row takes about 340
     model, sizes = samples.network(), []
     model[0].register_forward_hook(lambda _module, _args, output: sizes.append(len(output)))
     monitor = watch(model, samples.loss_fn, samples.data_sets(), batch_size=batch_size)

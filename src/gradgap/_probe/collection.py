@@ -87,7 +87,7 @@ def _run(
 ) -> tuple[ChunkSums, dict[int, Tally]]:
     """Add each piece's gradient to its sum: several in a pass where that is proved right."""
     sums = new_sums(products=shortcut.proved)
-    tallies = shortcut.add(passes, sums, data, pieces)
+    tallies = shortcut.add(passes, sums, pieces)
     if tallies is None:  # it gave up half way
         del sums
         sums, tallies = new_sums(), {}

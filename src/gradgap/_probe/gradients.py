@@ -108,8 +108,8 @@ class Passes:
         return Loss(loss.value, 1.0, loss.count, True) if loss.bare and self._summed else loss
 
     @contextmanager
-    def backward_pass(self) -> Iterator[None]:
-        """Autocast is for forward passes, and would also cast our own products."""
+    def without_autocast(self) -> Iterator[None]:
+        """It is for forward passes, and would also cast what we work out ourselves."""
         with ExitStack() as stack:
             for device in {self._isolated.device.type, "cpu"}:
                 if torch.is_autocast_enabled(device):
@@ -136,7 +136,7 @@ class Passes:
             taken.append(place)
             sums.add(index, [block(place, gradient)], weight)
 
-        with self.backward_pass(), ExitStack() as stack:
+        with self.without_autocast(), ExitStack() as stack:
             # What has been added could not be taken back after an overflow.
             if is_large(self.layout) and not self._half:
                 stack.enter_context(graphs.drained(scaled, self.places, take))

@@ -87,7 +87,7 @@ class Prober:
         self._kept_in_eval: set[nn.Module] = set()
         self._loss_kind: LossKind | None = None
         self._changing: list[str] = []
-        self._shortcut = Shortcut(self.batch_size)
+        self._shortcut = Shortcut(self._data, self.batch_size)
         self._notes += [
             *(note for rows in self._data.values() for note in rows.notes),
             *self._sampler.notes,
@@ -156,7 +156,7 @@ class Prober:
             if self._mode == "eval" and self._loss_kind == LossKind() and not shards.units:
                 seed = derived_seed(self._seed, "proof", step)
                 trial = partial(self._passes, shards, seed, "eval", False)
-                self._shortcut.prepare(trial, self._data[TRAIN], chunks, seed)
+                self._shortcut.prepare(trial, chunks, seed)
             if checked is not None:
                 checked()
             with self._isolated(shards, self._mode) as model:

@@ -10,11 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gradgap._evidence import TRAIN
 from gradgap._probe.gradients import Passes, Tally
 from gradgap._probe.onepass.joint import Joint
 from gradgap._probe.onepass.rules import Unfit
-from gradgap._probe.rows import Indices, Rows
+from gradgap._probe.rows import Rows
 from gradgap._probe.sums.blocks import Block, Layout, Product
 
 CHUNKS, ROWS = 2, 3
@@ -31,7 +30,7 @@ class Proof:
     replayed: list[nn.Module]
     time_first: frozenset[int]
     row_bytes: float
-    """The activations that one row leaves for the backward pass."""
+    """The activations of one row."""
 
 
 class _Witness:
@@ -40,9 +39,8 @@ class _Witness:
     Two matrices that differ give products that differ about as much, so neither need be kept.
     """
 
-    def __init__(self, layout: Layout, seed: int) -> None:
-        self._layout = layout
-        self._vector = torch.from_numpy(np.random.default_rng(seed).normal(size=max(layout.widths)))
+    def __init__(self, layout: Layout, vector: Tensor) -> None:
+        self._layout, self._vector = layout, vector
         self.products: dict[int, Tensor] = {}
 
     def add(self, index: int, blocks: Sequence[Block], weight: float) -> None:
@@ -71,39 +69,41 @@ class _Witness:
         sums.index_add_(1, rows.cpu(), found.cpu().double(), alpha=weight)
 
 
-def prove(passes: Passes, train: Rows, seed: int) -> Proof:
+def prove(passes: Passes, data: Rows, name: str, seed: int) -> Proof:
     """Raises ``Unfit``, or whatever the user's code raises, unless both paths give the same."""
-    data = Rows((max(train.parts, key=len),))
-    rows = np.random.default_rng(seed).choice(len(data), CHUNKS * ROWS, replace=False)
-    joint, found = _joint(passes, data, rows, seed, frozenset())
-    plain = _Witness(passes.layout, seed)
+    part = max(data.parts, key=len)
+    generator = np.random.default_rng(seed)
+    chunks = generator.choice(len(part), (CHUNKS, ROWS), replace=False)
+    vector = torch.from_numpy(generator.normal(size=max(passes.layout.widths)))
+
+    def in_one_pass(time_first: frozenset[int]) -> tuple[Joint, list[_Witness]]:
+        batches = [passes.batch(part, rows, name, key) for key, rows in enumerate(chunks)]
+        joint = Joint(passes, batches, ROWS, name, passes.model.modules())
+        witnesses = [_Witness(passes.layout, vector) for _ in joint.sites]
+        joint.add(witnesses, 0, time_first)
+        return joint, witnesses
+
+    joint, found = in_one_pass(frozenset())
+    plain = _Witness(passes.layout, vector)
     with _saved_bytes(passes.model) as saved:
         tallies = [
-            passes.add(plain, index, TRAIN, data, own, ROWS, key=index + 1)
-            for index, own in enumerate(np.split(rows, CHUNKS))
+            passes.add(plain, key, name, Rows((part,)), rows, ROWS, key)
+            for key, rows in enumerate(chunks)
         ]
     rounding = max(torch.finfo(leaf.dtype).eps for leaf in passes.leaves)
     if not all(_same_tally(*pair, rounding) for pair in zip(tallies, joint.tallies, strict=True)):
         raise Unfit
 
-    _, wrong = _compare(plain, found, rounding)
+    wrong, shown = _compare(plain, found, rounding)
     time_first = frozenset(i for i, site in enumerate(joint.sites) if wrong & {*site.places})
     if time_first:
-        joint, found = _joint(passes, data, rows, seed, time_first)
-    right, wrong = _compare(plain, found, rounding)
-    # A site whose gradient is zero, as half of a new adapter's is, has shown nothing yet.
-    if wrong or not all(right & {*site.places} for site in joint.sites):
+        joint, found = in_one_pass(time_first)
+        wrong, shown = _compare(plain, found, rounding)
+    if wrong or not shown:
         raise Unfit
-    return Proof(joint.outline, joint.replayed, time_first, sum(saved) / len(rows))
-
-
-def _joint(
-    passes: Passes, data: Rows, rows: Indices, seed: int, time_first: frozenset[int]
-) -> tuple[Joint, _Witness]:
-    batch, witness = passes.batch(data.parts[0], rows, TRAIN, 0), _Witness(passes.layout, seed)
-    joint = Joint(passes, batch, TRAIN, chunks=CHUNKS, rows=ROWS, modules=passes.model.modules())
-    joint.add(witness, 0, time_first)
-    return joint, witness
+    # A frozen layer saves nothing, but holds its input, its output and a temporary.
+    row_bytes = (sum(saved) + 3 * joint.tape.largest) / chunks.size
+    return Proof(joint.outline, joint.tape.replayed, time_first, row_bytes)
 
 
 def _same_tally(first: Tally, second: Tally, rounding: float) -> bool:
@@ -111,17 +111,27 @@ def _same_tally(first: Tally, second: Tally, rounding: float) -> bool:
     return all(math.isclose(*pair, rel_tol=math.sqrt(rounding)) for pair in pairs)
 
 
-def _compare(plain: _Witness, found: _Witness, rounding: float) -> tuple[set[int], set[int]]:
-    """The places of the parameters that agree to half of their digits, and of those that differ."""
-    if plain.products.keys() != found.products.keys():
+def _compare(plain: _Witness, sites: list[_Witness], rounding: float) -> tuple[set[int], bool]:
+    """The places of the parameters that differ in the first half of their digits.
+
+    Also whether each site's own part agrees that far. One whose gradient is zero, as half of a new
+    adapter's is, or a term's that is not switched on yet, has shown nothing.
+    """
+    if plain.products.keys() != {place for site in sites for place in site.products}:
         raise Unfit
-    lengths = {place: float(product.norm()) for place, product in plain.products.items()}
-    errors = {
-        p: float((product - found.products[p]).norm()) for p, product in plain.products.items()
-    }
-    right = {p for p in errors if errors[p] < math.sqrt(rounding) * lengths[p]}
-    noise = _NOISE * rounding * math.hypot(*lengths.values())
-    return right, {p for p in errors.keys() - right if not errors[p] <= noise}
+    left = {place: product.clone() for place, product in plain.products.items()}
+    for site in sites:
+        for place, product in site.products.items():
+            left[place] -= product
+    errors = {place: float(difference.norm()) for place, difference in left.items()}
+
+    def agreeing(witness: _Witness) -> set[int]:
+        lengths = witness.products.items()
+        return {p for p, found in lengths if errors[p] < math.sqrt(rounding) * float(found.norm())}
+
+    noise = _NOISE * rounding * math.hypot(*(float(p.norm()) for p in plain.products.values()))
+    wrong = {place for place in errors.keys() - agreeing(plain) if not errors[place] <= noise}
+    return wrong, all(map(agreeing, sites))
 
 
 @contextmanager

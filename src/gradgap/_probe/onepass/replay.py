@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from gradgap._probe.onepass.batches import has_rows
 from gradgap._probe.onepass.rules import Unfit
-from gradgap._probe.trees import is_column, leaves, map_leaves
+from gradgap._probe.trees import leaves, map_leaves
 
 
 class _Call(NamedTuple):
@@ -29,20 +30,23 @@ class Tape:
         self._modules, self._rows = list(dict.fromkeys(modules)), rows
         self._calls: list[_Call] = []
         """In the order in which they began."""
+        self.replayed: list[nn.Module] = []
+        self.largest = 0
+        """The bytes of the largest output."""
 
-    @property
-    def replayed(self) -> list[nn.Module]:
-        return [call.module for call in self._calls if call.output is not None]
-
-    def recording(self) -> AbstractContextManager[None]:
-        return _wrapped(self._modules, self._record)
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        with _wrapped(self._modules, self._record):
+            yield
+        self.replayed = [call.module for call in self._calls if call.output is not None]
 
     def playing(self, rows: slice) -> AbstractContextManager[None]:
         return _wrapped(self._modules, partial(self._play, iter(self._calls), rows))
 
-    def check(self) -> None:
-        """An output that has been written to no longer holds what its module returned."""
-        if any(call.versions not in (None, _versions(call.output)) for call in self._calls):
+    def close(self) -> None:
+        """Drop the outputs. One that has been written to was not what its module returned."""
+        calls, self._calls = self._calls, []
+        if any(call.versions not in (None, _versions(call.output)) for call in calls):
             raise Unfit
 
     def _record(self, module: nn.Module, forward: Callable[[], Any]) -> Any:
@@ -50,7 +54,9 @@ class Tape:
         self._calls.append(_Call(module))
         output = forward()
         found = [leaf for leaf in leaves(output) if leaf is not None]
-        if found and all(isinstance(t, Tensor) and has_rows(t, self._rows) for t in found):
+        tensors = [leaf for leaf in found if isinstance(leaf, Tensor)]
+        self.largest = max(self.largest, sum(t.numel() * t.itemsize for t in tensors))
+        if 0 < len(tensors) == len(found) and all(has_rows(t, self._rows) for t in tensors):
             kept = map_leaves(_cut_off, output)
             self._calls[start:] = [_Call(module, kept, _versions(kept))]
         return output
@@ -61,18 +67,9 @@ class Tape:
         call = next(calls, None)
         if call is None or call.module is not module:
             raise Unfit
-        return forward() if call.output is None else rows_of(call.output, rows, self._rows)
-
-
-def has_rows(leaf: Any, length: int) -> bool:
-    if isinstance(leaf, Tensor):
-        return leaf.shape[:1] == (length,)
-    return is_column(leaf) and len(leaf) == length
-
-
-def rows_of(tree: Any, rows: slice, length: int) -> Any:
-    """Some rows of a batch, or of an output, that has ``length``. They are views."""
-    return map_leaves(lambda leaf: leaf[rows] if has_rows(leaf, length) else leaf, tree)
+        if call.output is None:
+            return forward()
+        return map_leaves(lambda leaf: leaf if leaf is None else leaf[rows], call.output)
 
 
 def _cut_off(leaf: Tensor | None) -> Tensor | None:
@@ -96,7 +93,9 @@ def _wrapped(
     own = [vars(module).get("forward") for module in modules]
     try:
         for module in modules:
-            vars(module)["forward"] = partial(call, module, module.forward)
+            wrapper = partial(call, module, module.forward)
+            vars(wrapper)["__wrapped__"] = module.forward  # for code that reads its signature
+            vars(module)["forward"] = wrapper
         yield
     finally:
         for module, forward in zip(modules, own, strict=True):

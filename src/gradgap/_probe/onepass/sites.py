@@ -85,9 +85,10 @@ class Site:
                 self.weights[edge].add(sums, index, gradient, weight)
 
 
-def find_sites(loss: Tensor, places: Mapping[int, int]) -> list[Site]:
-    """Raises ``Unfit`` unless every use of a trainable parameter is at one of them.
+def find_sites(loss: Tensor, places: Mapping[int, int]) -> tuple[list[Site], set[Any]]:
+    """The sites, and all nodes that work on rows.
 
+    Raises ``Unfit`` unless every use of a trainable parameter is at a site.
     ``places`` numbers the parameters, by id.
     """
     sites, waiting, seen, under_weights = [], [loss.grad_fn], set(), set()
@@ -119,7 +120,7 @@ def find_sites(loss: Tensor, places: Mapping[int, int]) -> list[Site]:
     precise = graphs.dtypes(seen | under_weights) <= {torch.float32, torch.float64}
     if not (sites and precise and seen.isdisjoint(under_weights)):
         raise Unfit
-    return sites
+    return sites, seen
 
 
 def _may_move_rows(node: Any, name: str) -> bool:

@@ -74,7 +74,7 @@ def gram(parts: Callable[[], Iterable[Tensor]], count: int, *, precise: bool) ->
     products = torch.zeros(count, count, dtype=torch.float64, device="cpu")
     rounded = False
     # The user may have let float32 products be taken in fewer bits.
-    precise |= torch.backends.mkldnn.matmul.fp32_precision not in ("ieee", "none")
+    precise |= torch.backends.mkldnn.matmul.fp32_precision not in ("ieee", "none")  # type: ignore[attr-defined]
     for part in parts():
         length = part.shape[1]
         if not precise and part.dtype == torch.float32 and length >= _MANY_COLUMNS:
