@@ -30,7 +30,8 @@ def main(names, device, rounds):
             row(name, *_compare(chosen, rounds))
             continue
         for samples in (chosen.samples, _PAPERS_SAMPLES):
-            row(name, *_compare(replace(chosen, samples=samples), 10 * rounds))
+            changed = replace(chosen, samples=samples, batch_size=samples)
+            row(name, *_compare(changed, 10 * rounds))
 
 
 def drawn(subject, monitor, step):

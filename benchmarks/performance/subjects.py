@@ -25,7 +25,7 @@ class Subject:
     data: dict[str, tuple[torch.Tensor, ...]]
     samples: int
     batch_size: int
-    """That of its training."""
+    """Of its training, and the most that gradgap may run at once."""
 
     @property
     def trainable_bytes(self):
