@@ -105,7 +105,7 @@ def _fastest_sizes(subject):
         rows = max(size, subject.samples // 2 // size * size)
         work = partial(rivals.floor, subject, rivals.cut(_on_device(subject, rows), size))
         try:
-            times = [seconds(work)]
+            times = [seconds(work), seconds(work)]  # a new shape's first pass builds its kernels
             while sum(times) < 1.5:
                 times.append(seconds(work))
             per_row[size] = min(times) / rows

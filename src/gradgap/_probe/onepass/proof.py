@@ -50,9 +50,8 @@ class _Witness:
 
     def add_product(self, index: int, product: Product, weight: float) -> None:
         place, left, right = product
-        self._add(
-            index, place, (left.mT @ (right @ self._like(right))[..., None])[..., 0], 0, weight
-        )
+        terms = right @ self._like(right)
+        self._add(index, place, torch.einsum("ctr,ct->cr", left, terms), 0, weight)
 
     def _like(self, values: Tensor) -> Tensor:
         return self._vector[: values.shape[2]].to(values)

@@ -79,14 +79,11 @@ def gram(parts: Callable[[], Iterable[Tensor]], count: int, *, precise: bool) ->
         length = part.shape[1]
         if not precise and part.dtype == torch.float32 and length >= _MANY_COLUMNS:
             pieces = 1 << (length // _COLUMNS).bit_length() - 1
-            stack = (
-                part.narrow(1, 0, length - length % pieces)
-                .unflatten(1, (pieces, -1))
-                .transpose(0, 1)
-            )
+            even, rest = part.split([length - length % pieces, length % pieces], dim=1)
+            stack = even.unflatten(1, (pieces, -1)).transpose(0, 1)
             products += torch.bmm(stack, stack.mT).sum(dim=0, dtype=torch.float64)
-            part, length, rounded = part[:, length - length % pieces :], length % pieces, True
-        for start in range(0, length, _COLUMNS):
+            part, rounded = rest, True
+        for start in range(0, part.shape[1], _COLUMNS):
             wide = part[:, start : start + _COLUMNS].double()
             products.addmm_(wide, wide.T)
     if rounded and not all(_SAFE[0] < square < _SAFE[1] for square in products.diagonal().tolist()):
