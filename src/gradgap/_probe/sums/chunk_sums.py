@@ -96,7 +96,7 @@ class ChunkSums:
         return {place for index in indices for place in self._reached[index]}
 
     def gram(self, *, precise: bool) -> Floats:
-        """All inner products, in float64. In a team, all ranks call this together, and only once."""
+        """All inner products, in float64. In a team, all ranks call this together, and once."""
         team, sums = self._team, self._sums
         if team.size == 1 and isinstance(sums, Vectors):
             return sums.gram(precise=precise).numpy()
