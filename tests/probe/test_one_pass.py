@@ -363,7 +363,7 @@ def test_a_term_that_is_switched_on_after_the_proof_gets_the_plain_numbers(loss)
         return loss(model, batch, weight)
 
     weight, data = 0.0, samples.data_sets()
-    model = samples.network()
+    model = wide().double()
     model[1].register_forward_hook(lambda _m, _a, output: setattr(model, "kept", output))
     monitor = watch(model, loss_fn, data)
     weight = 1.0
