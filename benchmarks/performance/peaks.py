@@ -20,7 +20,7 @@ _HALF = "fully connected, wide, bfloat16"
 CASES = {
     "32 samples": {},
     "4 times the samples": {"samples": 128},
-    "40 sums": {"control": 16},
+    "a small control": {"control": 16},
     "with Adam": {"optimizer": True},
     '"all"': {"samples": "all"},
 }
