@@ -54,7 +54,7 @@ def collect(
         name = pieces[int(np.argmin(np.isfinite(np.diag(gram))))].name
         raise NotFinite(f"The gradient on {name} is not finite (NaN or infinite).")
 
-    adding = cutting.gathering(pieces, [piece.estimated for piece in pieces])
+    adding = cutting.into_chunks(pieces)
     samples = {
         name: _sample(name, data[name], chunks[name], part @ counts, part @ losses)
         for name, part in zip(names, np.split(adding, len(names)), strict=True)

@@ -72,7 +72,7 @@ class Passes:
         data: Rows,
         rows: Indices,
         batch_size: int,
-        key: int = 0,
+        key: int,
     ) -> Tally:
         """Add the gradient of these rows' summed loss to one of the sums."""
         tally = Tally()

@@ -12,9 +12,9 @@ from torch import Tensor
 _LEAST_DRAINED = 2**16
 
 
-def nodes(*roots: Any) -> Iterator[Any]:
-    """Every node on the way back from these."""
-    waiting, seen = list(roots), set()
+def nodes(root: Any) -> Iterator[Any]:
+    """Every node on the way back from this one."""
+    waiting, seen = [root], set()
     while waiting:
         node = waiting.pop()
         if node is not None and node not in seen:

@@ -53,10 +53,9 @@ def deal(pieces: Sequence[Piece], ranks: int) -> list[int]:
     return [owners[index] for index in order]
 
 
-def gathering(pieces: Sequence[Piece], chosen: Sequence[bool]) -> Floats:
-    """A matrix of 0s and 1s that adds the chosen pieces up into their chunks, in order."""
-    chunks = sorted({piece.chunk for piece, wanted in zip(pieces, chosen, strict=True) if wanted})
-    members: Floats = np.equal.outer(chunks, [piece.chunk for piece in pieces]) * np.array(
-        chosen, float
-    )
+def into_chunks(pieces: Sequence[Piece]) -> Floats:
+    """A matrix of 0s and 1s that adds the pieces up into the estimates' chunks, in order."""
+    members = np.zeros((max(piece.chunk for piece in pieces) + 1, len(pieces)))
+    for index, piece in enumerate(pieces):
+        members[piece.chunk, index] = piece.estimated
     return members

@@ -27,8 +27,6 @@ def is_column(leaf: Any) -> bool:
 
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
     """A tree of the same types, with new containers and each leaf passed through ``change``."""
-    if type(tree) in (list, tuple) and tree and isinstance(tree[0], torch.Tensor):  # most batches
-        return type(tree)([map_leaves(change, item) for item in tree])
     if isinstance(tree, _LEAVES) or is_flat_list(tree):
         return change(tree)
     if isinstance(tree, Mapping):

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-# Up to this many output pixels in a chunk, a matrix product beats the convolution's own kernel.
+# The convolution's own kernel is slow on few output pixels. Up to this many in a chunk, a matrix
+# product is used. Its patches take a kernel's area times the input's memory.
 _MOST_PIXELS = 1024
 
 
@@ -94,8 +95,8 @@ def _linear(inputs: Tensor, gradient: Tensor, split: Split) -> Factors:
 
 
 def _convolution(node: Any, gradient: Tensor, split: Split, edges: Collection[int]) -> _Found:
-    gradients = split.stacked(gradient)
     if 1 in edges:
+        gradients = split.stacked(gradient)
         inputs, weight = node._saved_input, node._saved_weight
         plain = weight.ndim == 4 and node._saved_groups == 1 and not node._saved_transposed
         if plain and gradients[0, :, 0].numel() <= _MOST_PIXELS:
@@ -108,7 +109,7 @@ def _convolution(node: Any, gradient: Tensor, split: Split, edges: Collection[in
             pairs = zip(gradients, split.stacked(inputs), strict=True)
             yield 1, torch.stack([backward(*p, weight, None, *options, wanted)[1] for p in pairs])
     if 2 in edges:
-        yield 2, gradients.sum(dim=(1, *range(3, gradients.ndim)))
+        yield 2, _per_channel(gradient, split)
 
 
 def _patches(node: Any, images: Tensor) -> Tensor:

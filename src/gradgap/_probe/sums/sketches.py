@@ -15,7 +15,7 @@ from torch import Tensor
 from gradgap._probe.sums import tables
 from gradgap._probe.sums.blocks import Block, Layout
 
-SHORTEST = 2**15
+_SHORTEST = 2**15
 # A longer sketch errs less and takes fewer operations, but on a CPU it must stay in the cache.
 _LONGEST_ON_HOST, _LONGEST = 2**17, 2**20
 # A sparse gradient is made dense unless it is this many times smaller.
@@ -25,7 +25,7 @@ _SPARSE = 16
 def sketch_length(layout: Layout, count: int, devices: Collection[torch.device]) -> int:
     """A power of two at which ``count`` sketches take at most half of one gradient's memory."""
     longest = _LONGEST_ON_HOST if any(device.type == "cpu" for device in devices) else _LONGEST
-    room = max(layout.length // max(64, 2 * count), SHORTEST)
+    room = max(layout.length // max(64, 2 * count), _SHORTEST)
     return min(1 << (room.bit_length() - 1), longest)
 
 
