@@ -21,7 +21,7 @@ SIDE = 64
 MAX_PIXELS = 100_000_000
 
 _MOST_NAMED = 20
-_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"}
+SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"}
 # Pictures from the web are often misnamed. Pillow's other formats include EPS, which it runs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 
@@ -32,7 +32,7 @@ class Unreadable(GradgapError):
 
 def listed(folder: Path) -> list[Path]:
     """The image files in a folder, in order of name."""
-    return [path for path in files.entries(folder) if path.suffix.lower() in _SUFFIXES]
+    return [path for path in files.entries(folder) if path.suffix.lower() in SUFFIXES]
 
 
 def decoded(name: str, origin: Path, paths: Sequence[Path]) -> Pixels:
