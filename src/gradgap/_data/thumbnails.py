@@ -109,10 +109,12 @@ def decode(paths: Sequence[Path], on_image: Callable[[], None]) -> NDArray[np.ui
         failed = []
         for path in batch:
             try:
-                with images.opened(path, SIDE, "Remove or replace it.") as image:
-                    with turn if image.width * image.height > _LARGE else nullcontext():
-                        pixels[rows[path]] = _thumbnail(image)
-                        image.close()  # frees the pixels before the next one's turn
+                with (
+                    images.opened(path, SIDE, "Remove or replace it.") as image,
+                    turn if image.width * image.height > _LARGE else nullcontext(),
+                ):
+                    pixels[rows[path]] = _thumbnail(image)
+                    image.close()  # frees the pixels before the next one's turn
             except GradgapError as error:
                 failed.append((path, str(error)))  # the error itself would keep the image alive
         return failed
@@ -172,12 +174,12 @@ def _range(values: NDArray[Any]) -> tuple[float, float]:
     if values.dtype.kind == "f":
         slack = 0.05  # resampling overshoots
         whites = [1, 16, 255, 4095, 65535] if high > 1 / 255 else []
-    elif 0 <= low <= high <= 65535 and not ((values % 257).any() and (values % 256).any()):
+    elif 0 <= low <= high <= 65535 and not (values % 257).any():
         return 0, 65535  # a copy of 8 bits, however dark
     else:
         slack = 0
         whites = [2**bits - 1 for bits in range(8, 32, 4)] + [np.iinfo(values.dtype).max]
     for white in whites:
-        if -slack * white <= low and high <= (1 + slack) * white:
+        if -slack * high <= low and high <= (1 + slack) * white:
             return 0, white
     return (low, high) if low < high else (min(low, 0), max(high, 1))
