@@ -1,0 +1,90 @@
+"""Telling a file's form by its content, and handing it to the reader of that form."""
+
+import difflib
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from gradgap._data import files, streams
+from gradgap._data.tables import (
+    delimited,
+    encodings,
+    excel,
+    folders,
+    foreign,
+    json_objects,
+    json_rows,
+    parquet,
+    scan_lines,
+    text,
+)
+from gradgap._data.tables.source import Source
+from gradgap._data.tables.table import Layout, Table
+from gradgap._errors import GradgapError
+
+_START = 1 << 16
+
+
+def read(path: Path, layout: Layout = Layout()) -> Table:  # noqa: B008 (it is frozen)
+    """A file or a folder of images as a table."""
+    if files.is_folder(path):
+        return folders.read(path, layout)
+    _check_is_file(path)
+    with streams.open_bytes(path) as stream:
+        start = stream.read(_START)
+    is_parquet = start.startswith(b"PAR1") and foreign.is_binary(start[:40].decode("latin-1"))
+    if is_parquet or start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        if text.is_gzipped(path):
+            raise GradgapError(f"{path} is gzipped but is not text. Unpack it with gunzip.")
+        if is_parquet:
+            return _noting(parquet.read(Source.of(path), layout), layout)
+        foreign.check_workbook(path)
+        return _noting(excel.read(Source.of(path), layout), layout, "header", "sheet")
+    foreign.check_signature(path, start)
+    return _read_text(path, start, layout)
+
+
+def _read_text(path: Path, raw: bytes, layout: Layout) -> Table:
+    codec = encodings.declared(raw, layout.encoding)
+    start = raw.decode(codec or "utf-8", errors="replace").removeprefix("\ufeff")
+    foreign.check_text(path, start)
+    source = Source.of(path)
+    if layout.separator is None and (found := json_objects.START.match(start)):
+        is_array = bool(found["array"])
+        surveyed = text.survey(source, codec, has_lines=not is_array)
+        return _noting(json_rows.read(surveyed, layout, is_array=is_array), layout, "encoding")
+    surveyed = text.survey(source, codec)
+    if layout.separator is None and scan_lines.START.match(start):
+        return _noting(scan_lines.read(surveyed, layout), layout, "encoding")
+    if surveyed.suffix("").startswith((".jsonl", ".ndjson")) and start.strip():
+        with suppress(GradgapError):
+            if len((table := delimited.read(surveyed, layout)).columns) > 1 and "{" not in start:
+                return table
+        return json_rows.read(surveyed, layout, is_array=False)  # names the line at fault
+    return _noting(delimited.read(surveyed, layout), layout, "header", "separator", "encoding")
+
+
+def _noting(table: Table, layout: Layout, *used: str) -> Table:
+    """Flags for another form are no error, since one layout serves a file and its --held-out."""
+    unused = [
+        f"--{'no-' * (getattr(layout, flag) is False)}{flag} does not apply to {table.path.name}."
+        for flag in ("header", "separator", "encoding", "sheet")
+        if flag not in used and getattr(layout, flag) is not None
+    ]
+    return replace(table, notes=(*table.notes, *unused))
+
+
+def _check_is_file(path: Path) -> None:
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        near: list[str] = []
+        with suppress(OSError, ValueError):
+            near = difflib.get_close_matches(path.name, os.listdir(path.parent), 1)  # noqa: PTH208
+        fix = f"Did you mean {path.with_name(near[0])}?" if near else "Check the path."
+        raise GradgapError(f"{path} does not exist. {fix}") from None
+    except OSError:
+        return  # opening it says why
+    if not path.is_file():
+        raise GradgapError(f"{path} is a pipe or a device. Save the data to a file and pass that.")
