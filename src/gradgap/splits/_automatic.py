@@ -14,10 +14,8 @@ from gradgap.splits._parts import Lots, Parts, divide, off_target, report, tally
 from gradgap.splits._rows import Rows, read
 from gradgap.splits._split import Split
 
-_NEAR = math.log(1.1)
-"""A choice that misses the share by less than this is taken at once."""
-_WORTH_A_CUT = math.log(3)
-"""How much nearer to the share a choice must come, to be allowed to disconnect the levels."""
+_NEAR = 1.1
+"""A choice that misses the share by less than this factor is taken at once."""
 
 Room = dict[Any, Integers]
 """For each factor, the rows that each level can spare."""
@@ -44,39 +42,43 @@ def automatic(
     rows = read(data, factors, clusters)
     grid = rows.factors("automatic", 2)
     notes = []
-    room = _room(rows, grid, keep=(1 - share) / 2)
-    if not _fitting(grid, room).any():
-        room = _room(rows, grid, keep=0)
+    decent = safe = _room(rows, grid, (1 - share) / 2, 1)
+    if not _fitting(grid, decent).any():
+        decent = safe = _room(rows, grid, 0, 1)
         notes.append(
             "Whichever combination is held out, it takes most of the rows of one of its levels."
         )
-    if not _fitting(grid, room).any():
+    elif risk := (1 + control_share) / 2 if rows.clustered else control_share:
+        # So many rows that chance takes them all from training less than once in 1,000 times.
+        safe = _room(rows, grid, (1 - share) / 2, math.ceil(math.log(0.001, risk)))
+    if not _fitting(grid, decent).any():
         raise GradgapError(
             "No combination can be held out, because each has a level that occurs in no other "
             f"combination{' or in no other cluster' if rows.clustered else ''}. That happens when "
             "one factor is nested in another. Choose factors that cross, or split at random."
         )
-    target = share * len(grid.kind)
-    chosen, miss = _choose(grid, room, target, rng, connected=True)
-    if miss > _WORTH_A_CUT:
-        other, other_miss = _choose(grid, room, target, rng, connected=False)
-        if other_miss + _WORTH_A_CUT < miss:
-            chosen = other
-            if pieces(grid, np.flatnonzero(~chosen)) > pieces(grid, np.arange(len(chosen))):
-                notes.append(
-                    "The seen combinations fall into groups that share no level, so training "
-                    "cannot show which factor makes those groups differ."
-                )
+    # Each concession must bring the held-out rows nearer to the share by at least its factor.
+    chosen, least, cut = np.zeros(len(grid.sizes), bool), math.inf, False
+    for room, connected, factor in (safe, True, 1), (decent, True, 1.25), (decent, False, 3):
+        if factor < least:
+            choice, miss = _choose(grid, room, share * len(grid.kind), rng, connected)
+            if miss * factor < least:
+                chosen, least, cut = choice, miss * factor, not connected
+    if cut and pieces(grid, np.flatnonzero(~chosen)) > pieces(grid, np.arange(len(chosen))):
+        notes.append(
+            "The seen combinations fall into groups that share no level, so training cannot "
+            "show which factor makes those groups differ."
+        )
     held = chosen[grid.kind]
     parts = _divide_keeping_levels(rows, grid, held, control_share, rng)
     return report(rows, parts, "automatic", (*off_target(held, share), *notes))
 
 
-def _room(rows: Rows, grid: Factors, keep: float) -> Room:
+def _room(rows: Rows, grid: Factors, keep: float, at_least: int) -> Room:
     room = {}
     for name, codes in grid.codes.items():
         total = np.bincount(codes, grid.sizes)
-        room[name] = (total - np.maximum(np.ceil(keep * total), 1)).astype(np.int64)
+        room[name] = (total - np.maximum(np.ceil(keep * total), at_least)).astype(np.int64)
         if rows.clustered:  # a level within one cluster cannot be on both sides
             level, example = codes[grid.kind], np.empty(len(total), np.intp)
             example[level] = rows.cluster
@@ -92,7 +94,7 @@ def _fitting(grid: Factors, room: Room) -> Mask:
 def _choose(
     grid: Factors, room: Room, target: float, rng: np.random.Generator, connected: bool
 ) -> tuple[Mask, float]:
-    """The best of some random choices, and |log| of its rows over the target."""
+    """The best of some random choices, and the factor by which its rows miss the target."""
     fits = _fitting(grid, room)
     best, least = np.zeros(len(fits), bool), math.inf
     for _ in range(min(max(200_000 // len(fits), 1), 50)):
@@ -102,9 +104,10 @@ def _choose(
             needed[backbone(grid, np.concatenate([np.flatnonzero(~fits), order[::-1]]))] = True
             order = order[~needed[order]]
         if not len(order):
-            break  # no combination that fits lies on a cycle, in this order or any other
+            continue
         chosen = _fill(grid, room, target, order)
-        miss = abs(math.log(grid.sizes[chosen].sum() / target))
+        taken = int(grid.sizes[chosen].sum())
+        miss = max(taken / target, target / taken)
         if miss < least:
             best, least = chosen, miss
         if least <= _NEAR:
@@ -113,7 +116,7 @@ def _choose(
 
 
 def _fill(grid: Factors, room: Room, target: float, order: Integers) -> Mask:
-    """Take combinations in order, many in each round, while they fit and bring the target nearer."""
+    """Take combinations in order, many at a time, while they fit and bring the target nearer."""
     chosen = np.zeros(len(grid.sizes), bool)
     smallest = order[grid.sizes[order].argmin()]
     while len(order := order[grid.sizes[order] < 2 * target]):

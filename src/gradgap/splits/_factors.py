@@ -74,7 +74,7 @@ def _one_hot(codes: Integers, width: int) -> csr_array:
 
 
 def code(columns: Mapping[Any, Any]) -> Coded:
-    coded = {}
+    coded: Coded = {}
     for name, values in columns.items():
         what = f"The factor {words.quote(name)}"
         codes, distinct = encode(values, what)

@@ -17,7 +17,7 @@ Mask = NDArray[np.bool_]
 def column(values: Any, what: str) -> Any:
     """A one-dimensional array of NumPy or pandas. The index of a Series plays no part."""
     if isinstance(values, pd.Series | pd.Index) and not isinstance(values, pd.MultiIndex):
-        return values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
+        return array(values, what) if isinstance(values.dtype, np.dtype) else values.array
     if isinstance(values, pd.api.extensions.ExtensionArray):
         return values
     if isinstance(values, Sequence) and not isinstance(values, str | bytes):

@@ -1,5 +1,6 @@
 """The numbers that the rules take."""
 
+import math
 from numbers import Integral, Real
 
 import numpy as np
@@ -9,9 +10,9 @@ from gradgap.splits import _words as words
 
 
 def fraction(value: object, what: str, *, zero: bool = False, one: bool = False) -> float:
-    if isinstance(value, Real) and not isinstance(value, bool):
-        if (value > 0 and value < 1) or (zero and value == 0) or (one and value == 1):
-            return float(value)
+    number = float(value) if isinstance(value, Real) and abs(value) < 2 else math.nan
+    if 0 < number < 1 or (zero and number == 0) or (one and number == 1):
+        return number
     low, high = "at least" if zero else "above", "at most" if one else "below"
     raise GradgapError(
         f"The {what} must be a number {low} 0 and {high} 1, such as 0.2, not {words.quote(value)}."

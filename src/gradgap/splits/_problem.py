@@ -75,6 +75,10 @@ class Problem:
     bound: float
 
     @property
+    def columns(self) -> int:
+        return int(self.atoms.counts.shape[1] + self.compounds.counts.shape[1])
+
+    @property
     def slack(self) -> Floats:
         """The rows by which a side may miss its target: less than a unit, and at most a quarter."""
         return np.clip(self.targets / 4, 0.5, self.sizes.mean() - 0.5)

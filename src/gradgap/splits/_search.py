@@ -4,39 +4,35 @@ from itertools import combinations
 
 import numpy as np
 
-from gradgap.splits._labels import Floats, Integers
+from gradgap.splits._labels import Floats, Integers, Mask
 from gradgap.splits._problem import HELD, SEEN, Problem
+from gradgap.splits._tabu import is_small, walk
 
-_FEW_UNITS = 40
+_FEW_UNITS = 64
 """Up to here, one unit is too large a step for batches to help."""
-_FEW_COLUMNS = 2000
-"""Up to here, swaps can be tried one by one."""
+_IDEAL = -0.999999
+"""A cost below this keeps the sizes and the bound, and shares no compound."""
 _STEPS = 200
-_TRIED = 12
+_WORK = 4_000_000
+"""Counts evaluated in one step of all the runs together, unless one run needs more."""
 
 
 def search(problem: Problem, rng: np.random.Generator) -> Integers:
     """Each unit's side, in the best of several runs from random starts."""
-    if len(problem.sizes) <= _FEW_UNITS and _is_narrow(problem):
-        runs = [_polish(problem, _start(problem, rng), rng) for _ in range(30)]
-    else:
-        work = problem.atoms.counts.nnz + problem.compounds.counts.nnz
-        work += 20 * (len(problem.atoms.column) + len(problem.compounds.column))
-        runs = []
-        for _ in range(min(max(4_000_000 // work, 1), 8)):
-            runs.append(_exchange(problem, _start(problem, rng), rng, _STEPS, 0.3))
-            if problem.judge(runs[-1]) < -0.999999:  # nothing is shared, so nothing is better
-                break
-    return _polish(problem, min(runs, key=problem.judge), rng)
+    if len(problem.sizes) <= _FEW_UNITS and is_small(problem):
+        return min((walk(problem, _start(problem, rng), rng) for _ in range(8)), key=problem.judge)
+    work = sum(m.counts.nnz + 20 * len(m.column) for m in (problem.atoms, problem.compounds))
+    runs = []
+    for _ in range(min(max(_WORK // (work * (len(problem.targets) - 1)), 1), 8)):
+        runs.append(_exchange(problem, _start(problem, rng), rng, _STEPS, 0.3))
+        if problem.judge(runs[-1]) < _IDEAL:
+            break
+    return walk(problem, min(runs, key=problem.judge), rng)
 
 
 def adjust(problem: Problem, sides: Integers, rng: np.random.Generator) -> Integers:
     """Mend a result after a small change of the bound."""
-    return _polish(problem, _exchange(problem, sides, rng, _STEPS // 3, 0.01), rng)
-
-
-def _is_narrow(problem: Problem) -> bool:
-    return bool(problem.atoms.counts.shape[1] + problem.compounds.counts.shape[1] <= _FEW_COLUMNS)
+    return walk(problem, _exchange(problem, sides, rng, _STEPS // 3, 0.01), rng)
 
 
 def _start(problem: Problem, rng: np.random.Generator) -> Integers:
@@ -67,6 +63,8 @@ def _exchange(
         atom, compound = (m.value(t) for m, t in zip(measures, totals, strict=True))
         if (cost := problem.cost(problem.rows(sides), atom, compound)) < least:
             best, least = sides.copy(), cost
+        if least < _IDEAL:
+            break
         excess = np.nan_to_num((atom - problem.bound) / max(problem.bound, 1e-9))
         price = np.clip(price * np.exp(np.clip(excess, -0.3, 0.3)), 1e-3, 1e4)
         for one, other in combinations(range(len(problem.targets)), 2):
@@ -93,7 +91,7 @@ def _exchange(
     return best
 
 
-def _queue(among: Integers, gains: Floats, rows: float, rng: np.random.Generator) -> Integers:
+def _queue(among: Mask, gains: Floats, rows: float, rng: np.random.Generator) -> Integers:
     """The best of a random half, best first. The best of all are so alike that they overshoot."""
     units = np.flatnonzero(among & (rng.random(len(among)) < 0.5))
     enough = int(rows) + 1000
@@ -104,41 +102,3 @@ def _queue(among: Integers, gains: Floats, rows: float, rng: np.random.Generator
 
 def _first(queue: Integers, sizes: Integers, rows: float) -> Integers:
     return queue[np.cumsum(sizes[queue]) - sizes[queue] / 2 < rows]
-
-
-def _polish(problem: Problem, sides: Integers, rng: np.random.Generator) -> Integers:
-    """Make the best single move or swap among a few random units, measured exactly, and repeat."""
-    if not _is_narrow(problem):
-        return sides
-    measures, number = (problem.atoms, problem.compounds), len(problem.targets)
-    sides, least, failures = sides.copy(), problem.judge(sides), 0
-    totals = [measure.totals(sides) for measure in measures]
-    for _ in range(_STEPS):
-        members = [np.flatnonzero(sides == side) for side in range(number)]
-        units = np.concatenate([rng.choice(m, min(len(m), _TRIED), replace=False) for m in members])
-        now = sides[units]
-        options = _neighbours(now, number)
-        change = np.stack([(options == side) * 1.0 - (now == side) for side in range(number)])
-        after = [
-            total[:, None] + change[: HELD + 1] @ measure.counts[units].toarray()
-            for measure, total in zip(measures, totals, strict=True)
-        ]
-        rows = problem.rows(sides) + (change @ problem.sizes[units]).T
-        costs = problem.cost(rows, *(m.value(t) for m, t in zip(measures, after, strict=True)))
-        if costs[choice := costs.argmin()] < least - 1e-12:
-            sides[units], least, failures = options[choice], costs[choice], 0
-            totals = [total[:, choice] for total in after]
-        elif (failures := failures + 1) == (1 if len(units) == len(sides) else 5):
-            break
-    return sides
-
-
-def _neighbours(sides: Integers, number: int) -> Integers:
-    """Every state that is one move or one swap away."""
-    unit, goal = np.nonzero(sides[:, None] != np.arange(number))
-    moves = np.tile(sides, (len(unit), 1))
-    moves[np.arange(len(unit)), unit] = goal
-    one, other = np.nonzero(sides[:, None] < sides)
-    swaps = np.tile(sides, (len(one), 1))
-    swaps[np.arange(len(one)), one], swaps[np.arange(len(one)), other] = sides[other], sides[one]
-    return np.concatenate([moves, swaps])

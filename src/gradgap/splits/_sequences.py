@@ -159,7 +159,7 @@ def _check_size(sides: dict[str, tuple[Any, ...]]) -> None:
                     total += len(row[start : start + piece].split()) - cut
                     if total > MAX_TOKENS:
                         break
-            elif isinstance(row, list | tuple) or getattr(row, "ndim", 0):
+            elif isinstance(row, list | tuple) or getattr(row, "ndim", None):
                 total += len(row)
             if total > MAX_TOKENS:
                 raise GradgapError(
