@@ -83,7 +83,7 @@ class Field:
         if self.holds == "numbers":
             return np.asarray(self.is_other & ~np.isinf(self.floats))
         if self.kept:
-            return self.is_other | self.cells.among(strings(list(self.kept)))
+            return np.asarray(self.is_other | self.cells.among(strings(list(self.kept))))
         return self.is_other
 
     @cached_property
@@ -118,14 +118,12 @@ class Field:
         if is_whole and not any(part.numbers.unit for part in self.parts):
             if (self.each(lambda part: part.numbers.is_code) & is_read).any():
                 return kinds.of_codes(self._different, rows, "codes with leading zeros")
-            if EXACT <= values.min() and values.max() < 1e3 * min(values.min(), 1e40):
+            if values.min() >= EXACT and values.max() < 1e3 * min(values.min(), 1e40):
                 return kinds.of_codes(self._different, rows, "codes of 16 digits or more")
             # The second file may go on counting, or start again.
-            first = is_read & self.each(
-                lambda part: np.full(len(part.is_other), part is self.parts[0])
-            )
-            for chosen in (is_read, first)[: len(self.parts)]:
-                if kinds.is_counter(np.unique(self.floats[chosen]), self.cells.rows(chosen)):
+            for end in {len(self.parts[0].is_other), len(is_read)}:
+                counted = int(self.cells.counts[:end][self.is_present[:end]].sum())
+                if kinds.is_counter(np.unique(self.floats[:end][is_read[:end]]), counted):
                     return Kind("id", "it counts the rows")
         strays = self.cells.rows(self.is_present & ~is_read)
         return Kind("number", f"numbers, but for {strays:,} of its cells" if strays else "numbers")
@@ -150,9 +148,14 @@ class Field:
         good, bad = self.cells.rows(fits), self.cells.rows(strays)
         if good <= bad:
             return False
-        is_varied = any(chosen.sum() > 12 for chosen in self.split(fits))
+        if bad <= max(3, good / 100):
+            return True
+        if all(chosen.sum() <= 12 for chosen in self.split(fits)):
+            return False
         few_words = len(set(self.cells.spellings(strays & (strays.cumsum() <= 8)))) <= 3
-        return bad <= max(3, good / 100) or (is_varied and (bad <= good / 9 or few_words))
+        # Ticket numbers mix with other codes. Fractions are measurements.
+        has_fractions = (self.floats[np.isfinite(self.floats)] % 1).any()
+        return bool(bad <= good / 4 or few_words or has_fractions)
 
     def split(self, whole: NDArray[Any]) -> list[NDArray[Any]]:
         """An array's share of each file."""

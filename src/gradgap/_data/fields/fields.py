@@ -38,17 +38,17 @@ class Fields:
         mark = None if decimal is None else _MARKS[decimal.lower()]
         given = None if missing is None else markers.given(missing)
         self.names = tables[0].names
-        self._sources = [Source(table, mark, given, len(tables) == 1) for table in tables]
+        self._sources = [Source(table, tables, mark, given) for table in tables]
         self._positions = [paired(self.names, table.names) for table in tables]
         self._fields: dict[str, Field] = {}
         self._levels: dict[str, Levels] = {}
         self._numbers: dict[str, Floats] = {}
         self._notes: dict[str, None] = {}
-        for table, positions in zip(tables, self._positions, strict=True):
+        for source, positions in zip(self._sources, self._positions, strict=True):
             used = set(positions.values())
-            if extra := [name for at, name in enumerate(table.names) if at not in used]:
-                lacking = f"{tables[0].path.name} lacks, which are not used: {quoted(extra)}"
-                self._notes[f"{table.path.name} has columns that {lacking}."] = None
+            if extra := [name for at, name in enumerate(source.table.names) if at not in used]:
+                lacking = f"{self._sources[0].name} lacks, which are not used: {quoted(extra)}"
+                self._notes[f"{source.name} has columns that {lacking}."] = None
 
     def __len__(self) -> int:
         return sum(len(source.table) for source in self._sources)
@@ -66,46 +66,50 @@ class Fields:
         """Such as "train.csv, line 12"."""
         for source in self._sources:
             if row < len(source.table):
-                return f"{source.table.path.name}, {source.table.place(int(row))}"
+                return f"{source.name}, {source.table.place(int(row))}"
             row -= len(source.table)
         raise IndexError("There is no such row.")
 
     def kind(self, name: str) -> Kind:
+        """Known even for a column that is ambiguous, or that the second table lacks."""
         return self._field(name).kind
 
     def levels(self, name: str) -> Levels:
         if name not in self._levels:
-            self._levels[name] = self._noted(*readings.as_levels(self._field(name), self.place))
+            self._levels[name] = self._noted(*readings.as_levels(self._whole(name), self.place))
         return self._levels[name]
 
     def numbers(self, name: str) -> Floats:
         """NaN where missing. Dates are days since 1970."""
         if name not in self._numbers:
-            self._numbers[name] = self._noted(*readings.as_numbers(self._field(name), self.place))
+            self._numbers[name] = self._noted(*readings.as_numbers(self._whole(name), self.place))
         return self._numbers[name]
 
     def texts(self, name: str) -> list[str | None]:
         """As spelt in the file, or None where missing."""
-        return self._noted(*readings.as_texts(self._field(name)))
+        return self._noted(*readings.as_texts(self._whole(name)))
 
     def _noted(self, result: Result, notes: list[str]) -> Result:
         self._notes.update(dict.fromkeys(notes))
         return result
 
     def _field(self, name: str) -> Field:
+        """The column in the tables that have it."""
+        if name not in self._positions[0]:
+            raise unknown(name, self.names, "column")
         if name not in self._fields:
-            found = []
-            for source, positions in zip(self._sources, self._positions, strict=True):
-                if name not in positions:
-                    raise self._lacks(name, source.table)
-                found.append((source, source.part(positions[name])))
+            sources = zip(self._sources, self._positions, strict=True)
+            found = [(source, source.part(at[name])) for source, at in sources if name in at]
             self._fields[name] = Field(name, found)
         return self._fields[name]
 
-    def _lacks(self, name: str, table: Table) -> GradgapError:
-        if name not in self.names:
-            return unknown(name, self.names, "column")
-        return GradgapError(
-            f"{table.path.name} has no column {excerpt(name)}. Its columns are "
-            f"{quoted(table.names)}. Name it alike in both files, or leave it out with --ignore."
-        )
+    def _whole(self, name: str) -> Field:
+        field = self._field(name)
+        for source, positions in zip(self._sources, self._positions, strict=True):
+            if name not in positions:
+                raise GradgapError(
+                    f"{source.name} has no column {excerpt(name)}. Its columns are "
+                    f"{quoted(source.table.names)}. Name it alike in both files, or leave it out "
+                    "with --ignore."
+                )
+        return field

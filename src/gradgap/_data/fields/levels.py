@@ -9,8 +9,6 @@ import numpy as np
 from gradgap._data.fields.cells import Codes
 from gradgap._data.fields.names import folded, quoted
 
-SPACES = str.maketrans("\u00a0\u202f", "  ")
-
 
 @dataclass(frozen=True, eq=False)
 class Levels:

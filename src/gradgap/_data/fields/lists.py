@@ -83,7 +83,7 @@ def combination(
 
 
 def _readings(typed: str, start: int, end: str) -> Iterator[tuple[str, int]]:
-    """Each text that may begin here and stop at ``end``, the likeliest first, and where it stops."""
+    """Each text that may begin here and stop at ``end``, likeliest first, and where it stops."""
     if found := _QUOTED[end].match(typed, start):
         quote = found[0].lstrip()[0]
         yield found[found.lastindex or 0].replace(2 * quote, quote), found.end()

@@ -21,10 +21,16 @@ UNUSABLE = strings([*_ERRORS.split(), *_INFINITIES])
 """No number, whatever ``--missing`` says. In lower case, as is the next."""
 MARKERS = strings([*_SIGNS.split(), *_WORDS.split(), *UNUSABLE.to_pylist()])
 
-_REGIONS = re.compile(r"EU|EUR|EMEA|APAC|APJ|LATAM|LAC|MEA|MENA|ANZ|ROW|ASIA|EUW|OCE")
+_REGIONS = re.compile("EU|EMEA|APAC|APJ|LATAM|MENA|ASIA|EUW")
 _STATE = re.compile(
     "A[LKZR]|C[AOT]|D[EC]|FL|GA|HI|I[DLNA]|K[SY]|LA|M[EDAINSOT]|N[EVHJMYCD]|O[HKR]|P[AR]|RI|S[CD]"
     "|T[NX]|UT|V[TA]|W[AVIY]"
+)
+_COUNTRY = re.compile(
+    "A[DEFGILMOQRSTUWXZ]|B[ABD-JLMNOQRSTVWYZ]|C[ACDF-IK-ORU-Z]|D[EJKMOZ]|E[CEGHRST]|F[IJKMOR]"
+    "|G[ABD-ILMNP-UWY]|H[KMNRTU]|I[DEL-OQ-T]|J[EMOP]|K[EGHIMNPRWYZ]|L[ABCIKR-VY]|M[AC-HK-Z]"
+    "|N[CEFGILOPRUZ]|OM|P[AE-HK-NRSTWY]|QA|R[EOSUW]|S[A-EG-ORSTVXYZ]|T[CDFGHJ-ORTVWZ]|U[AGKMSYZ]"
+    "|V[ACEGINU]|W[FS]|Y[ET]|Z[AMW]"
 )
 _PLACES = {"region", "continent", "country", "market", "territory", "iso", "iso2"}
 _AMOUNTS = re.compile(
@@ -85,7 +91,8 @@ def _is_place(name: set[str], siblings: Sequence[str]) -> bool:
     """North America among regions, or Namibia among countries. No US state is NA."""
     if any(_REGIONS.fullmatch(sibling) for sibling in siblings):
         return True
-    pairs = [sibling for sibling in siblings if re.fullmatch("[A-Z]{2}", sibling)]
-    if len(pairs) < 0.8 * len(siblings):
-        return False
-    return bool(name & _PLACES) or (len(pairs) > 1 and not all(map(_STATE.fullmatch, pairs)))
+    if name & _PLACES and all(re.fullmatch("[A-Z]{2,3}", sibling) for sibling in siblings):
+        return "country" in name or not all(map(_STATE.fullmatch, siblings))
+    countries = [sibling for sibling in siblings if _COUNTRY.fullmatch(sibling)]
+    is_mostly = len(countries) >= max(2, 0.8 * len(siblings))
+    return is_mostly and not all(map(_STATE.fullmatch, countries))

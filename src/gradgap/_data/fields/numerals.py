@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from gradgap._data.fields.shapes import LONGEST
 
-ROUGH = r"^\D{0,8}\d[^a-zA-Z]*([eE][-+]?\d+)?(\D{1,16}[23]?\)?)?$"
+ROUGH = r"^\D{0,8}\d[^a-zA-Z]*([eE][-+]?\d+)?\D{0,16}$"
 
 _SIGN = "[-+\u2212\u2013]"
 _SPACE = "[ \u00a0\u2009\u202f]"
@@ -15,7 +15,7 @@ _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥￥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CN
 # Any word after a space is a unit. Without the space, 3D, 4WD and 2nd are not measurements.
 _UNIT = (
     rf"{_SPACE}?(?:{_CURRENCY}|[%‰℃円元]|°[CF]?|[kcmµμn]?m[²³]?|[kmµμ]?g|[mµμ][lLs]|s|min|h|lbs?"
-    rf"|oz|ft|[kMGT]B|[kMG]?Hz|kWh?|km/h|mph|px)|{_SPACE}[^\W\d_](?:[^\W\d_]|[/.]){{0,11}}[23]?"
+    rf"|oz|ft|[kMGT]B|[kMG]?Hz|kWh?|km/h|mph|px)|{_SPACE}[^\W\d_](?:[^\W\d_]|[/.]){{0,11}}"
 )
 _NUMERAL = re.compile(
     rf"(?P<open>\()?(?P<sign>{_SIGN})?(?:(?P<before>{_CURRENCY}){_SPACE}?)?"
@@ -100,7 +100,7 @@ def is_currency(unit: str) -> bool:
 
 
 def exact(text: str) -> Decimal | None:
-    """The value of a lone number, such as a typed one. Where either would do, a point is decimal."""
+    """The value of a lone number, such as a typed one. If in doubt, a point is decimal."""
     found = numeral(text)
     return None if found is None else Decimal(found.digits(text, found.marks[0]))
 

@@ -9,7 +9,7 @@ import numpy as np
 from gradgap._data.fields import dates
 from gradgap._data.fields.cells import Floats, Mask
 from gradgap._data.fields.field import EXACT, Field
-from gradgap._data.fields.levels import SPACES, Levels, levels_of, lookalikes
+from gradgap._data.fields.levels import Levels, levels_of, lookalikes
 from gradgap._data.fields.names import quoted
 from gradgap._data.fields.numerals import canonical
 from gradgap._data.streams import excerpt
@@ -55,7 +55,7 @@ def as_numbers(field: Field, place: Place) -> tuple[Floats, list[str]]:
 
 
 def as_levels(field: Field, place: Place) -> tuple[Levels, list[str]]:
-    names = [name and name.translate(SPACES) for name in _spellings(field)]
+    names = [n and n.replace("\u00a0", " ").replace("\u202f", " ") for n in _spellings(field)]
     values: dict[str, Decimal] = {}
     notes = _on_missing(field)
     if field.holds == "numbers" and len(_units(field)) < 2:
@@ -80,7 +80,8 @@ def as_levels(field: Field, place: Place) -> tuple[Levels, list[str]]:
 
 def _name_numbers(field: Field, names: list[str | None], values: dict[str, Decimal]) -> list[str]:
     """Give each number its one name, in place. With a unit, that is its first spelling."""
-    has_unit, first, notes = bool(_units(field)), 0, []
+    has_unit, first = bool(_units(field)), 0
+    notes: list[str] = []
     named: dict[Decimal, str] = {}
     for part, mark, floats in zip(field.parts, field.marks, field.split(field.floats), strict=True):
         is_code, numbers = part.numbers.is_code.tolist(), floats.tolist()
@@ -148,7 +149,7 @@ def _on_spelling(field: Field, place: Place) -> list[str]:
         )
     notes = []
     for (source, part), mark in zip(field.found, field.marks, strict=True):
-        file = source.table.path.name
+        file = source.name
         if mark == "," and (part.numbers.signs or part.numbers.is_ambiguous.any()):
             notes.append(f"{file}: numbers are read with a decimal comma. --decimal settles it.")
         elif part.numbers.has_commas:

@@ -1,5 +1,6 @@
 """One file's habits, which all its columns show together: its decimal mark and its markers."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -39,11 +40,15 @@ class Part:
 
 
 class Source:
+    """One of ``tables``, with what the user said with ``--decimal`` and ``--missing``."""
+
     def __init__(
-        self, table: Table, decimal: str | None, missing: pa.Array | None, is_alone: bool
+        self, table: Table, tables: Sequence[Table], decimal: str | None, missing: pa.Array | None
     ) -> None:
         self.table = table
-        self._decimal, self._missing, self._is_alone = decimal, missing, is_alone
+        is_clear = sum(other.path.name == table.path.name for other in tables) == 1
+        self.name = (is_clear and table.path.name) or str(table.path)
+        self._decimal, self._missing, self._is_alone = decimal, missing, len(tables) == 1
         self._parts: dict[int, Part] = {}
 
     def part(self, position: int) -> Part:
