@@ -7,7 +7,7 @@ from gradgap._errors import GradgapError, GradgapWarning
 from gradgap._version import __version__
 
 if _TYPE_CHECKING:
-    from gradgap import theory
+    from gradgap import splits, theory
     from gradgap._monitor import Monitor, measure
     from gradgap._probe import Batches, Clustered, Sum
     from gradgap._results import Estimate, Measurement
@@ -26,6 +26,7 @@ __all__ = [
     "__version__",
     "load",
     "measure",
+    "splits",
     "theory",
 ]
 
@@ -44,8 +45,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name == "theory":
-        return _import_module("gradgap.theory")
+    if name in ("splits", "theory"):
+        return _import_module(f"gradgap.{name}")
     if name in _HOMES:
         return getattr(_import_module(f"gradgap.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'gradgap' has no attribute {name!r}")

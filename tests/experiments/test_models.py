@@ -8,7 +8,7 @@ from gradgap import GradgapError
 from gradgap._experiments import recipes
 from gradgap._experiments.corpus import END, PAD, START, Corpus
 from gradgap._experiments.models import build
-from gradgap._experiments.objectives import FACTORS, PRECISE_FACTORS, SEQUENCES
+from gradgap._experiments.objectives import FACTORS, PRECISE_FACTORS, SEQUENCES, mean
 
 NOTHING = np.zeros(0)
 PHOTOS = Corpus("photos", NOTHING, NOTHING, NOTHING, 64, 5)
@@ -93,7 +93,7 @@ def test_exact_match_is_that_of_greedy_decoding(kind):
     optimizer = torch.optim.Adam(model.parameters(), lr=0.003)
     for _ in range(20):
         optimizer.zero_grad()
-        SEQUENCES.mean_loss(model, reversals(32)).backward()
+        mean(SEQUENCES.loss_fn(model, reversals(32))).backward()
         optimizer.step()
     model.double().eval()
     source, target = reversals(60)
@@ -112,7 +112,7 @@ def test_the_sequence_loss_is_a_mean_over_real_tokens():
         for place, token in enumerate(target[row, 1:])
         if token != PAD
     ]
-    loss = SEQUENCES.mean_loss(lambda *_: logits, (source, target))
+    loss = mean(SEQUENCES.loss_fn(lambda *_: logits, (source, target)))
     torch.testing.assert_close(loss, torch.stack(losses).mean())
 
 
@@ -124,5 +124,5 @@ def test_a_row_is_right_only_if_both_factors_are():
 
 def test_the_gradient_of_a_tiny_loss_is_not_lost_to_rounding():
     logits, label = torch.tensor([[17.0, 0.0]], requires_grad=True), torch.tensor([0])
-    PRECISE_FACTORS.mean_loss(lambda _: [logits], (None, label)).backward()
+    PRECISE_FACTORS.loss_fn(lambda _: [logits], (None, label)).backward()
     assert logits.grad[0].tolist() == pytest.approx([-np.exp(-17), np.exp(-17)], rel=1e-5)

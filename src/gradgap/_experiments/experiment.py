@@ -83,13 +83,13 @@ class _Experiment:
         options = {name: getattr(setting, name) for name in ("samples", "every", "mode")}
         probing = data | options | {"optimizer": optimizer, "seed": job.seed, "out": out}
         batches = self._batches("model", model, self._rows["train"], self._timed_steps())
-        train(model, self._objective, optimizer, batches, probing=probing)
+        train(model, self._objective.loss_fn, optimizer, batches, probing=probing)
         scores = {name: self._score(model, name) for name in ("held_out", "control")}
 
         if twin is not None:
             rows = np.concatenate([self._rows["train"], self._rows["held_out"]])
             batches = self._batches("twin", twin, rows, self._twin_steps())
-            train(twin, self._objective, self._optimizer(twin), batches, probing=None)
+            train(twin, self._objective.loss_fn, self._optimizer(twin), batches, probing=None)
         return summarise(
             job,
             gradgap.load(out),

@@ -11,11 +11,16 @@ import gradgap
 from gradgap._experiments.corpus import PAD
 
 _Batch = Sequence[torch.Tensor]
+LossFn = Callable[[nn.Module, _Batch], "torch.Tensor | gradgap.Sum"]
+
+
+def mean(loss: "torch.Tensor | gradgap.Sum") -> torch.Tensor:
+    return loss.total / loss.count if isinstance(loss, gradgap.Sum) else loss
 
 
 @dataclass(frozen=True)
 class Objective:
-    loss_fn: Callable[[nn.Module, _Batch], "torch.Tensor | gradgap.Sum"]
+    loss_fn: LossFn
     marks: Callable[[nn.Module, _Batch], tuple[torch.Tensor, torch.Tensor]]
     """Rows × labels or tokens, twice: which are predicted wrongly, and which count."""
 
@@ -25,10 +30,6 @@ class Objective:
         if isinstance(loss, gradgap.Sum):
             return float(loss.total), float(loss.count)
         return float(loss) * len(batch[0]), len(batch[0])
-
-    def mean_loss(self, model: nn.Module, batch: _Batch) -> torch.Tensor:
-        loss = self.loss_fn(model, batch)
-        return loss.total / loss.count if isinstance(loss, gradgap.Sum) else loss
 
     @torch.no_grad()
     def accuracy(self, model: nn.Module, batches: Iterable[_Batch]) -> tuple[float, float]:

@@ -8,12 +8,12 @@ import torch
 from torch import nn
 
 import gradgap
-from gradgap._experiments.objectives import Objective
+from gradgap._experiments.objectives import LossFn, mean
 
 
 def train(
     model: nn.Module,
-    objective: Objective,
+    loss_fn: LossFn,
     optimizer: torch.optim.Optimizer,
     batches: Iterable[Sequence[torch.Tensor]],
     *,
@@ -23,10 +23,10 @@ def train(
     with ExitStack() as stack:
         monitor = None
         if probing is not None:
-            monitor = stack.enter_context(gradgap.Monitor(model, objective.loss_fn, **probing))
+            monitor = stack.enter_context(gradgap.Monitor(model, loss_fn, **probing))
         for batch in batches:
             optimizer.zero_grad()
-            objective.mean_loss(model, batch).backward()
+            mean(loss_fn(model, batch)).backward()
             optimizer.step()
             if monitor is not None:
                 monitor.step()

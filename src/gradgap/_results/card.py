@@ -40,7 +40,7 @@ class Card:
 
     def text(self) -> str:
         width = max((len(label) for label, _ in self.table), default=0)
-        table = [printable(f"  {label:<{width}}  {value}") for label, value in self.table]
+        table = [_row(f"  {label:<{width}}  ", value) for label, value in self.table]
         parts = [_wrap(self.sentence), "\n".join(table), "\n".join(map(_wrap, self.remarks))]
         return "\n\n".join(part for part in parts if part)
 
@@ -65,8 +65,13 @@ def _remark(text: str) -> str:
     return f"<p><small>{_escape(text)}</small></p>"
 
 
-def _wrap(text: str) -> str:
-    return textwrap.fill(printable(text), _WIDTH, break_long_words=False, break_on_hyphens=False)
+def _row(label: str, value: str) -> str:
+    lines = _wrap(value, _WIDTH - len(label)).replace("\n", "\n" + " " * len(label))
+    return (printable(label) + lines).rstrip()
+
+
+def _wrap(text: str, width: int = _WIDTH) -> str:
+    return textwrap.fill(printable(text), width, break_long_words=False, break_on_hyphens=False)
 
 
 def _escape(text: str) -> str:

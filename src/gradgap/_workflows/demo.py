@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from torch import nn
 
 from gradgap._data.digits import coloured_digits
@@ -20,7 +18,7 @@ from gradgap._results import Estimate
 from gradgap._results.card import Card, printable
 from gradgap._results.verdict import CAVEAT
 from gradgap._runs import Run, load, subject
-from gradgap._workflows.output import PAGE, fresh_folder, require_free, write_whole
+from gradgap._workflows.output import PAGE, bars, fresh_folder, require_free, write_whole
 
 _STEPS, _EVERY = 300, 10
 _BATCH_SIZE, _SAMPLES = 128, 512
@@ -105,13 +103,7 @@ def demo(out: Path | None, seed: int) -> Demo:
     for name in (PAGE, *(recipe.name for recipe in _RECIPES)):
         require_free(folder / name, "Pass another --out, or leave it out to get a fresh folder.")
 
-    columns = (
-        TextColumn("{task.description}"),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-    )
-    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as progress:
+    with bars() as progress:
         runs = []
         for recipe in _RECIPES:
             task = progress.add_task(recipe.name, total=_STEPS)
@@ -133,7 +125,8 @@ def _train(recipe: _Recipe, folder: Path, seed: int, on_step: Callable[[], None]
             on_step()
 
     probing = {**data, "samples": _SAMPLES, "every": _EVERY, "seed": seed, "out": out}
-    train(model, FACTORS, torch.optim.Adam(model.parameters(), lr=1e-3), batches(), probing=probing)
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
+    train(model, FACTORS.loss_fn, optimizer, batches(), probing=probing)
     scores = {name: FACTORS.accuracy(model, [data[name]])[0] for name in ("held_out", "control")}
     return _Trained(recipe, load(out), out, scores)
 

@@ -16,7 +16,7 @@ _BUILDERS: dict[recipes.Model, Callable[[Corpus, Any], nn.Module]] = {
     recipes.VIT: classifiers.vit,
     recipes.LSTM: classifiers.lstm,
     recipes.TRANSFORMER: classifiers.transformer,
-    recipes.SEQ_LSTM: sequences.AttentionLSTM,
+    recipes.SEQ_LSTM: sequences.attention_lstm,
     recipes.SEQ_TRANSFORMER: sequences.Transformer,
 }
 

@@ -15,15 +15,15 @@ _WIDTH = 128
 class AttentionLSTM(nn.Module):
     """A bidirectional encoder, and a decoder with Luong's multiplicative attention."""
 
-    def __init__(self, corpus: Corpus, layers: int) -> None:
+    def __init__(self, vocabulary: int, outputs: int, layers: int) -> None:
         super().__init__()
-        self.source = nn.Embedding(corpus.vocabulary, _WIDTH, padding_idx=PAD)
+        self.source = nn.Embedding(vocabulary, _WIDTH, padding_idx=PAD)
         self.encoder = nn.LSTM(_WIDTH, _WIDTH, layers, batch_first=True, bidirectional=True)
-        self.target = nn.Embedding(corpus.outputs, _WIDTH, padding_idx=PAD)
+        self.target = nn.Embedding(outputs, _WIDTH, padding_idx=PAD)
         self.decoder = nn.LSTM(_WIDTH, _WIDTH, layers, batch_first=True)
         self.query = nn.Linear(_WIDTH, 2 * _WIDTH, bias=False)
         self.head = nn.Sequential(
-            nn.Linear(3 * _WIDTH, _WIDTH), nn.Tanh(), nn.Linear(_WIDTH, corpus.outputs)
+            nn.Linear(3 * _WIDTH, _WIDTH), nn.Tanh(), nn.Linear(_WIDTH, outputs)
         )
 
     def forward(self, source: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
@@ -39,6 +39,10 @@ class AttentionLSTM(nn.Module):
         scores = (self.query(states) @ memory.mT).masked_fill(padding[:, None], -math.inf)
         logits: torch.Tensor = self.head(torch.cat([states, scores.softmax(dim=2) @ memory], dim=2))
         return logits
+
+
+def attention_lstm(corpus: Corpus, layers: int) -> nn.Module:
+    return AttentionLSTM(corpus.vocabulary, corpus.outputs, layers)
 
 
 class Transformer(nn.Module):

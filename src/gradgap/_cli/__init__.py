@@ -1,13 +1,13 @@
 """Argument parsing. Each command imports its work when it runs, so that --help is quick."""
 
-import json
-import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from gradgap._cli import user_data
+from gradgap._cli.common import Json, Out, expanded, show_result
 from gradgap._errors import GradgapError
 from gradgap._version import __version__
 
@@ -17,20 +17,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-
-def _expanded(path: Path | None) -> Path | None:
-    """Shells leave the tilde in --out=~/x alone."""
-    return path and Path(os.path.expanduser(path))  # noqa: PTH111 (never raises)
-
-
-Json = Annotated[bool, typer.Option("--json", help="Print strict JSON instead of text.")]
-Out = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="DIR", help="Where to write. By default, a fresh folder.", callback=_expanded
-    ),
-]
 
 
 @app.callback(invoke_without_command=True)
@@ -53,7 +39,11 @@ def demo(
     """Train three small networks on coloured digits, and compare them."""
     from gradgap._workflows import demo
 
-    _print(demo.demo(out, seed), as_json)
+    show_result(demo.demo(out, seed), as_json)
+
+
+app.command()(user_data.check)
+app.command()(user_data.split)
 
 
 @app.command()
@@ -83,7 +73,7 @@ def reproduce(
     device: Annotated[str, typer.Option(metavar="NAME", help="Such as cuda or cuda:1.")] = "cpu",
     data_dir: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Where to look for data first.", callback=_expanded),
+        typer.Option(metavar="DIR", help="Where to look for data first.", callback=expanded),
     ] = None,
     jobs: Annotated[int, typer.Option(min=1, metavar="N", help="Runs at a time.")] = 1,
     scheduler: Annotated[
@@ -99,14 +89,14 @@ def reproduce(
     from gradgap._workflows.reproduce.request import Catalogue, Request, named
 
     if list_names:
-        _print(Catalogue(named(names) if names else None), as_json)
+        show_result(Catalogue(named(names) if names else None), as_json)
         return
     request = Request.of(names, preset, seeds, split, changes or [], device)
 
     from gradgap._workflows.reproduce.command import reproduce
 
     result = reproduce(request, data_dir=data_dir, out=out, jobs=jobs, scheduler=scheduler)
-    _print(result, as_json)
+    show_result(result, as_json)
     raise typer.Exit(result.status)
 
 
@@ -118,7 +108,7 @@ def show(
     """Print a run's verdict and numbers. It may still be training."""
     from gradgap._runs import load
 
-    _print(load(run), as_json)
+    show_result(load(run), as_json)
 
 
 @app.command()
@@ -133,11 +123,7 @@ def report(
     """Write one self-contained HTML page. Several runs are compared."""
     from gradgap._workflows import report
 
-    _print(report.report(runs, out, overwrite=overwrite), as_json)
-
-
-def _print(result: Any, as_json: bool) -> None:
-    print(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result)
+    show_result(report.report(runs, out, overwrite=overwrite), as_json)
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""The standard models that ``gradgap check`` trains on a user's data."""

@@ -1,0 +1,103 @@
+"""``gradgap check``: read, split, train a standard model and its twin, and say what was found."""
+
+import json
+import warnings
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gradgap import splits
+from gradgap._errors import GradgapError, GradgapWarning
+from gradgap._evidence import BLOCKS
+from gradgap._experiments.standard import twins
+from gradgap._experiments.standard.learner import Budget
+from gradgap._experiments.standard.material import Material
+from gradgap._report.page import check_page
+from gradgap._results.finding import Finding, too_few
+from gradgap._runs import load, subject
+from gradgap._runs.format import HEADER_FILE, LOG_FILE
+from gradgap._workflows.output import PAGE, bars, fresh_folder, require_free, write_whole
+from gradgap._workflows.user_data import loading, splitting
+from gradgap._workflows.user_data.judging import judge
+from gradgap._workflows.user_data.options import Options
+from gradgap._workflows.user_data.plan import Plan
+from gradgap._workflows.user_data.reading import read, some
+from gradgap._workflows.user_data.result import Checked, Trained
+from gradgap._workflows.user_data.task import task
+
+SUMMARY = "check.json"
+
+
+def check(
+    options: Options, out: Path | None, *, dry_run: bool = False, **changes: Any
+) -> Plan | Checked:
+    """``changes`` are those to the model's ``Budget``."""
+    if out is not None and not dry_run:
+        for name in (HEADER_FILE, LOG_FILE, SUMMARY, PAGE):
+            require_free(out / name, "Pass another --out, or leave it out to get a fresh folder.")
+    plan, material = _prepare(options, dry_run)
+    if dry_run or plan.split is None or material is None:
+        return plan
+
+    parts = _parts(plan.split, splitting.clusters(plan.reading), options.seed)
+    folder, trained = out or fresh_folder("gradgap-check"), None
+    if (finding := _too_few(parts, clustered=options.cluster is not None)) is None:
+        budget = twins.budget(material, len(parts.train))
+        budget = replace(budget, **{k: value for k, value in changes.items() if value is not None})
+        finding, trained = _train(material, parts, budget, options.seed, folder)
+
+    result = Checked(plan, finding, trained, folder)
+    run = subject(trained.run, "The gradients") if trained else None
+    page = check_page(str(options.data), finding, result.scores(), plan.card(), plan.grid, run)
+    write_whole(folder / PAGE, page)
+    write_whole(folder / SUMMARY, json.dumps(result.to_dict(), indent=2, allow_nan=False))
+    return result
+
+
+def _prepare(options: Options, dry_run: bool) -> tuple[Plan, Material | None]:
+    """All that can find bad input, before anything is written. A dry run may lack flags."""
+    reading = read(options)
+    if reading.target is None and not dry_run:
+        raise GradgapError(
+            "Name the column to predict with --target. "
+            f"{options.data} has {some(reading.fields.names)}."
+        )
+    chosen = None if reading.target is None else task(reading, reading.target, options.task)
+    usable, split, material = splitting.usable(reading, chosen), None, None
+    if not dry_run or splitting.can_split(reading, chosen, options):
+        split = splitting.split(reading, chosen, options, usable.rows)
+    if chosen is not None:
+        material = loading.material(reading, chosen, usable.rows, options.image_dir)
+    return Plan(reading, chosen, usable, split), material
+
+
+def _parts(split: splits.Split, clusters: splitting.Rows, seed: int) -> twins.Parts:
+    """Halve the held-out rows at random, cluster by cluster."""
+    ids = np.random.default_rng([seed, *b"halves"]).permutation(np.unique(clusters[split.held_out]))
+    added = np.isin(clusters[split.held_out], ids[: len(ids) // 2])
+    halves = split.held_out[added], split.held_out[~added]
+    return twins.Parts(split.train, split.control, *halves, clusters)
+
+
+def _too_few(parts: twins.Parts, *, clustered: bool) -> Finding | None:
+    named = {"held-out part": parts.held_out, "control": parts.control, "train part": parts.train}
+    for name, rows in named.items():
+        if (count := len(np.unique(parts.clusters[rows]))) < BLOCKS:
+            return too_few(name, count, "cluster" if clustered else "row", BLOCKS)
+    return None
+
+
+def _train(
+    material: Material, parts: twins.Parts, budget: Budget, seed: int, folder: Path
+) -> tuple[Finding, Trained]:
+    with bars() as progress, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", GradgapWarning)
+        bar = progress.add_task("training", total=2 * budget.repeats * budget.steps)
+        on_step = partial(progress.advance, bar)
+        scores = twins.train_both(material, parts, budget, seed=seed, out=folder, on_step=on_step)
+    finding, errors = judge(material, parts, *scores)
+    notes = tuple(str(each.message) for each in caught if each.category is GradgapWarning)
+    return finding, Trained(budget, parts, errors, load(folder), notes)

@@ -1,0 +1,138 @@
+"""The user's files, and the columns that the flags name."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gradgap._data import files, tables
+from gradgap._data.fields import Fields, combination, listed, match
+from gradgap._data.streams import excerpt
+from gradgap._errors import GradgapError
+from gradgap._workflows.user_data.options import Options
+
+_PAIRS = [
+    ("source", "target"),
+    ("src", "tgt"),
+    ("src", "trg"),
+    ("input", "output"),
+    ("inputs", "targets"),
+    ("input", "target"),
+    ("commands", "actions"),
+    ("question", "answer"),
+    ("question", "query"),
+    ("prompt", "completion"),
+]
+"""The usual names of a sequence file's columns."""
+_MOST_NAMED = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """Every name is spelt as in the file."""
+
+    tables: tuple[tables.Table, ...]
+    """The data, and then the ``--held-out`` file if there is one."""
+    fields: Fields
+    target: str | None
+    source: str | None
+    """Set if the rows look like a source and a target sequence, or if the user says so."""
+    factors: tuple[str, ...]
+    hold_out: tuple[dict[str, str], ...]
+    cluster: str | None
+    features: tuple[str, ...]
+    ignore: tuple[str, ...]
+    matches: dict[str, str]
+    """What was typed → what it was taken for, where they differ."""
+
+    @property
+    def is_folder(self) -> bool:
+        return files.is_folder(self.tables[0].path)
+
+
+def read(options: Options) -> Reading:
+    paths = [options.data, *filter(None, [options.held_out])]
+    folder = files.is_folder(options.data)
+    if options.held_out:
+        _require_another(options.data, options.held_out)
+    layout = _layout(options, folder)
+    found = tuple(tables.read(path, layout) for path in paths)
+    missing = (
+        None if options.missing is None else listed(options.missing) if options.missing else []
+    )
+    fields = Fields(found, decimal=options.decimal, missing=missing)
+    matches: dict[str, str] = {}
+
+    def column(typed: str | None) -> str | None:
+        if typed is not None and (name := match(typed, fields.names, "column")) != typed:
+            matches[typed] = name
+        return None if typed is None else matches.get(typed, typed)
+
+    def columns(flags: Sequence[str]) -> tuple[str, ...]:
+        typed = [part for flag in flags for part in listed(flag, fields.names)]
+        return tuple(dict.fromkeys(filter(None, map(column, typed))))
+
+    hold_out = []
+    for typed in options.hold_out:
+        named, differing = combination(typed, fields.names, lambda name: fields.levels(name).names)
+        hold_out.append(named)
+        matches.update(differing)
+    factors = tuple(dict.fromkeys([*columns(options.factors), *(n for c in hold_out for n in c)]))
+    target, source, cluster = map(column, (options.target, options.source, options.cluster))
+    if folder:
+        levels = fields.names[:-2]
+        factors = factors or tuple(name for name in levels if name != cluster)
+        target = target or next(iter(factors), None)
+    elif source is None and (pair := _pair(fields)) and target in (None, pair[1]):
+        source, target = pair
+    features, ignore = columns(options.features), columns(options.ignore)
+    return Reading(
+        found, fields, target, source, factors, tuple(hold_out), cluster, features, ignore, matches
+    )
+
+
+def some(names: Sequence[str]) -> str:
+    """A list for a message."""
+    more = f", and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(map(excerpt, names[:_MOST_NAMED])) + more
+
+
+def _require_another(data: Path, held_out: Path) -> None:
+    if not os.path.lexists(held_out) and "=" in str(held_out):
+        raise GradgapError(
+            f"--held-out takes a file, and there is no {held_out}. "
+            "To hold out a combination, pass it as --hold-out."
+        )
+    if os.path.realpath(data) == os.path.realpath(held_out):
+        raise GradgapError(f"--held-out names {data} again. Pass a file of other rows.")
+    if os.path.exists(data) and os.path.exists(held_out):  # noqa: PTH110, SIM102 (never raises)
+        if files.is_folder(data) != files.is_folder(held_out):
+            raise GradgapError(
+                f"Of {data} and {held_out}, one is a folder and one a file. Pass both in one form."
+            )
+
+
+def _layout(options: Options, folder: bool) -> tables.Layout:
+    """Folders have no header, so the flags that mention their levels also name them."""
+    typed = [options.columns] if options.columns else []
+    if folder and not typed:
+        typed = list(options.factors) or list(filter(None, [options.target]))
+    names = tuple(part for flag in typed for part in listed(flag))
+    return tables.Layout(
+        options.header, names or None, options.separator, options.encoding, options.sheet
+    )
+
+
+def _pair(fields: Fields) -> tuple[str, str] | None:
+    """The source and the target, by their names, or as the only two texts of a narrow table."""
+    names = {name.casefold(): name for name in fields.names}
+    for first, second in _PAIRS:
+        if first in names and second in names:
+            pair = names[first], names[second]
+            if any(fields.kind(name).name == "text" for name in pair):
+                return pair
+    if len(names) <= 4:
+        texts = [name for name in fields.names if fields.kind(name).name == "text"]
+        if len(texts) == 2:
+            return texts[0], texts[1]
+    return None

@@ -1,0 +1,112 @@
+"""What ``gradgap check`` prints."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from gradgap._experiments.standard.learner import Budget
+from gradgap._experiments.standard.twins import Parts
+from gradgap._results.card import Card, printable
+from gradgap._results.errors import Errors
+from gradgap._results.finding import Finding
+from gradgap._results.strict_json import encode
+from gradgap._results.verdict import CAVEAT
+from gradgap._runs import Run, subject
+from gradgap._workflows.output import PAGE
+from gradgap._workflows.user_data.plan import Plan
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    budget: Budget
+    parts: Parts
+    errors: tuple[Errors, ...]
+    run: Run
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Checked:
+    plan: Plan
+    finding: Finding
+    trained: Trained | None
+    """``None`` if a part has too few rows for a run."""
+    folder: Path
+
+    def scores(self) -> Card | None:
+        if (trained := self.trained) is None:
+            return None
+        budget, parts = trained.budget, trained.parts
+        table = []
+        for each in trained.errors:
+            amount = each.amount
+            table += [
+                (each.measure.upper(), ""),
+                ("control", f"{amount(each.control)} (the twin: {amount(each.twin_on_control)})"),
+                ("held-out", amount(each.held_out)),
+                ("held-out − control", each.interval(each.excess)),
+                (
+                    "other half",
+                    f"{amount(each.model_on_half)} (the twin: {amount(each.twin_on_half)})",
+                ),
+                ("the twin's gain there", each.interval(each.gain)),
+            ]
+        luck = (
+            f"Scores are means over {budget.repeats} trainings of each, and the 95% intervals "
+            "allow for the luck of the rows and of the training."
+            if budget.repeats > 1
+            else "Each was trained once, so the 95% intervals allow for the luck of the rows, and "
+            "not of the training: --repeats 3 adds that."
+        )
+        method = (
+            f"The model is {budget.model}, trained for {budget.steps:,} steps. Its twin also "
+            f"trains on {len(parts.added):,} held-out rows, and the other half has "
+            f"{len(parts.scored):,}. {luck} Your own model may do better or worse."
+        )
+        return Card("", tuple(table), (method,))
+
+    def to_dict(self) -> dict[str, Any]:
+        finding, trained = self.finding, self.trained
+        summary: dict[str, Any] = {
+            "finding": finding.code,
+            "headline": finding.headline,
+            "reason": finding.reason,
+            "advice": finding.advice,
+        }
+        run = trained.run.to_dict() if trained else {}
+        for key in ("verdict", "p_value", "fired", "cosine", "control_cosine"):
+            summary[key] = run.get(key)
+        training = trained and {
+            **{key: getattr(trained.budget, key) for key in ("model", "steps", "repeats")},
+            "added_rows": len(trained.parts.added),
+            "scored_rows": len(trained.parts.scored),
+        }
+        return {
+            **summary,
+            "scores": encode(trained.errors) if trained else [],
+            "training": training,
+            **self.plan.to_dict(),
+            "notes": list(self._notes()),
+            "run": str(self.folder) if trained else None,
+            "page": str(self.folder / PAGE),
+        }
+
+    def __str__(self) -> str:
+        finding = self.finding
+        cards = [Card(finding.sentence.upper(), (), (finding.reason, finding.advice))]
+        if self.trained is not None:
+            overview = subject(self.trained.run).overview
+            cosines = (
+                ("cosine, held-out", str(overview.cosine)),
+                ("cosine, control", str(overview.control_cosine)),
+            )
+            cards.append(Card(overview.card().sentence, cosines, (CAVEAT,)))
+        cards += filter(None, [self.scores(), replace(self.plan.card(), remarks=self._notes())])
+        opening = f"Open {printable(str(self.folder / PAGE))} for the page."
+        return "\n\n".join([*(card.text() for card in cards), opening])
+
+    def _notes(self) -> tuple[str, ...]:
+        notes = self.plan.notes
+        if self.trained is not None:
+            notes += (*self.trained.run.to_dict()["notes"], *self.trained.notes)
+        return tuple(dict.fromkeys(notes))
