@@ -14,7 +14,7 @@ from gradgap._data.tables.headers import Heading
 from gradgap._data.tables.records import Block, OpenQuote, Splitter
 from gradgap._data.tables.separators import Sample
 from gradgap._data.tables.table import Column, Layout, Table
-from gradgap._data.tables.text import FENCE, Spans, Text
+from gradgap._data.tables.text import FENCE, Text
 from gradgap._errors import GradgapError
 
 _BATCH_ROWS = 500
@@ -23,6 +23,10 @@ _BATCH_ROWS = 500
 
 class _Malformed(GradgapError):
     """The rows do not fit the header, which may be for taking quotes as special."""
+
+    def __init__(self, path: Path, line: int, problem: str) -> None:
+        super().__init__(f"{path}, line {line}, {problem}")
+        self.line = line
 
 
 def read(text: Text, layout: Layout) -> Table:
@@ -40,7 +44,7 @@ def read(text: Text, layout: Layout) -> Table:
         try:
             return _read(text, layout, sample, Splitter(separator, has_quotes=False))
         except _Malformed as plain:
-            raise max(error, plain, key=lambda e: e.__dict__["line"]) from None
+            raise max(error, plain, key=lambda e: e.line) from None
 
 
 def _read(text: Text, layout: Layout, sample: Sample, splitter: Splitter) -> Table:
@@ -48,8 +52,7 @@ def _read(text: Text, layout: Layout, sample: Sample, splitter: Splitter) -> Tab
     rows = sample.rows(splitter)
     usual = headers.usual_width([len(row.cells) for row in rows])
     limits.check_size(path, 1, max((len(row.cells) for row in rows), default=0))
-    if sample.is_whole or sample.lines[-1][0] - len(sample.lines) < _BATCH_ROWS // 10:
-        _check_lines(text, rows, usual)
+    text.check_size([row.number for row in rows], usual)
     heading = headers.find(path, rows, layout, "line")
     head = [np.array([[0, len(sample.hint)]] if sample.hint else [], np.int64).reshape(-1, 2)]
     width = usual if heading.names is None else len(heading.names)
@@ -60,9 +63,7 @@ def _read(text: Text, layout: Layout, sample: Sample, splitter: Splitter) -> Tab
         head.append(block.spans[np.isin(block.lines, heading.numbers)])
         is_body = block.lines >= heading.first
         if is_fenced:
-            is_body &= ~pc.equal(pc.list_element(block.cells, 0).fill_null(""), "```").to_numpy(
-                zero_copy_only=False
-            )
+            is_body &= ~np.array(pc.is_in(pc.list_element(block.cells, 0), pa.array(["```"])))
         body = Block(block.cells.filter(is_body), block.lines[is_body], block.spans[is_body])
         limits.check_size(path, count := count + len(body.lines), width)
         for column, chunk in zip(chunks, _columns(path, body, heading, width, usual), strict=True):
@@ -76,25 +77,19 @@ def _read(text: Text, layout: Layout, sample: Sample, splitter: Splitter) -> Tab
     found = grid.settle(path, heading, layout, texts, numbers, "line")
     if not found.is_data.all():
         texts, numbers = [column.filter(found.is_data) for column in texts], numbers[found.is_data]
-    name = "TSV" if separator == "\t" else "CSV"
-    suffix = text.suffix(f".{name.lower()}")
-    kept: Spans = np.concatenate(spans)[found.is_data]
+    kind = "TSV" if separator == "\t" else "CSV"
+    suffix = text.suffix(f".{kind.lower()}")
+    kept = np.concatenate(spans)[found.is_data]
     return Table(
         path,
         tuple(Column(name, texts[position]) for name, position in found.columns.items()),
-        f"{name}: {_marks(separator)}, {text.form}, {heading.form('line')}",
+        f"{kind}: {_marks(separator)}, {text.form}, {heading.form('line')}",
         lambda row: f"line {numbers[row]}",
         partial(text.write_lines, np.concatenate(head), kept, suffix),
         suffix,
         None if separator == separators.NONE else separator,
         (*found.notes, *_notes(splitter)),
     )
-
-
-def _check_lines(text: Text, rows: list[headers.Row], width: int) -> None:
-    """Refuse at once where the first lines show that each line is a row."""
-    if len(rows) > _BATCH_ROWS and rows[-1].number - rows[0].number == len(rows) - 1:
-        limits.check_size(text.path, text.lines - _BATCH_ROWS, width)
 
 
 def _batches(text: Text, sample: Sample, splitter: Splitter) -> Iterator[Block]:
@@ -108,7 +103,7 @@ def _batches(text: Text, sample: Sample, splitter: Splitter) -> Iterator[Block]:
                     yield _joined(waiting)
                     waiting = []
         except OpenQuote as error:
-            raise _malformed(
+            raise _Malformed(
                 text.path,
                 error.line,
                 f"opens a quote that does not close at the end of a cell: "
@@ -148,18 +143,12 @@ def _ragged(path: Path, row: headers.Row, width: int, heading: Heading) -> _Malf
     count = len(row.cells)
     others = f"the header on line {heading.numbers[0]} has" if heading.numbers else "the rest have"
     fix = "Put quotes around a cell that holds the separator" if count > width else "Complete it"
-    return _malformed(
+    return _Malformed(
         path,
         row.number,
         f"has {count:,} cell{'s' * (count != 1)}, but {others} {width:,}: {row.quoted}. "
         f"{fix}, delete the line, or name the right --separator.",
     )
-
-
-def _malformed(path: Path, line: int, problem: str) -> _Malformed:
-    error = _Malformed(f"{path}, line {line}, {problem}")
-    error.__dict__["line"] = line
-    return error
 
 
 def _marks(separator: str) -> str:

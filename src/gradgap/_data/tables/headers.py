@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from gradgap._data.streams import excerpt
@@ -18,6 +19,8 @@ _MOST_ABOVE = 100
 class Row:
     number: int
     cells: tuple[str, ...]
+    is_spaced: bool = False
+    """A space follows every separator, as in prose."""
 
     @property
     def quoted(self) -> str:
@@ -78,13 +81,19 @@ def find(path: Path, rows: Sequence[Row], layout: Layout, unit: str) -> Heading:
             "--no-header if this is its only row."
         )
     second = below[0]
-    if len(second.cells) == len(names) and _compare(rows, start + 1).is_second_header():
+    likeness = _compare(rows, start + 1)
+    if len(second.cells) == len(names) and likeness.is_second_header():
         notes.append(
             f"{unit.capitalize()} {second.number} ({second.quoted}) is read as units or a "
             "second row of the header, not as data."
         )
         numbers = (head.number, second.number)
         return Heading(_joined(names, second.cells), numbers, below[1].number, tuple(notes))
+    if likeness.is_names():
+        notes.append(
+            f"{unit.capitalize()} {second.number} ({second.quoted}) has words where the rows below "
+            "have numbers. It is read as data. If the header has two rows, delete one."
+        )
     return Heading(names, (head.number,), second.number, tuple(notes))
 
 
@@ -109,7 +118,7 @@ def _count_above(rows: Sequence[Row], has_header: bool | None) -> int:
     likeness = _compare(rows, full)
     may_be_header = has_header is not False and full + 1 < len(rows) and not likeness.is_data()
     is_header = may_be_header and likeness.is_names()
-    is_set_off = rows[full].number > rows[max(full - 1, 0)].number + 1
+    is_set_off = _is_set_off(rows, full)
 
     def is_aside(index: int) -> bool:
         cells = rows[index].cells
@@ -118,7 +127,9 @@ def _count_above(rows: Sequence[Row], has_header: bool | None) -> int:
             return True
         if cells[0].startswith("#") and (filled == 1 or len(cells) != width):
             return True
-        if filled == 1 and rows[index + 1].number > rows[index].number + 1:
+        if filled == 1 and _is_set_off(rows, index + 1):
+            return True
+        if filled == 1 and has_header is None and len(used) > 2 and any(cells[: used[0] + 1]):
             return True
         is_minor = filled == 1 or len(cells) < width or cells[0].startswith("# ")
         return is_header or (may_be_header and (is_set_off or is_minor))
@@ -130,16 +141,24 @@ def _count_above(rows: Sequence[Row], has_header: bool | None) -> int:
 
 
 def _count_wide_titles(rows: Sequence[Row]) -> int:
-    """Titles and details as wide as a narrow table show only by the empty line below them."""
-    for index in range(1, min(len(rows) - 1, 20)):
-        if rows[index].number > rows[index - 1].number + 1:
-            is_double_spaced = rows[index + 1].number > rows[index].number + 1
-            after = _compare(rows, index)
-            is_header = after.is_names() and not after.is_second_header() and all(after.row)
-            is_wide = len(after.measures) > 1 and after.is_names()
-            has_data = any(Likeness(r.cells, [rows[-1].cells]).is_data() for r in rows[:index])
-            return index * ((is_header or is_wide) and not (is_double_spaced or has_data))
+    """Titles and details that are as wide as the table show by how they differ from its header."""
+    for index, (above, row) in enumerate(pairwise(rows[: min(len(rows) - 1, 20)]), 1):
+        is_title = above.is_spaced != rows[-1].is_spaced or above.cells[0].endswith(":")
+        if not is_title and Likeness(above.cells, [rows[-1].cells]).is_data():
+            break
+        is_prose = above.is_spaced and not row.is_spaced
+        is_detail = above.cells[0].endswith(":") and not row.cells[0].endswith(":")
+        if is_prose or is_detail or _is_set_off(rows, index):
+            likeness = _compare(rows, index)
+            is_named = all(any(map(str.isalpha, cell)) for cell in row.cells)
+            return index * (is_named and likeness.is_names() and not likeness.recurring())
     return 0
+
+
+def _is_set_off(rows: Sequence[Row], index: int) -> bool:
+    """An empty row is above this one, but not below it as well."""
+    steps = [b.number - a.number for a, b in pairwise(rows[max(index - 1, 0) : index + 2])]
+    return len(steps) == 2 and steps[0] > 1 == steps[1]
 
 
 def _lacks_index_name(head: Row, below: Sequence[Row]) -> bool:

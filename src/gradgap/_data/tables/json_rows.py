@@ -1,6 +1,7 @@
 """JSONL, or a JSON array of objects."""
 
 import json
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
@@ -26,8 +27,8 @@ def read(text: Text, layout: Layout, *, is_array: bool) -> Table:
         if not count and not is_array and len(rows) == 1:
             _check_is_row(text, batch_marks[0])
         keys = dict.fromkeys(chain(chunks, chain.from_iterable(rows)))
-        if not is_array and not count and batch_marks[-1][0] == len(rows) > 100:
-            limits.check_size(text.path, text.lines - 100, len(keys))  # a line is a row
+        if not is_array and not count:
+            text.check_size([line for line, _, _ in batch_marks], len(keys))
         limits.check_size(text.path, count + len(rows), len(keys))
         for key in keys:
             values = [row.get(key) for row in rows]
@@ -37,8 +38,8 @@ def read(text: Text, layout: Layout, *, is_array: bool) -> Table:
         marks.append(np.array(batch_marks, np.int64))
         count += len(rows)
     # A null in place of an object leaves that object's columns empty, and is no column itself.
-    parents = {key[:i] for key in chunks for i, mark in enumerate(key) if mark == "."}
-    kept = [key for key in chunks if kinds[key] or key not in parents]
+    ordered = sorted(chunks)
+    kept = [key for key in chunks if kinds[key] or not _is_parent(key, ordered)]
     if not kept:
         raise GradgapError(f"{text.path} holds no rows. Export the data again.")
     settled, notes = names.settle(text.path, kept, layout.columns)
@@ -81,29 +82,37 @@ def _batches(
 
 
 def _flat(value: dict[str, Any], where: str) -> dict[str, Any]:
-    level, depth = [value], 0
+    level: list[Any] = [value]
+    depth = 0
     while level:
         limits.check_nesting(where, depth := depth + 1)
         inside = (item.values() if isinstance(item, dict) else item for item in level)
         level = [item for item in chain.from_iterable(inside) if isinstance(item, dict | list)]
     flat: dict[str, Any] = {}
-    for name, leaf in _leaves(value, ""):
+    for name, leaf in _leaves(value, "", where):
         if name in flat:
             raise GradgapError(f"{where} has two values for {excerpt(name)}. Rename one key.")
         flat[name] = leaf
     return flat
 
 
-def _leaves(value: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+def _leaves(value: dict[str, Any], prefix: str, where: str) -> Iterator[tuple[str, Any]]:
+    if len(prefix) > limits.MAX_PATH:
+        raise limits.exceeded(where, limits.MAX_PATH, "characters in nested keys", "Shorten them.")
     for key, item in value.items():
         if isinstance(item, dict):
-            yield from _leaves(item, f"{prefix}{key}.")
+            yield from _leaves(item, f"{prefix}{key}.", where)
         elif not isinstance(item, list):
             yield prefix + key, item
         elif all(isinstance(token, str) for token in item):
             yield prefix + key, " ".join(item)
         else:
             yield prefix + key, json.dumps(item, ensure_ascii=False)
+
+
+def _is_parent(key: str, ordered: list[str]) -> bool:
+    at = bisect_left(ordered, f"{key}.")
+    return at < len(ordered) and ordered[at].startswith(f"{key}.")
 
 
 def _check_is_row(text: Text, mark: tuple[int, int, int]) -> None:

@@ -1,6 +1,7 @@
 """Whether a row is like the rows below it, which tells data from names and units."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from statistics import mean
@@ -40,11 +41,16 @@ class Likeness:
         if self._are_labels([i for i in alike if self.kinds[i] == "number"]):
             alike = []
         words = [i for i, usual in enumerate(self.usual) if usual == "word" and self.row[i]]
-        recurring = [i for i in words if self.row[i] in self.columns[i]]
-        repeating = [i for i in words if len(set(self.columns[i])) < len(self.columns[i])]
-        if not alike and 2 * len(recurring) <= len(repeating):
+        recurring = self.recurring()
+        strangers = [i for i in words if i not in recurring and _is_closed(self.columns[i])]
+        if not alike and len(recurring) <= len(strangers):
             return False
         return len(alike) + len(recurring) > 3 * len(self._unlike())
+
+    def recurring(self) -> list[int]:
+        """The places of the words that are also further down in their column."""
+        words = (i for i, usual in enumerate(self.usual) if usual == "word")
+        return [i for i in words if self.row[i] in self.columns[i]]
 
     def is_pair(self) -> bool:
         """The first two columns hold sequences of tokens, and so does this row."""
@@ -104,6 +110,11 @@ def _usual_kind(column: Sequence[str]) -> str:
     # A row of units may be among them.
     allowed = max(len(kinds) // 10, len(kinds) > 2 and kinds[0] == "word")
     return next((k for k in ("number", "date") if len(kinds) - kinds.count(k) <= allowed), "word")
+
+
+def _is_closed(column: Sequence[str]) -> bool:
+    """So few values appear only once that one more row would hardly bring a new one."""
+    return 10 * list(Counter(column).values()).count(1) <= len(column)
 
 
 def _is_sequence_among(cell: str, column: list[list[str]]) -> bool:

@@ -6,7 +6,7 @@ from gradgap._errors import GradgapError
 
 MAX_ROWS = 10_000_000
 MAX_LINES = 2 * MAX_ROWS + 1_000
-"""Of a text file. Some writers put an empty line after every row."""
+"""Of a text file, which may have an empty line after every row. Also objects in a JSON array."""
 MAX_COLUMNS = 20_000
 MAX_CELLS = 200_000_000
 MAX_RECORD = 10_000_000
@@ -14,6 +14,8 @@ MAX_RECORD = 10_000_000
 MAX_BYTES = 2_000_000_000
 """Of a file, and of its content once decompressed."""
 MAX_NESTING = 32
+MAX_PATH = 1_000
+"""Characters in the keys above a nested JSON value, which all names below them repeat."""
 MAX_WORKBOOK_BYTES = 1_000_000_000
 """Of a workbook's unzipped XML. A full sheet of 20 columns takes about 700 MB."""
 MAX_WORKBOOK_RATIO = 100

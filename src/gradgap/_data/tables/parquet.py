@@ -70,6 +70,8 @@ def _check_limits(path: Path, file: pq.ParquetFile) -> None:
     if sum(chunk.num_values for group in chunks for chunk in group) > limits.MAX_CELLS:
         raise limits.exceeded(path, limits.MAX_CELLS, "cells and items of lists")
     size = sum(chunk.total_uncompressed_size for group in chunks for chunk in group)
+    widths = [max(file.schema.column(i).length, 0) for i in range(metadata.num_columns)]
+    size = max(size, metadata.num_rows * sum(widths))
     for index, group in enumerate(chunks):
         # A long text that every row repeats is stored once, so the metadata does not show it.
         coded = [

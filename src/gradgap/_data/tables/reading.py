@@ -57,10 +57,7 @@ def _read_text(path: Path, raw: bytes, layout: Layout) -> Table:
     surveyed = text.survey(source, codec)
     if layout.separator is None and scan_lines.START.match(start):
         return _noting(scan_lines.read(surveyed, layout), layout, "encoding")
-    if surveyed.suffix("").startswith((".jsonl", ".ndjson")) and start.strip():
-        with suppress(GradgapError):
-            if len((table := delimited.read(surveyed, layout)).columns) > 1 and "{" not in start:
-                return table
+    if surveyed.suffix("").startswith((".jsonl", ".ndjson")) and not start.lstrip()[:1].isalpha():
         return json_rows.read(surveyed, layout, is_array=False)  # names the line at fault
     return _noting(delimited.read(surveyed, layout), layout, "header", "separator", "encoding")
 

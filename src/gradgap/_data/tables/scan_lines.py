@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 
 from gradgap._data.streams import excerpt
 from gradgap._data.tables import cells, limits, names
-from gradgap._data.tables.table import Column, Layout, Table
+from gradgap._data.tables.table import Column, Layout, Rows, Table
 from gradgap._data.tables.text import BLOCK, Text
 from gradgap._errors import GradgapError
 
-START = re.compile(r"\s*(?:(?:#|```).*[\r\n]\s*)*IN:\s.*\sOUT:")
+START = re.compile(r"\s*(?:(?:#|```)[^\r\n]*+\s*+)*IN:[^\r\n]*\sOUT:")
 
 
 def read(text: Text, layout: Layout) -> Table:
@@ -25,6 +25,7 @@ def read(text: Text, layout: Layout) -> Table:
             tidy = cells.clean(raw)
             is_aside = pc.match_substring_regex(tidy, "^(#|```)").fill_null(False)
             kept = np.flatnonzero(pc.and_not(tidy.is_valid(), is_aside))
+            text.check_size((line + kept[:1_000]).tolist(), 2)
             parts = _split(text, tidy.take(kept), line + kept)
             limits.check_size(text.path, count := count + len(kept), 2)
             sources.append(cells.clean(pc.list_element(parts, 0)))
@@ -49,7 +50,7 @@ def read(text: Text, layout: Layout) -> Table:
     )
 
 
-def _split(text: Text, lines: pa.Array, numbers: np.typing.NDArray[np.intp]) -> pa.ListArray:
+def _split(text: Text, lines: pa.Array, numbers: Rows) -> pa.ListArray:
     """Each line's command and actions."""
     parts = pc.split_pattern(pc.utf8_slice_codeunits(lines, len("IN:")), "OUT:")
     is_good = pc.and_(

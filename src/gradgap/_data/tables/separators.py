@@ -48,7 +48,8 @@ class Sample:
 
     def split(self, splitter: Splitter) -> tuple[list[tuple[int, list[str]]], int]:
         """Each record's line and raw cells, and how many records had to ignore their quotes."""
-        records, broken, index = [], 0, 0
+        records: list[tuple[int, list[str]]] = []
+        broken, index = 0, 0
         while index < len(self.lines):
             number, line = self.lines[index]
             more = (self.lines[i][1] for i in range(index + 1, len(self.lines)))
@@ -64,7 +65,10 @@ class Sample:
         return records, broken
 
     def rows(self, splitter: Splitter) -> list[Row]:
-        rows = (Row(n, tuple(map(splitter.value, raw))) for n, raw in self.split(splitter)[0])
+        rows = (
+            Row(n, tuple(map(splitter.value, raw)), all(cell[:1] == " " for cell in raw[1:]))
+            for n, raw in self.split(splitter)[0]
+        )
         return [row for row in rows if any(row.cells)]
 
 

@@ -4,7 +4,7 @@ import codecs
 import gzip
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +24,7 @@ Spans = NDArray[np.int64]
 BLOCK = 1 << 20
 FENCE = re.compile(r"\s*```[\w-]*\s*")
 _LINE_END = re.compile(r"\r\n|\r|\n")
+_SPARE_LINES = 100
 _MISLEADING = {".xls", ".xlsx", ".xlsm", ".ods", ".parquet", ".zip"}
 
 
@@ -48,6 +49,12 @@ class Text:
         own = Path(re.sub(r"(?i)\.gz(ip)?$", "", self.path.name)).suffix.lower()
         is_apt = re.fullmatch(r"\.[a-z]{1,8}", own) and own not in _MISLEADING
         return (own if is_apt else default) + (".gz" if self.is_gzipped else "")
+
+    def check_size(self, first_lines: Sequence[int], columns: int) -> None:
+        """Refuse now, not after reading, where the lines of the first rows show a row a line."""
+        later = first_lines[len(first_lines) // 2 :]
+        if len(later) > 1 and later[-1] - later[0] == len(later) - 1:
+            limits.check_size(self.path, self.lines - _SPARE_LINES, columns)
 
     @contextmanager
     def open(self) -> Iterator[IO[str]]:
@@ -113,7 +120,7 @@ def count_lines(text: str) -> int:
 
 def _survey(source: Source, codec: str, has_lines: bool, *, may_fall_back: bool) -> Text:
     path, decoder = source.path, codecs.getincrementaldecoder(codec)()
-    start, last, line, length = "", "", 1, 0
+    start, last, line, length, objects = "", "", 1, 0, 0
     for block in _blocks(path):
         state = decoder.getstate()
         try:
@@ -137,6 +144,8 @@ def _survey(source: Source, codec: str, has_lines: bool, *, may_fall_back: bool)
             line += count_lines(text) - (last + text[0] == "\r\n")
         if has_lines and line > limits.MAX_LINES:
             raise limits.exceeded(path, limits.MAX_LINES, "lines", "Pass a sample of the rows.")
+        if not has_lines and (objects := objects + text.count("{")) > limits.MAX_LINES:
+            raise limits.exceeded(path, limits.MAX_LINES, "objects", "Pass a sample of the rows.")
         last = text[-1:]
     newline = found[0] if (found := _LINE_END.search(start)) else "\n"
     has_mark = start.startswith("\ufeff")
