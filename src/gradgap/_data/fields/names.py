@@ -29,9 +29,14 @@ def candidates(typed: str, names: Sequence[str]) -> list[str]:
     """The names that fit best: the same, the same but for spelling, or beginning so."""
     if typed in names:
         return [typed]
+    text = typed.strip() if numeral(typed.strip()) else folded(typed)
+    spelt = numeral(text)
+    for sign in "=,":  # a combination tries many readings, most of which end here
+        if sign in typed and spelt is None:
+            names = [name for name in names if sign in name or not name.isascii()]
     if found := _same(typed, names, folded):
         return found
-    if (spelt := numeral(text := folded(typed))) or (spelt := numeral(text := typed.strip())):
+    if spelt:
         value = exact(text)
         return [
             name
