@@ -19,7 +19,6 @@ from gradgap._results.errors import ABSOLUTE_ERROR, ERROR_RATE, LOG_LOSS
 MOST_LEVELS, MOST_WORDS = 1000, 10_000
 """Per column. Rarer ones are unknown to the model."""
 
-_DECAY, _MOST_DECAY = 1000, 10
 _FARTHEST = 8.0
 """In standard deviations. One mistyped number must not outweigh all other rows."""
 
@@ -84,13 +83,17 @@ class Predictor:
         )
 
     def optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
-        # Decay stands for a prior, so it counts for less with more rows. Most falls on the blocks.
-        decay = min(_DECAY / len(self._train), _MOST_DECAY)
+        # Decay stands for a prior, so it counts for less with more rows. A classifier needs more of
+        # it, and everywhere, since its loss keeps falling as its weights grow.
+        if self._data.task == "classification":
+            rate, decay, rest = 3e-3, min(5000 / len(self._train), 25), 1.0
+        else:
+            rate, decay, rest = 1e-2, min(1000 / len(self._train), 10), 0.1
         groups = [
-            {"params": part.parameters(), "weight_decay": decay * (1 if name == "blocks" else 0.1)}
+            {"params": part.parameters(), "weight_decay": decay * (1 if name == "blocks" else rest)}
             for name, part in model.named_children()
         ]
-        return torch.optim.AdamW(groups, lr=2e-3 if self._data.images else 1e-2, fused=True)
+        return torch.optim.AdamW(groups, lr=2e-3 if self._data.images else rate, fused=True)
 
     def epoch(self, batch_size: int, rng: np.random.Generator) -> Iterator[Rows]:
         # At least four, so that a small table is not fitted by its exact gradient.
