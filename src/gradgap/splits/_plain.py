@@ -33,10 +33,10 @@ def random(
     rows = read(data, factors, clusters)
     spare = rows.clusters - (2 if control_share else 1)
     if spare < 1:
-        unit = "cluster" if rows.clustered else "usable row"
+        unit = "cluster" if rows.clustered else "row"
         raise GradgapError(
-            f"The data has only {words.count(rows.clusters, unit)}, and each part of the split "
-            f"needs at least one. Use more {unit}s."
+            f"The data has only {words.count(rows.clusters, unit)} to use, and each part of the "
+            f"split needs at least one. Use more {unit}s."
         )
     lots = Lots.draw(rows, rng)
     number = min(max(round(share * rows.clusters), 1), spare)

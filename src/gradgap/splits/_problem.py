@@ -90,7 +90,7 @@ class Problem:
         """The sizes come first, then the bound, then compounds; atoms settle a tie."""
         miss = (np.maximum(abs(rows - self.targets) - self.slack, 0) / self.targets)[..., :OUT]
         excess = np.maximum(atom - self.bound, 0)
-        broken = 1e4 * miss.sum(axis=-1) + 1e2 * excess + 2 * (excess > 0)
+        broken = 1e4 * miss.sum(axis=-1) + 1e2 * excess + 2 * (excess > 1e-13)
         return np.nan_to_num(broken - compound + 1e-6 * atom, nan=np.inf)
 
     def judge(self, sides: Integers) -> float:

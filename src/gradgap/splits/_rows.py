@@ -50,7 +50,7 @@ class Rows:
 
 
 def read(data: Any, factors: Any, clusters: Any) -> Rows:
-    by_name = clusters is not None and pd.api.types.is_scalar(clusters)
+    by_name = clusters is not None and _is_one_value(clusters)
     content: Factors | Tokens
     if isinstance(data, Sequences):
         if by_name:
@@ -124,7 +124,13 @@ def read_factors(data: Any, factors: Any, cluster_name: Any = None) -> tuple[Cod
     return coded, len(encode(next(iter(table.values())), "Each column")[0])
 
 
+def _is_one_value(value: Any) -> bool:
+    """pandas takes any tensor for a scalar."""
+    return pd.api.types.is_scalar(value) and not getattr(value, "ndim", None)
+
+
 def _names(factors: Any) -> list[Any]:
+    factors = factors.tolist() if hasattr(factors, "tolist") else factors
     if isinstance(factors, set | frozenset):
         return sorted(factors, key=repr)
     if isinstance(factors, str) or not isinstance(factors, Iterable):
@@ -136,9 +142,9 @@ def _table(data: Any) -> pd.DataFrame | Mapping[Any, Any]:
     if isinstance(data, pd.DataFrame | Mapping):
         return data
     if isinstance(data, list | tuple):
-        if not (data and pd.api.types.is_scalar(data[0])):
+        if not (data and _is_one_value(data[0])):
             return dict(enumerate(data))
-    elif getattr(data, "ndim", None) == 2:
+    elif getattr(data, "ndim", None) == 2 and hasattr(data, "__array__"):
         return dict(enumerate(array(data, "The data").T))
     raise GradgapError(
         "The data must be a DataFrame, a dict or a list of label arrays, an array of rows by "

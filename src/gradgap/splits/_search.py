@@ -12,27 +12,35 @@ _FEW_UNITS = 64
 """Up to here, one unit is too large a step for batches to help."""
 _IDEAL = -0.999999
 """A cost below this keeps the sizes and the bound, and shares no compound."""
-_STEPS = 200
-_WORK = 4_000_000
+_WORK = 7_000_000
 """Counts evaluated in one step of all the runs together, unless one run needs more."""
+
+# For each step: the batch as a share of the smaller side, and the most that the price's logarithm
+# may move. The early batches break the bound. If the price rose at once, it would settle the
+# choice of compounds before a good one has formed.
+_RUN = np.geomspace([0.6, 0.03], [0.002, 0.3], 200)
+_MENDING = np.geomspace([0.01, 0.3], [0.001, 0.3], 60)
 
 
 def search(problem: Problem, rng: np.random.Generator) -> Integers:
     """Each unit's side, in the best of several runs from random starts."""
-    if len(problem.sizes) <= _FEW_UNITS and is_small(problem):
-        return min((walk(problem, _start(problem, rng), rng) for _ in range(8)), key=problem.judge)
+    units = len(problem.sizes)
+    if units <= _FEW_UNITS and is_small(problem):
+        walks = (walk(problem, _start(problem, rng), rng, 6 * units) for _ in range(min(units, 8)))
+        return min(walks, key=problem.judge)
     work = sum(m.counts.nnz + 20 * len(m.column) for m in (problem.atoms, problem.compounds))
+    affordable = _WORK // (work * (len(problem.targets) - 1))
     runs = []
-    for _ in range(min(max(_WORK // (work * (len(problem.targets) - 1)), 1), 8)):
-        runs.append(_exchange(problem, _start(problem, rng), rng, _STEPS, 0.3))
+    for _ in range(max(min(affordable, units // 100 + 1, 14), 1)):
+        runs.append(_exchange(problem, _start(problem, rng), rng, _RUN, price=0.5))
         if problem.judge(runs[-1]) < _IDEAL:
             break
-    return walk(problem, min(runs, key=problem.judge), rng)
+    return walk(problem, min(runs, key=problem.judge), rng, 100)
 
 
 def adjust(problem: Problem, sides: Integers, rng: np.random.Generator) -> Integers:
     """Mend a result after a small change of the bound."""
-    return walk(problem, _exchange(problem, sides, rng, _STEPS // 3, 0.01), rng)
+    return walk(problem, _exchange(problem, sides, rng, _MENDING, price=3), rng, 50)
 
 
 def _start(problem: Problem, rng: np.random.Generator) -> Integers:
@@ -48,46 +56,45 @@ def _start(problem: Problem, rng: np.random.Generator) -> Integers:
 
 
 def _exchange(
-    problem: Problem, sides: Integers, rng: np.random.Generator, steps: int, first: float
+    problem: Problem, sides: Integers, rng: np.random.Generator, schedule: Floats, price: float
 ) -> Integers:
     """Swap ever smaller batches of the units that gain most, and return the best state passed.
 
     A unit's gain is its rise in compound divergence less a price times its rise in atom
     divergence. The price climbs while the bound is broken, and falls while it is kept.
     """
-    measures, sizes = (problem.atoms, problem.compounds), problem.sizes
+    measures = problem.atoms, problem.compounds
     sides, best, least = sides.copy(), sides, np.inf
     totals = [measure.totals(sides) for measure in measures]
-    price = 3.0
-    for share in np.geomspace(first, 0.001, steps):
+    for share, pace in schedule:
         atom, compound = (m.value(t) for m, t in zip(measures, totals, strict=True))
         if (cost := problem.cost(problem.rows(sides), atom, compound)) < least:
             best, least = sides.copy(), cost
         if least < _IDEAL:
             break
         excess = np.nan_to_num((atom - problem.bound) / max(problem.bound, 1e-9))
-        price = np.clip(price * np.exp(np.clip(excess, -0.3, 0.3)), 1e-3, 1e4)
-        for one, other in combinations(range(len(problem.targets)), 2):
-            batch = share * min(problem.targets[one], problem.targets[other])
-            # The later side is brought to its target; the seen side takes what remains.
-            fixed = one if one == HELD else other
-            spare = (problem.rows(sides) - problem.targets)[fixed]
+        price = np.clip(price * np.exp(np.clip(excess, -pace, pace)), 1e-3, 1e4)
+        for pair in combinations(range(len(problem.targets)), 2):
+            # The first of the two is brought to its target. The seen side takes what remains.
+            one, other = pair[::-1] if pair[0] == SEEN else pair
+            spare = (problem.rows(sides) - problem.targets)[one]
+            batch = share * min(problem.targets[one], problem.targets[other]) + max(spare, 0)
             queues = []
-            for origin, goal in (fixed, one + other - fixed), (one + other - fixed, fixed):
-                gains = measures[1].gains(totals[1], origin, goal)
-                gains -= price * measures[0].gains(totals[0], origin, goal)
-                queues.append(_queue(sides == origin, gains / sizes, batch + abs(spare), rng))
-            leaving = _first(
-                queues[0], sizes, max(batch + max(spare, 0), sizes[queues[0][:1]].sum())
-            )
-            entering = _first(queues[1], sizes, sizes[leaving].sum() - spare)
+            for origin, goal in (one, other), (other, one):
+                atoms, compounds = (
+                    m.gains(t, origin, goal) for m, t in zip(measures, totals, strict=True)
+                )
+                gains = (compounds - price * atoms) / problem.sizes
+                queues.append(_queue(sides == origin, gains, batch + abs(spare), rng))
+            at_least_one = problem.sizes[queues[0][:1]].sum()
+            leaving = _first(queues[0], problem.sizes, max(batch, at_least_one))
+            entering = _first(queues[1], problem.sizes, problem.sizes[leaving].sum() - spare)
             moved = np.concatenate([leaving, entering])
             before = sides[moved]
             sides[moved] = one + other - before
+            change = np.stack([(sides[moved] == s) * 1.0 - (before == s) for s in (SEEN, HELD)])
             for measure, total in zip(measures, totals, strict=True):
-                counts = measure.counts[moved].T
-                for side in (SEEN, HELD):
-                    total[side] += counts @ ((sides[moved] == side) * 1.0 - (before == side))
+                total += change @ measure.counts[moved]
     return best
 
 

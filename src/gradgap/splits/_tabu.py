@@ -1,5 +1,7 @@
 """A search by single moves and swaps, measured exactly, for problems that fit in dense arrays."""
 
+import math
+
 import numpy as np
 
 from gradgap.splits._labels import Integers
@@ -15,7 +17,7 @@ def is_small(problem: Problem) -> bool:
     return problem.columns <= 2000 and problem.columns * len(problem.sizes) <= 2_000_000
 
 
-def walk(problem: Problem, sides: Integers, rng: np.random.Generator) -> Integers:
+def walk(problem: Problem, sides: Integers, rng: np.random.Generator, steps: int) -> Integers:
     """Always take the best step, even downhill, and return the best state passed.
 
     A unit that has moved rests for a few steps, so that the walk can leave a local optimum.
@@ -28,8 +30,8 @@ def walk(problem: Problem, sides: Integers, rng: np.random.Generator) -> Integer
     sides, best, least = sides.copy(), sides, problem.judge(sides)
     rests_until = np.zeros(len(sides), int)
     longest_rest = min(max(len(sides) // 3, 2), 10)
-    steps = min(6 * len(sides), _WORK // (problem.columns * _TRIED**2))
-    for step in range(steps):
+    swaps = min(_TRIED**2 * math.comb(number, 2), len(sides) ** 2)
+    for step in range(min(steps, _WORK // (problem.columns * swaps))):
         free = [np.flatnonzero((sides == side) & (rests_until <= step)) for side in range(number)]
         units = np.concatenate([rng.permutation(members)[:_TRIED] for members in free])
         if not len(units):
