@@ -41,7 +41,7 @@ class Errors:
         return f"{value:.1%}" if self.measure in RATES else number(value)
 
     def change(self, value: float) -> str:
-        return f"{100 * value:.1f} points" if self.measure in RATES else number(value)
+        return f"{100 * value:z.1f} points" if self.measure in RATES else number(value)
 
     def interval(self, difference: Difference) -> str:
         """Such as "4.0 points [1.2, 6.8]"."""

@@ -84,7 +84,7 @@ def _worse(errors: Errors, both: str) -> Finding:
     twin = (
         f"{both}. With half of the held-out rows added to training, it goes from "
         f"{errors.amount(errors.model_on_half)} to {errors.amount(errors.twin_on_half)} on the "
-        "other half"
+        f"other half: a gain of {errors.interval(gain)}"
     )
     if gain.low > 0 and gain.value > margin:
         return Finding(HELPS, f"{twin}.", "Collect training rows like the held-out ones.")
@@ -92,10 +92,10 @@ def _worse(errors: Errors, both: str) -> Finding:
         return Finding(
             TOO_FEW_ROWS,
             f"{twin}. So the held-out rows are worse, but it is open whether adding such rows "
-            f"helps: the gain may be nothing, or as much as {errors.change(gain.high)}.",
+            "helps.",
             "Get more rows like the held-out ones, and check again.",
         )
-    slight = f": a gain, but under {_HELPFUL:.0%} of the error" if gain.low > 0 else ""
+    slight = f", which is under {_HELPFUL:.0%} of the error" if gain.low > 0 else ""
     return Finding(
         DID_NOT_HELP,
         f"{twin}{slight}.",

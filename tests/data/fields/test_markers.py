@@ -9,7 +9,7 @@ def test_a_marker_among_numbers_is_missing(fields, marker):
     assert_array_equal(read.numbers("x"), [1, np.nan, np.nan, np.nan, 2])
     assert read.levels("x").codes.tolist() == [0, -1, -1, -1, 1]
     (note,) = read.notes
-    assert f"{marker!r} is read as missing in 2 rows. --missing" in note
+    assert f"{marker!r} is read as missing in 2 rows of " in note
 
 
 @pytest.mark.parametrize("marks_numbers", [False, True])

@@ -9,6 +9,7 @@ from gradgap._data.fields.field import Field
 from gradgap._data.fields.kinds import Kind
 from gradgap._data.fields.levels import Levels
 from gradgap._data.fields.names import paired, quoted, unknown
+from gradgap._data.fields.notes import Note, in_words
 from gradgap._data.fields.sources import Source
 from gradgap._data.streams import excerpt
 from gradgap._data.tables.table import Table
@@ -43,7 +44,7 @@ class Fields:
         self._fields: dict[str, Field] = {}
         self._levels: dict[str, Levels] = {}
         self._numbers: dict[str, Floats] = {}
-        self._notes: dict[str, None] = {}
+        self._notes: dict[Note, None] = {}
         for source, positions in zip(self._sources, self._positions, strict=True):
             used = set(positions.values())
             if extra := [name for at, name in enumerate(source.table.names) if at not in used]:
@@ -56,7 +57,7 @@ class Fields:
     @property
     def notes(self) -> tuple[str, ...]:
         """What was decided about the columns read so far."""
-        return tuple(self._notes)
+        return in_words(self._notes)
 
     def has(self, name: str) -> bool:
         """Whether every table has this column."""
@@ -89,7 +90,7 @@ class Fields:
         """As spelt in the file, or None where missing."""
         return self._noted(*readings.as_texts(self._whole(name)))
 
-    def _noted(self, result: Result, notes: list[str]) -> Result:
+    def _noted(self, result: Result, notes: list[Note]) -> Result:
         self._notes.update(dict.fromkeys(notes))
         return result
 

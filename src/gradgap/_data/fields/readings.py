@@ -11,6 +11,7 @@ from gradgap._data.fields.cells import Floats, Mask
 from gradgap._data.fields.field import EXACT, Field
 from gradgap._data.fields.levels import Levels, levels_of, lookalikes
 from gradgap._data.fields.names import quoted
+from gradgap._data.fields.notes import Missing, Note, rows
 from gradgap._data.fields.numerals import canonical
 from gradgap._data.streams import excerpt
 from gradgap._errors import GradgapError
@@ -18,12 +19,12 @@ from gradgap._errors import GradgapError
 Place = Callable[[int], str]
 
 
-def as_texts(field: Field) -> tuple[list[str | None], list[str]]:
+def as_texts(field: Field) -> tuple[list[str | None], list[Note]]:
     texts = np.array([*_spellings(field), None], object)[field.cells.codes]
     return texts.tolist(), _on_missing(field)
 
 
-def as_numbers(field: Field, place: Place) -> tuple[Floats, list[str]]:
+def as_numbers(field: Field, place: Place) -> tuple[Floats, list[Note]]:
     column = excerpt(field.name)
     if field.holds == "dates":
         values, notes = _days(field, place), _on_dates(field)
@@ -51,10 +52,10 @@ def as_numbers(field: Field, place: Place) -> tuple[Floats, list[str]]:
         )
     numbers = np.append(np.where(field.is_present, values, np.nan), np.nan)[field.cells.codes]
     numbers.flags.writeable = False  # every caller gets the same array
-    return numbers, _on_missing(field) + notes
+    return numbers, [*_on_missing(field), *notes]
 
 
-def as_levels(field: Field, place: Place) -> tuple[Levels, list[str]]:
+def as_levels(field: Field, place: Place) -> tuple[Levels, list[Note]]:
     names = [n and n.replace("\u00a0", " ").replace("\u202f", " ") for n in _spellings(field)]
     values: dict[str, Decimal] = {}
     notes = _on_missing(field)
@@ -75,7 +76,7 @@ def as_levels(field: Field, place: Place) -> tuple[Levels, list[str]]:
                 "numbers, so it is read as categories. If they are missing values, use --missing."
             )
     levels = levels_of(names, field.cells.codes, values)
-    return levels, notes + lookalikes(field.name, [n for n in levels.names if n not in values])
+    return levels, [*notes, *lookalikes(field.name, [n for n in levels.names if n not in values])]
 
 
 def _name_numbers(field: Field, names: list[str | None], values: dict[str, Decimal]) -> list[str]:
@@ -159,25 +160,17 @@ def _on_spelling(field: Field, place: Place) -> list[str]:
     return notes
 
 
-def _on_missing(field: Field) -> list[str]:
+def _on_missing(field: Field) -> list[Note]:
     chosen = field.is_marker | ~field.is_present
-    rows: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
     for text, count in zip(field.cells.spellings(chosen), field.cells.counts[chosen], strict=True):
-        rows[text] += int(count)
-    column = f"Column {excerpt(field.name)}"
-    notes = [
-        f"{column}: {excerpt(text)} is read as a level in {_rows(rows.pop(text))}, since {reason}. "
-        f"To count it as missing, use --missing {text}."
+        counts[text] += int(count)
+    notes: list[Note] = [
+        f"Column {excerpt(field.name)}: {excerpt(text)} is read as a level in "
+        f"{rows(counts.pop(text))}, since {reason}. To count it as missing, use --missing {text}."
         for text, reason in field.kept.items()
     ]
-    if rows:
-        verb = "is" if len(rows) == 1 else "are"
-        notes.append(
-            f"{column}: {quoted(sorted(rows))} {verb} read as missing in {_rows(rows.total())}. "
-            "--missing settles which spellings are."
-        )
+    if counts:
+        spellings = f"{quoted(sorted(counts))} {'is' if len(counts) == 1 else 'are'}"
+        notes.append(Missing(field.name, spellings, counts.total()))
     return notes
-
-
-def _rows(count: int) -> str:
-    return f"{count:,} row{'s' * (count != 1)}"

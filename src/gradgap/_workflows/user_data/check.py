@@ -51,7 +51,7 @@ def check(
 
     result = Checked(plan, finding, trained, folder)
     run = subject(trained.run, "The gradients") if trained else None
-    page = check_page(str(options.data), finding, result.scores(), plan.card(), plan.grid, run)
+    page = check_page(options.data.absolute().name, finding, result.scores(), plan.card(), plan.grid, run)
     write_whole(folder / PAGE, page)
     write_whole(folder / SUMMARY, json.dumps(result.to_dict(), indent=2, allow_nan=False))
     return result
