@@ -73,6 +73,7 @@ def test_what_surrounds_the_data_is_skipped_with_a_note(table, cells, content):
     [
         ("a;b\n1,5;2,5\n3,5;4,5\n", ";"),
         ("Length, mm;Mass, g\n1,5;2,5\n3,5;4,5\n", ";"),
+        ("Birds, 2020\na;b\n1,5;x\n3,5;y\n", ";"),
         ("a,mm;b\n1,5;x\n3,5;y\n", ";"),
         ("text;label\none, two, three;x\nfour, five, six;y\n", ";"),
         ("text, raw|label\none, two|x\nfour, five|y\n", "|"),

@@ -35,6 +35,7 @@ def test_a_first_row_of_data_is_not_taken_for_a_header(refusal, table, content):
         "country,2020\nChad,15\nPeru,16\n",
         "id,400,405,410\n1,5,6,7\n2,8,9,3\n",
         "place,2020-01-01,2020-01-02\nOslo,1,2\nRome,3,4\n",
+        "How did you like it?,What would you change?\nI liked it a lot,Nothing at all really\n",
         "colour,shape\nred,round\nblue,square\n",
         "word,kind\nword,noun\nrun,verb\nsea,noun\ngo,verb\n",
         "source,target\n" + PAIRS.replace("\t", ","),
@@ -44,6 +45,10 @@ def test_a_first_row_of_data_is_not_taken_for_a_header(refusal, table, content):
 def test_a_header_is_known_even_if_it_holds_numbers(table, content):
     found = table(content)
     assert (",".join(found.names), found.notes) == (content.split("\n")[0], ())
+
+
+def test_a_first_row_that_the_next_one_repeats_is_data(refusal):
+    assert "no header" in refusal("cat,indoor\ncat,indoor\ndog,outdoor\n")
 
 
 def test_flags_settle_the_header_and_the_names(table, refusal, cells):
@@ -67,6 +72,12 @@ def test_pairs_of_sequences_need_no_header(table, cells):
     assert "without a header" in found.notes[0]
 
 
+def test_a_frequent_first_pair_is_not_taken_for_a_repeated_header(table):
+    others = "walk twice\tI_WALK I_WALK\nrun left\tI_TURN_LEFT I_RUN\nrun twice\tI_RUN I_RUN\n"
+    found = table("jump\tI_JUMP\n" + others + "jump\tI_JUMP\n" * 2)
+    assert (found.names, len(found)) == (("source", "target"), 6)
+
+
 def test_cogs_is_read_as_it_is_and_adult_asks_for_names(shared_data):
     for name, rows in [("train", 24_155), ("dev", 3_000), ("test", 3_000), ("gen", 21_000)]:
         found = read(shared_data / "cogs" / f"{name}.tsv.gz")
@@ -81,6 +92,8 @@ def test_cogs_is_read_as_it_is_and_adult_asks_for_names(shared_data):
         (",a,b\n0,x,1\n1,y,2\n", ("Unnamed: 0", "a", "b")),
         (",0\n0,1.5\n1,2.5\n", ("Unnamed: 0", "0")),
         ('"a","b"\n"1","x",1\n"2","y",2\n', ("Unnamed: 0", "a", "b")),
+        ('"a","b"\n"Fiat","x","p"\n"Audi","y","q"\n', ("Unnamed: 0", "a", "b")),
+        ("Birds, a survey\na,b\nx,y\nu,y\n", ("a", "b")),
         ("a,,c\nx,y,z\nu,v,w\n", ("a", "Unnamed: 1", "c")),
         ("a,a,a.1,a\n1,2,3,4\n5,6,7,8\n", ("a", "a.2", "a.1", "a.3")),
         (

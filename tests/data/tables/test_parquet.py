@@ -92,6 +92,13 @@ def test_limits_are_checked_before_the_values_are_read(refusal, monkeypatch, lim
     assert cause in refusal(_bytes(pa.table({"a": column})))
 
 
+def test_metadata_that_contradicts_itself_does_not_end_the_process(refusal):
+    content = _bytes(pa.table({"a": [1, None]}), store_schema=False)
+    optional, required = b"\x25\x02\x18\x01a", b"\x25\x00\x18\x01a"
+    assert content.count(optional) == 1
+    assert "cannot be read as Parquet" in refusal(content.replace(optional, required))
+
+
 def test_nesting_has_a_limit(refusal):
     value = 1
     for _ in range(40):

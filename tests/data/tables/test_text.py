@@ -29,6 +29,12 @@ def test_another_encoding_can_be_named(table, refusal, cells):
         assert "is not an encoding" in refusal(content, encoding=name)
 
 
+def test_another_script_read_as_windows_1252_is_noted(table):
+    content = "a,b\nзверь,1\n".encode("cp1251")
+    assert "--encoding" in table(content).notes[0]
+    assert table(content, encoding="cp1251").notes == ()
+
+
 def test_text_that_is_cut_short_is_named(refusal):
     assert "line 2, is not UTF-16" in refusal("a,b\nx,1".encode("utf-16")[:-1])
     assert "cut short" in refusal(gzip.compress(b"a,b\nx,1\n")[:-6])

@@ -1,6 +1,7 @@
 """Which encoding a text file has. Every codec named here leaves a byte-order mark in the text."""
 
 import codecs
+import re
 from pathlib import Path
 
 from gradgap._data import streams
@@ -33,6 +34,15 @@ def utf8_counts(block: bytes) -> tuple[int, int]:
     text = block.decode(errors="replace")
     invalid = text.count("\ufffd")
     return len(text) - len(text.encode("ascii", "ignore")) - invalid, invalid
+
+
+def doubts(start: bytes) -> list[str]:
+    """A note if text that is not UTF-8 has words in another script, which Windows-1252 garbles."""
+    return [
+        f"The file is read as Windows-1252, which gives {word.decode('cp1252')!r}. "
+        "If that is garbled, name the right --encoding, such as cp1251 or gbk."
+        for word in re.findall(rb"[\xa1-\xff]{4,20}", start)[:1]
+    ]
 
 
 def undecodable(path: Path, line: int, codec: str, error: UnicodeError) -> GradgapError:

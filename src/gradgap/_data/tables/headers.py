@@ -131,6 +131,9 @@ def _count_above(rows: Sequence[Row], has_header: bool | None) -> int:
             return True
         if filled == 1 and has_header is None and len(used) > 2 and any(cells[: used[0] + 1]):
             return True
+        # Directly above words, a row of names is R's header, or a header that lacks a name.
+        if index + 1 == full and not (is_header or is_set_off or rows[index].is_spaced):
+            return may_be_header and (filled == 1 or cells[0].startswith("# "))
         is_minor = filled == 1 or len(cells) < width or cells[0].startswith("# ")
         return is_header or (may_be_header and (is_set_off or is_minor))
 
@@ -151,7 +154,9 @@ def _count_wide_titles(rows: Sequence[Row]) -> int:
         if is_prose or is_detail or _is_set_off(rows, index):
             likeness = _compare(rows, index)
             is_named = all(any(map(str.isalpha, cell)) for cell in row.cells)
-            return index * (is_named and likeness.is_names() and not likeness.recurring())
+            is_unlike = likeness.is_names() or bool(likeness.strangers())
+            is_header = is_unlike or (is_prose and _is_set_off(rows, index))
+            return index * (is_named and is_header and not likeness.recurring())
     return 0
 
 

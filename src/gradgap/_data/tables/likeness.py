@@ -24,7 +24,9 @@ class Likeness:
     """One row, compared column by column with the rows below it."""
 
     def __init__(self, row: Sequence[str], below: Sequence[Sequence[str]]) -> None:
-        below = [other for other in below if other != row]  # joined files repeat their header
+        # Joined files repeat their header, but only now and then.
+        if row not in below[:1] and below.count(row) <= max(1, len(below) // 50):
+            below = [other for other in below if other != row]
         self.row = row
         self.columns = [[r[i] for r in below if i < len(r) and r[i]] for i in range(len(row))]
         self.kinds = [kind(cell) for cell in row]
@@ -40,10 +42,8 @@ class Likeness:
         alike = [i for i in self.measures if self.kinds[i] == self.usual[i]]
         if self._are_labels([i for i in alike if self.kinds[i] == "number"]):
             alike = []
-        words = [i for i, usual in enumerate(self.usual) if usual == "word" and self.row[i]]
         recurring = self.recurring()
-        strangers = [i for i in words if i not in recurring and _is_closed(self.columns[i])]
-        if not alike and len(recurring) <= len(strangers):
+        if not alike and len(recurring) <= len(self.strangers()):
             return False
         return len(alike) + len(recurring) > 3 * len(self._unlike())
 
@@ -51,6 +51,11 @@ class Likeness:
         """The places of the words that are also further down in their column."""
         words = (i for i, usual in enumerate(self.usual) if usual == "word")
         return [i for i in words if self.row[i] in self.columns[i]]
+
+    def strangers(self) -> list[int]:
+        """The places of the words that are not among their column's few values."""
+        words = (i for i, usual in enumerate(self.usual) if usual == "word" and self.row[i])
+        return [i for i in words if self.row[i] not in (c := self.columns[i]) and _is_closed(c)]
 
     def is_pair(self) -> bool:
         """The first two columns hold sequences of tokens, and so does this row."""
@@ -64,7 +69,9 @@ class Likeness:
             return False
         if 2 * len(set(self.columns[0])) < len(self.columns[0]):  # levels, not sentences
             return False
-        return all(map(_is_sequence_among, self.row, tokens))
+        alike = list(map(_is_sequence_among, self.row, tokens))
+        # COGS pairs a few single words with their logical forms.
+        return all(alike) or (alike[1] and len(self.row[1].split()) > 5)
 
     def is_second_header(self) -> bool:
         """Units or further names: no numbers, and words or dashes where the numbers are."""
@@ -122,5 +129,7 @@ def _is_sequence_among(cell: str, column: list[list[str]]) -> bool:
     tokens, known = cell.split(), {token for other in column for token in other}
     if tokens and known.issuperset(tokens) and (len(known) <= 100 or len(tokens) > 2):
         return True
+    if cell.endswith("?") and not any(other[-1].endswith("?") for other in column):
+        return False  # a survey's question above its answers
     is_sentence = len(tokens) > 3 or cell.endswith((".", "!", "?"))
     return is_sentence and len(tokens) <= 2 * max(map(len, column)) and len(known) > 2

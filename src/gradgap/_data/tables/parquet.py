@@ -66,12 +66,15 @@ def _check_limits(path: Path, file: pq.ParquetFile) -> None:
             limits.check_nesting(path, depth := depth + 1)
             level = [kind.field(i).type for kind in level for i in range(kind.num_fields)]
     groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+    widths = [max(file.schema.column(i).length, 0) for i in range(metadata.num_columns)]
+    size = max(sum(group.total_byte_size for group in groups), metadata.num_rows * sum(widths))
+    _check_bytes(path, size)
+    for index in range(len(groups)):
+        # Damaged metadata raises an error here, but aborts the process in group.column().
+        next(file.iter_batches(1, [index], use_threads=False), None)
     chunks = [[group.column(i) for i in range(group.num_columns)] for group in groups]
     if sum(chunk.num_values for group in chunks for chunk in group) > limits.MAX_CELLS:
         raise limits.exceeded(path, limits.MAX_CELLS, "cells and items of lists")
-    size = sum(chunk.total_uncompressed_size for group in chunks for chunk in group)
-    widths = [max(file.schema.column(i).length, 0) for i in range(metadata.num_columns)]
-    size = max(size, metadata.num_rows * sum(widths))
     for index, group in enumerate(chunks):
         # A long text that every row repeats is stored once, so the metadata does not show it.
         coded = [
@@ -82,13 +85,17 @@ def _check_limits(path: Path, file: pq.ParquetFile) -> None:
             and chunk.num_values * chunk.total_uncompressed_size > limits.MAX_BYTES // len(chunks)
             and not any(encoding.startswith("DELTA") for encoding in chunk.encodings)
         ]
-        if coded and size <= limits.MAX_BYTES:
+        if coded:
             with (
                 path.open("rb") as raw,
                 pq.ParquetFile(raw, metadata=metadata, read_dictionary=coded) as compact,
             ):
                 columns = compact.read_row_group(index, coded).columns
             size += sum(_decoded_size(chunk) for column in columns for chunk in column.chunks)
+            _check_bytes(path, size)
+
+
+def _check_bytes(path: Path, size: int) -> None:
     if size > limits.MAX_BYTES:
         raise limits.exceeded(path, limits.MAX_BYTES, "bytes once decompressed")
 

@@ -49,17 +49,20 @@ def _read_text(path: Path, raw: bytes, layout: Layout) -> Table:
     codec = encodings.declared(raw, layout.encoding)
     start = raw.decode(codec or "utf-8", errors="replace").removeprefix("\ufeff")
     foreign.check_text(path, start)
-    source = Source.of(path)
-    if layout.separator is None and (found := json_objects.START.match(start)):
-        is_array = bool(found["array"])
-        surveyed = text.survey(source, codec, has_lines=not is_array)
-        return _noting(json_rows.read(surveyed, layout, is_array=is_array), layout, "encoding")
-    surveyed = text.survey(source, codec)
-    if layout.separator is None and scan_lines.START.match(start):
-        return _noting(scan_lines.read(surveyed, layout), layout, "encoding")
-    if surveyed.suffix("").startswith((".jsonl", ".ndjson")) and not start.lstrip()[:1].isalpha():
-        return json_rows.read(surveyed, layout, is_array=False)  # names the line at fault
-    return _noting(delimited.read(surveyed, layout), layout, "header", "separator", "encoding")
+    is_free = layout.separator is None
+    is_json = json_objects.START.match(start) if is_free else None
+    is_array = bool(is_json and is_json["array"])
+    surveyed = text.survey(Source.of(path), codec, has_lines=not is_array)
+    is_named_json = surveyed.suffix("").startswith((".jsonl", ".ndjson"))
+    if is_json or (is_free and is_named_json and not start.lstrip()[:1].isalpha()):
+        table = _noting(json_rows.read(surveyed, layout, is_array=is_array), layout, "encoding")
+    elif is_free and scan_lines.START.match(start):
+        table = _noting(scan_lines.read(surveyed, layout), layout, "encoding")
+    else:
+        table = _noting(delimited.read(surveyed, layout), layout, "header", "separator", "encoding")
+    if codec is None and surveyed.codec == "cp1252":
+        return replace(table, notes=(*encodings.doubts(raw), *table.notes))
+    return table
 
 
 def _noting(table: Table, layout: Layout, *used: str) -> Table:

@@ -96,7 +96,7 @@ def choose(path: Path, sample: Sample, asked: str | None) -> str:
 
 
 def _score(sample: Sample, mark: str) -> float | None:
-    """The share of records that have the usual number of cells, less those above the first."""
+    """The share of records that have the usual number of cells, unless too few do."""
     records, broken = sample.split(Splitter(mark, has_quotes=True))
     widths = [len(raw) for _, raw in records if not FENCE.fullmatch(raw[0])]
     if (width := usual_width(widths)) < 2:
@@ -104,7 +104,7 @@ def _score(sample: Sample, mark: str) -> float | None:
     above, even = widths.index(width), Counter(widths)[width]
     if 2 * even < len(widths) - above or (even == 1 and above and widths[above - 1] == 1):
         return None
-    return (even - above - (mark != "\t") * broken) / len(widths)
+    return (even - (mark != "\t") * broken) / len(widths)
 
 
 def _is_punctuation(mark: str, rivals: Sequence[str], body: str) -> bool:
