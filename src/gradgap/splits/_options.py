@@ -2,6 +2,7 @@
 
 import math
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from gradgap.splits import _words as words
 
 
 def fraction(value: object, what: str, *, zero: bool = False, one: bool = False) -> float:
-    number = float(value) if isinstance(value, Real) and abs(value) < 2 else math.nan
+    number: Any = value if isinstance(value, Real) else math.nan
     if 0 < number < 1 or (zero and number == 0) or (one and number == 1):
-        return number
+        return float(number)
     low, high = "at least" if zero else "above", "at most" if one else "below"
     raise GradgapError(
         f"The {what} must be a number {low} 0 and {high} 1, such as 0.2, not {words.quote(value)}."

@@ -1,5 +1,6 @@
 """The search for maximum divergence. Its effort depends on the data's size, never on a clock."""
 
+import math
 from itertools import combinations
 
 import numpy as np
@@ -29,7 +30,7 @@ def search(problem: Problem, rng: np.random.Generator) -> Integers:
         walks = (walk(problem, _start(problem, rng), rng, 6 * units) for _ in range(min(units, 8)))
         return min(walks, key=problem.judge)
     work = sum(m.counts.nnz + 20 * len(m.column) for m in (problem.atoms, problem.compounds))
-    affordable = _WORK // (work * (len(problem.targets) - 1))
+    affordable = _WORK // (work * math.comb(len(problem.targets), 2))
     runs = []
     for _ in range(max(min(affordable, units // 100 + 1, 14), 1)):
         runs.append(_exchange(problem, _start(problem, rng), rng, _RUN, price=0.5))
