@@ -84,16 +84,19 @@ class Predictor:
 
     def optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
         # Decay stands for a prior, so it counts for less with more rows. A classifier needs more of
-        # it, and everywhere, since its loss keeps falling as its weights grow.
-        if self._data.task == "classification":
-            rate, decay, rest = 3e-3, min(5000 / len(self._train), 25), 1.0
+        # it, and everywhere, since its loss keeps falling as its weights grow. But words and
+        # pixels each say little, and are not learnt at all under much of it.
+        data, rows = self._data, len(self._train)
+        if data.task == "regression":
+            rate, blocks, rest = 1e-2, min(1000 / rows, 10), min(100 / rows, 1)
         else:
-            rate, decay, rest = 1e-2, min(1000 / len(self._train), 10), 0.1
+            rate, blocks = 3e-3, min(5000 / rows, 25)
+            rest = min(blocks, 2) if data.texts or data.images else blocks
         groups = [
-            {"params": part.parameters(), "weight_decay": decay * (1 if name == "blocks" else rest)}
+            {"params": part.parameters(), "weight_decay": blocks if name == "blocks" else rest}
             for name, part in model.named_children()
         ]
-        return torch.optim.AdamW(groups, lr=2e-3 if self._data.images else rate, fused=True)
+        return torch.optim.AdamW(groups, lr=2e-3 if data.images else rate, fused=True)
 
     def epoch(self, batch_size: int, rng: np.random.Generator) -> Iterator[Rows]:
         # At least four, so that a small table is not fitted by its exact gradient.
