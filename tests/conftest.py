@@ -57,8 +57,8 @@ def fashion_dir():
 @pytest.fixture(scope="session")
 def shared_data():
     folder = Path(__file__).resolve().parents[2] / "shared" / "data"
-    if not all((folder / name).is_dir() for name in ("cfq", "cogs", "scan")):
-        _needs("the text files of CFQ, COGS and SCAN in ../shared/data, as in docs/data.md")
+    if not all((folder / name).is_dir() for name in ("cfq", "cogs", "scan", "tables")):
+        _needs("CFQ, COGS, SCAN and three tables in ../shared/data, as the README says")
     return folder
 
 

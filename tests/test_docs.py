@@ -44,6 +44,12 @@ def test_the_api_pages_examples_run(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out.startswith("Systematic")
 
 
+def test_the_splits_pages_examples_run():
+    examples = blocks(ROOT / "docs" / "splits.md", "python")
+    assert examples
+    exec("\n".join(examples), {})
+
+
 def test_the_docstrings_examples_run():
     modules = pkgutil.walk_packages(gradgap.__path__, "gradgap.")
     results = [doctest.testmod(importlib.import_module(module.name)) for module in modules]
@@ -65,8 +71,8 @@ def test_the_table_of_what_is_supported_names_real_tests():
 
 
 def test_every_public_name_imports_and_is_in_the_manual():
-    manual = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    for module in (gradgap, gradgap.theory):
+    for module, page in [(gradgap, "api"), (gradgap.theory, "api"), (gradgap.splits, "splits")]:
+        manual = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
         for name in set(module.__all__) - {"__version__"}:
             assert getattr(module, name)
             assert name in manual

@@ -1,6 +1,8 @@
 """``gradgap check``, to the end."""
 
 import json
+import re
+import shlex
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -162,3 +164,16 @@ def test_a_word_that_training_never_combines_is_worse_and_adding_it_helps(result
     )
     assert (found["finding"], found["verdict"]) == ("helps", "systematic")
     assert found["scores"][0]["held_out"] == 1
+
+
+def test_the_manuals_commands_run(command, cars, photos, orders):
+    lines = Path("orders.txt").read_text().splitlines(keepends=True)
+    Path("train.txt").write_text("".join(lines[:100]))
+    Path("test.txt").write_text("".join(lines[100:]))
+    manual = (Path(__file__).parents[2] / "docs" / "check.md").read_text(encoding="utf-8")
+    examples = re.findall(r"^gradgap (.*)", manual, re.MULTILINE)
+    assert len(examples) > 5
+    for example in examples:
+        words = shlex.split(example, comments=True)
+        status, _, errors = command(*words, *(BRIEF if words[0] == "check" else ()))
+        assert status == 0, errors
