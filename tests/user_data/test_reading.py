@@ -3,7 +3,11 @@
 import gzip
 from pathlib import Path
 
+import pandas as pd
 import pytest
+
+from gradgap._workflows.user_data.options import Options
+from gradgap._workflows.user_data.reading import read
 
 CARS = ("--target", "price", "--factors", "make,region")
 DRY = ("check", "--dry-run")
@@ -182,3 +186,10 @@ def test_limits_name_the_row(refusal, cars, orders):
 def test_public_data_reads_as_it_is(result, shared_data, line, rows, held_out):
     found = result(*DRY, *(shared_data / word if "/" in word else word for word in line.split()))
     assert (found["rows"], found["held_out_rows"]) == (rows, held_out)
+
+
+def test_a_typed_thousands_point_beside_stored_integers_is_not_decimal(tmp_path):
+    sheet = pd.DataFrame({"weight": ["0,3", "0,79", "1,2"], "price": [554, "2.862", "13.011"]})
+    sheet.to_excel(tmp_path / "pasted.xlsx", index=False)
+    fields = read(Options(tmp_path / "pasted.xlsx")).fields
+    assert fields.numbers("price").tolist() == [554, 2862, 13011]

@@ -41,7 +41,7 @@ def test_objects_become_typed_columns(table, cells, monkeypatch, name, is_in_pie
     found = table(FORMS[name], name)
     assert cells(found) == EXPECTED
     assert [c.cells.type for c in found.columns[:3]] == [pa.int64(), pa.float64(), pa.bool_()]
-    assert [c.name for c in found.columns if c.has_stored_numbers] == ["mix", "big"]
+    assert [c.name for c in found.columns if c.has_stored_numbers] == ["mix"]
 
 
 @pytest.mark.parametrize("name", FORMS)

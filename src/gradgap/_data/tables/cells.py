@@ -73,4 +73,5 @@ def restored(name: str, texts: pa.ChunkedArray, stored: set[type]) -> Column:
             with suppress(pa.ArrowInvalid):  # integers of more than 64 bits keep their digits
                 return Column(name, texts.cast(kind))
             break
-    return Column(name, texts, has_stored_numbers=bool(stored & {int, float}))
+    # Stored integers have no point, so beside them the point in 2.862 is one that was typed.
+    return Column(name, texts, has_stored_numbers=float in stored)
