@@ -3,6 +3,7 @@
 import gzip
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -111,7 +112,7 @@ def test_a_held_out_file_may_order_its_columns_otherwise(result, cars):
 
 def test_a_class_that_only_the_held_out_rows_have_is_pointed_out(result, cars):
     notes = result(*DRY, "cars.csv", "--target", "make", "--hold-out", "make=Fiat")["notes"]
-    assert any(note.endswith("cannot get them right: Fiat.") for note in notes)
+    assert any(note.endswith("cannot get right: Fiat.") for note in notes)
 
 
 @pytest.mark.parametrize("name", ["orders.txt", "bare.tsv", "named.tsv", "orders.jsonl"])
@@ -150,7 +151,7 @@ def test_an_unreadable_image_is_named(refusal, photos):
         ("--target price --hold-out make=Fiat --share 0.3", "--share has no effect"),
         ("--target price --rule random --share 20", "0.2 for 20%"),
         ("--target price --rule best", "'cyclic'"),
-        ("--target car_id --rule random", "--task"),
+        ("--target price --rule random --out cars.csv", "as --out"),
         ("--target make --rule random --task regression", "line 2"),
         ("--target price --rule random --features price,age", "is the target"),
         ("--target price --rule random --ignore owner,make,region,age", "No column is left"),
@@ -193,3 +194,86 @@ def test_a_typed_thousands_point_beside_stored_integers_is_not_decimal(tmp_path)
     sheet.to_excel(tmp_path / "pasted.xlsx", index=False)
     fields = read(Options(tmp_path / "pasted.xlsx")).fields
     assert fields.numbers("price").tolist() == [554, 2862, 13011]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "is_id"),
+    [
+        ("n", np.arange(360) * 10, True),
+        ("n", np.random.default_rng(0).permutation(360), True),
+        ("Order #", np.random.default_rng(0).permutation(10**5)[:360], True),
+        ("n", np.random.default_rng(0).permutation(1500)[:360], False),
+        ("year", np.arange(1660, 2020), False),
+    ],
+)
+def test_a_number_is_an_id_only_on_good_grounds_and_can_be_had_back(
+    result, cars, name, values, is_id
+):
+    cars.assign(**{name: values}).to_csv("cars.csv", index=False)
+    assert (name in result(*DRY, "cars.csv", *CARS)["unused"]) == is_id
+    assert result(*DRY, "cars.csv", *CARS, "--features", name)["features"] == {name: "number"}
+    assert result(*DRY, "cars.csv", "--target", name)["task"] == "regression"
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["10 mg", "20 mg", "None"],
+        ["1", "2", "3 or more", "None"],
+        ["Asia", "Europe", "NA"],
+        ["0", "1", "2", "3+"],
+        ["1", "2", "other"],
+    ],
+)
+def test_a_factors_plain_levels_lose_no_row(result, cars, levels):
+    cars["level"] = [*levels, *np.resize(levels[:2], 360 - len(levels))]
+    cars.loc[20, "age"] = None
+    cars.to_csv("cars.csv", index=False, na_rep=levels[-1] if levels[-1].startswith("N") else "")
+    found = result(*DRY, "cars.csv", "--target", "price", "--factors", "level,make")
+    assert (found["levels"]["level"], found["left_out_rows"]) == (levels, 0)
+
+
+def test_folders_are_taken_at_their_word_and_a_wrapper_is_no_factor(result, refusal, photos):
+    for shape in ("lying", "standing"):
+        for colour, name in [("red", "1"), ("green", "2"), ("blue", "NA")]:
+            (photos / shape / colour).rename(photos / shape / name)
+    Path("unzipped").mkdir()
+    photos.rename("unzipped/photos")
+    found = result(*DRY, "unzipped")
+    assert found["levels"] == {"folder2": ["lying", "standing"], "folder3": ["1", "2", "NA"]}
+    assert (found["target"], found["left_out_rows"]) == ("folder2", 0)
+    assert "--factors" in refusal(*DRY, "unzipped", "--hold-out", "shape=lying")
+
+
+def test_stray_quotes_that_join_rows_are_pointed_out(result, cars):
+    lines = Path("cars.csv").read_text(encoding="utf-8").splitlines()
+    lines[3], lines[8] = lines[3].replace("owner", '"owner'), lines[8].replace("owner 1", 'pipe 3"')
+    Path("cars.csv").write_text("\n".join(lines), encoding="utf-8")
+    assert "Lines 4 to 9 are read as one row" in result(*DRY, "cars.csv")["notes"][0]
+
+
+def test_a_row_of_totals_may_label_each_factor(result, cars):
+    cars.loc[360] = [None, "Total", "All", "All", cars.age.sum(), cars.price.sum()]
+    cars.to_csv("cars.csv", index=False)
+    assert result(*DRY, "cars.csv", *CARS)["rows"] == 360
+
+
+def test_words_without_spaces_are_sequences_of_characters(result):
+    words = ["".join(row) for row in np.random.default_rng(0).choice(list("abcdef"), (200, 6))]
+    pd.DataFrame({"source": words, "target": [w[::-1] for w in words]}).to_csv("w.csv", index=False)
+    found = result(*DRY, "w.csv")
+    assert (found["task"], found["rule"]) == ("sequence", "max_divergence")
+    assert found["atom_divergence"] <= 0.02
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-header",)])
+@pytest.mark.parametrize("rows", [1, 2, 4])
+def test_a_short_held_out_file_lacks_a_header_if_the_first_does(result, orders, rows, flags):
+    orders[:100].to_csv("train.tsv", sep="\t", index=False, header=False)
+    Path("test.tsv").write_text("".join(f"swim {n}\tSWIM\n" for n in "abcd"[:rows]))
+    assert result(*DRY, "train.tsv", "--held-out", "test.tsv", *flags)["held_out_rows"] == rows
+
+
+def test_a_measurement_as_a_factor_is_pointed_out(result, cars):
+    notes = result(*DRY, "cars.csv", "--target", "price", "--factors", "make,age")["notes"]
+    assert any("cut it into a few ranges" in note for note in notes)

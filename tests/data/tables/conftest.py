@@ -28,7 +28,7 @@ def table(saved):
 
 
 @pytest.fixture
-def refusal(table):
+def rejection(table):
     def message(*arguments, **layout):
         with pytest.raises(GradgapError) as caught:
             table(*arguments, **layout)

@@ -87,12 +87,12 @@ def test_punctuation_is_not_taken_for_the_separator(table, content, separator):
     assert (found.separator, len(found.columns), len(found)) == (separator, 2, 2)
 
 
-def test_two_separators_that_both_fit_are_left_to_the_user(table, refusal):
+def test_two_separators_that_both_fit_are_left_to_the_user(table, rejection):
     content = "a,b;c\nd,e;f\ng,h;i\n"
-    assert "at commas and at semicolons" in refusal(content)
-    assert "--separator" in refusal(content)
+    assert "at commas and at semicolons" in rejection(content)
+    assert "--separator" in rejection(content)
     assert table(content, separator="semicolon").names == ("a,b", "c")
-    assert "--separator '::' cannot" in refusal(content, separator="::")
+    assert "--separator '::' cannot" in rejection(content, separator="::")
 
 
 def test_one_column_keeps_its_commas(table, cells):
@@ -126,13 +126,13 @@ def test_a_place_counts_titles_empty_lines_and_quoted_line_breaks(table, cells):
     ],
 )
 @pytest.mark.parametrize("before", [0, 400])
-def test_a_broken_row_names_its_line(refusal, line, cause, before):
-    message = refusal(f"{CLEAN}{BODY * before}{line}\n{BODY}")
+def test_a_broken_row_names_its_line(rejection, line, cause, before):
+    message = rejection(f"{CLEAN}{BODY * before}{line}\n{BODY}")
     assert f"line {5 + 3 * before}, {cause}" in message
 
 
-def test_a_value_beyond_the_header_is_not_dropped(refusal):
-    assert "line 4, has 3 cells" in refusal("a,b\nx,1,\ny,2,\nx,3,lost\n")
+def test_a_value_beyond_the_header_is_not_dropped(rejection):
+    assert "line 4, has 3 cells" in rejection("a,b\nx,1,\ny,2,\nx,3,lost\n")
 
 
 @pytest.mark.parametrize(

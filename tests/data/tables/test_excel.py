@@ -75,16 +75,16 @@ def test_the_sheet_with_the_data_is_chosen_and_named(table):
     assert found.notes == ("Read the sheet 'Data', not 'Notes'. --sheet chooses another.",)
 
 
-def test_several_sheets_of_data_are_left_to_the_user(table, refusal):
+def test_several_sheets_of_data_are_left_to_the_user(table, rejection):
     content = _book(Spring=ROWS, Autumn=ROWS[:2])
-    assert "'Spring', 'Autumn'. Choose one with --sheet" in refusal(content)
+    assert "'Spring', 'Autumn'. Choose one with --sheet" in rejection(content)
     assert [len(table(content, sheet=name)) for name in ("Spring", "autumn", "au")] == [2, 1, 1]
-    assert "Did you mean 'Autumn'?" in refusal(content, sheet="Autum n")
+    assert "Did you mean 'Autumn'?" in rejection(content, sheet="Autum n")
 
 
-def test_a_formula_gives_its_saved_result_or_is_named(table, refusal, cells):
+def test_a_formula_gives_its_saved_result_or_is_named(table, rejection, cells):
     content = _book(Data=[*ROWS, ["Cy", "=1+2"]])
-    assert "cell B4, holds a formula but not its result" in refusal(content)
+    assert "cell B4, holds a formula but not its result" in rejection(content)
     saved = _patched(content, "</f><v ?(/>|></v>)", "</f><v>3</v>")
     assert cells(table(saved))["mass"] == [1.5, 2, 3]
 
@@ -118,18 +118,18 @@ def test_written_cells_keep_value_type_and_number_format(saved, tmp_path):
     assert stored(found.write(np.array([], np.intp), tmp_path / "none")) == [header]
 
 
-def test_a_damaged_or_empty_workbook_is_named(refusal):
-    assert "cut short" in refusal(_book(Data=ROWS)[:-50])
-    assert "cannot be read as a workbook" in refusal(_patched(_book(Data=ROWS), "</row>", ""))
-    assert "no rows" in refusal(_book(Data=[]))
+def test_a_damaged_or_empty_workbook_is_named(rejection):
+    assert "cut short" in rejection(_book(Data=ROWS)[:-50])
+    assert "cannot be read as a workbook" in rejection(_patched(_book(Data=ROWS), "</row>", ""))
+    assert "no rows" in rejection(_book(Data=[]))
 
 
-def test_a_workbook_past_a_limit_is_refused(refusal, monkeypatch):
+def test_a_workbook_past_a_limit_is_refused(rejection, monkeypatch):
     content = _book(Data=ROWS)
     bomb = _patched(content, "<sheetData>", "<sheetData>" + " " * limits.MAX_RECORD)
-    assert "100 times its size" in refusal(bomb)
-    assert "rows in a sheet" in refusal(_patched(content, 'row r="3"', 'row r="9999999999"'))
+    assert "100 times its size" in rejection(bomb)
+    assert "rows in a sheet" in rejection(_patched(content, 'row r="3"', 'row r="9999999999"'))
     monkeypatch.setattr(limits, "MAX_WORKBOOK_CELLS", 5)
-    assert "5 cells in a sheet" in refusal(content)
+    assert "5 cells in a sheet" in rejection(content)
     monkeypatch.setattr(limits, "MAX_WORKBOOK_BYTES", 100)
-    assert "100 bytes once unzipped" in refusal(content)
+    assert "100 bytes once unzipped" in rejection(content)

@@ -20,8 +20,8 @@ PAIRS = "jump\tI_JUMP\nwalk twice\tI_WALK I_WALK\njump left\tI_TURN_LEFT I_JUMP\
         "Title,,\n1,a,3\n4,b,6\n",
     ],
 )
-def test_a_first_row_of_data_is_not_taken_for_a_header(refusal, table, content):
-    message = refusal(content)
+def test_a_first_row_of_data_is_not_taken_for_a_header(rejection, table, content):
+    message = rejection(content)
     assert all(part in message for part in ("no header", "--no-header", "--columns", "--header"))
     assert len(table(content, header=True)) == content.count("\n") - 1
 
@@ -47,18 +47,18 @@ def test_a_header_is_known_even_if_it_holds_numbers(table, content):
     assert (",".join(found.names), found.notes) == (content.split("\n")[0], ())
 
 
-def test_a_first_row_that_the_next_one_repeats_is_data(refusal):
-    assert "no header" in refusal("cat,indoor\ncat,indoor\ndog,outdoor\n")
+def test_a_first_row_that_the_next_one_repeats_is_data(rejection):
+    assert "no header" in rejection("cat,indoor\ncat,indoor\ndog,outdoor\n")
 
 
-def test_flags_settle_the_header_and_the_names(table, refusal, cells):
+def test_flags_settle_the_header_and_the_names(table, rejection, cells):
     content = "a,b,\nc,d,\n"
     assert cells(table(content, header=False)) == {"column1": ["a", "c"], "column2": ["b", "d"]}
     assert cells(table(content, columns=("x", "y"))) == {"x": ["a", "c"], "y": ["b", "d"]}
     assert cells(table(content, columns=("x", "y"), header=True)) == {"x": ["c"], "y": ["d"]}
     assert cells(table(content, columns=("x", "y", "z")))["z"] == [None, None]
-    assert "has 2 columns, but --columns names 1" in refusal(content, columns=("x",))
-    assert "--columns repeats 'x'" in refusal(content, columns=("x", "x"))
+    assert "has 2 columns, but --columns names 1" in rejection(content, columns=("x",))
+    assert "--columns repeats 'x'" in rejection(content, columns=("x", "x"))
 
 
 def test_without_a_header_a_sparse_first_row_is_data(table):
@@ -131,5 +131,5 @@ def test_totals_are_known_by_their_sum(table):
 
 
 @pytest.mark.parametrize("content", ["", "\n \n", ",,\n", '"",""\n', "\ufeff", "a,b\n", "sep=;\n"])
-def test_a_file_without_rows_says_so(refusal, content):
-    assert "no rows" in refusal(content)
+def test_a_file_without_rows_says_so(rejection, content):
+    assert "no rows" in rejection(content)

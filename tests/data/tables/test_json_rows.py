@@ -77,13 +77,13 @@ def test_half_an_emoji_stays_as_it_is_spelt(table, cells):
     ],
     ids=range(10),
 )
-def test_a_bad_object_names_its_line(refusal, line, cause):
-    assert f"line 4, {cause}" in refusal(LINES + line, "a.jsonl")
+def test_a_bad_object_names_its_line(rejection, line, cause):
+    assert f"line 4, {cause}" in rejection(LINES + line, "a.jsonl")
 
 
-def test_json_that_is_not_rows_is_named(refusal):
-    assert 'orient="records"' in refusal('{"a": {"0": 1, "1": 2}}', "a.json")
-    assert "is not an object" in refusal("[[1, 2], [3, 4]]", "a.json")
-    assert "is not an object" in refusal("[1, 2]\n[3, 4]\n", "a.jsonl")
-    assert "never closes" in refusal('[{"a": 1},', "a.json")
-    assert "no rows" in refusal("[]", "a.json")
+def test_json_that_is_not_rows_is_named(rejection):
+    assert 'orient="records"' in rejection('{"a": {"0": 1, "1": 2}}', "a.json")
+    assert "is not an object" in rejection("[[1, 2], [3, 4]]", "a.json")
+    assert "is not an object" in rejection("[1, 2]\n[3, 4]\n", "a.jsonl")
+    assert "never closes" in rejection('[{"a": 1},', "a.json")
+    assert "no rows" in rejection("[]", "a.json")

@@ -71,10 +71,10 @@ def test_a_pandas_index_is_a_column_and_survives_writing(table, tmp_path):
     assert written.equals(frame.iloc[[1]])
 
 
-def test_a_damaged_or_empty_file_is_named(refusal):
-    assert "cannot be read as Parquet" in refusal(_bytes(STORED)[:-20])
-    assert "no rows" in refusal(_bytes(STORED.slice(0, 0)))
-    assert "gunzip" in refusal(_bytes(STORED), "a.parquet.gz")
+def test_a_damaged_or_empty_file_is_named(rejection):
+    assert "cannot be read as Parquet" in rejection(_bytes(STORED)[:-20])
+    assert "no rows" in rejection(_bytes(STORED.slice(0, 0)))
+    assert "gunzip" in rejection(_bytes(STORED), "a.parquet.gz")
 
 
 @pytest.mark.parametrize(
@@ -86,21 +86,23 @@ def test_a_damaged_or_empty_file_is_named(refusal):
         ("MAX_BYTES", [{"a": ["x" * 100] * 100}], "5,000 bytes once decompressed"),
     ],
 )
-def test_limits_are_checked_before_the_values_are_read(refusal, monkeypatch, limit, column, cause):
+def test_limits_are_checked_before_the_values_are_read(
+    rejection, monkeypatch, limit, column, cause
+):
     monkeypatch.setattr(limits, limit, 5_000)
     monkeypatch.delattr(pq.ParquetFile, "read")
-    assert cause in refusal(_bytes(pa.table({"a": column})))
+    assert cause in rejection(_bytes(pa.table({"a": column})))
 
 
-def test_metadata_that_contradicts_itself_does_not_end_the_process(refusal):
+def test_metadata_that_contradicts_itself_does_not_end_the_process(rejection):
     content = _bytes(pa.table({"a": [1, None]}), store_schema=False)
     optional, required = b"\x25\x02\x18\x01a", b"\x25\x00\x18\x01a"
     assert content.count(optional) == 1
-    assert "cannot be read as Parquet" in refusal(content.replace(optional, required))
+    assert "cannot be read as Parquet" in rejection(content.replace(optional, required))
 
 
-def test_nesting_has_a_limit(refusal):
+def test_nesting_has_a_limit(rejection):
     value = 1
     for _ in range(40):
         value = {"a": value}
-    assert "32 levels of nesting" in refusal(_bytes(pa.table({"a": [value]})))
+    assert "32 levels of nesting" in rejection(_bytes(pa.table({"a": [value]})))

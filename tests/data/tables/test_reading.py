@@ -44,8 +44,8 @@ FOREIGN = {
 
 
 @pytest.mark.parametrize(("content", "advice"), FOREIGN.values(), ids=FOREIGN)
-def test_another_kind_of_file_is_named_whatever_its_extension(refusal, content, advice):
-    assert advice in refusal(content, "data.csv")
+def test_another_kind_of_file_is_named_whatever_its_extension(rejection, content, advice):
+    assert advice in rejection(content, "data.csv")
 
 
 @pytest.mark.parametrize("first", ["PAR1", "BMI", "PK", "[id]", "{id}", "<b>", "IN: x", "#"])
@@ -91,21 +91,21 @@ def test_a_flag_for_another_form_is_noted(table):
     ],
     ids=range(10),
 )
-def test_a_file_past_a_limit_is_refused_unsplit(refusal, monkeypatch, limit, content, cause):
+def test_a_file_past_a_limit_is_refused_unsplit(rejection, monkeypatch, limit, content, cause):
     monkeypatch.setattr(limits, limit, 500)
     monkeypatch.delattr(records.Splitter, "blocks")
-    assert cause in refusal(content, "a.gz")
+    assert cause in rejection(content, "a.gz")
 
 
-def test_the_limit_on_rows_is_exact(table, refusal, monkeypatch):
+def test_the_limit_on_rows_is_exact(table, rejection, monkeypatch):
     monkeypatch.setattr(limits, "MAX_ROWS", 500)
     assert len(table("a,b\n" + "x,1\n" * 500)) == 500
-    assert "500 rows" in refusal("a,b\n" + "x,1\n" * 501)
+    assert "500 rows" in rejection("a,b\n" + "x,1\n" * 501)
 
 
-def test_an_open_quote_is_followed_only_as_far_as_the_limit(refusal, monkeypatch):
+def test_an_open_quote_is_followed_only_as_far_as_the_limit(rejection, monkeypatch):
     monkeypatch.setattr(limits, "MAX_RECORD", 500)
-    assert "line 2, opens a quote" in refusal('a,b\n"x,1\n' + "x,1\n" * 999 + 'x",1\n')
+    assert "line 2, opens a quote" in rejection('a,b\n"x,1\n' + "x,1\n" * 999 + 'x",1\n')
 
 
 _PIECES = [*',,,;\t|"" \n\n\n\r{}[]:#-ab120é\0', "Total", "```", "sep=;", "IN: ", " OUT: ", '{"a":']

@@ -17,9 +17,9 @@ def test_lines_give_source_and_target_and_are_written_as_they_were(table, cells,
     assert written == b" IN: walk, twice  OUT: I_WALK I_WALK\r\n"
 
 
-def test_a_line_of_another_form_is_named(refusal):
+def test_a_line_of_another_form_is_named(rejection):
     for line in ("IN: run", "run OUT: I_RUN", "IN: run OUT: I_RUN IN: look OUT: I_LOOK"):
-        assert "line 4, is not of the form" in refusal(f"{LINES}\n{line}")
+        assert "line 4, is not of the form" in rejection(f"{LINES}\n{line}")
 
 
 def test_comments_and_fences_are_skipped_with_a_note(table):

@@ -15,18 +15,18 @@ def test_windows_1252_is_known_by_a_late_byte(table, cells):
     assert "Windows-1252" in found.form
 
 
-def test_utf8_with_a_bad_byte_is_not_garbled_as_windows_1252(refusal):
-    message = refusal("a,b\né,1\nü,2\n".encode() + b"\xe9,3\n")
+def test_utf8_with_a_bad_byte_is_not_garbled_as_windows_1252(rejection):
+    message = rejection("a,b\né,1\nü,2\n".encode() + b"\xe9,3\n")
     assert "line 4, is not UTF-8" in message
     assert "--encoding" in message
 
 
-def test_another_encoding_can_be_named(table, refusal, cells):
+def test_another_encoding_can_be_named(table, rejection, cells):
     content = "a,b\n犬,1\n、,2\n".encode("shift_jis")
-    assert "--encoding" in refusal(content)
+    assert "--encoding" in rejection(content)
     assert cells(table(content, encoding="Shift-JIS"))["a"] == ["犬", "、"]
     for name in ("utf9", "zip", "", "idna"):
-        assert "is not an encoding" in refusal(content, encoding=name)
+        assert "is not an encoding" in rejection(content, encoding=name)
 
 
 def test_another_script_read_as_windows_1252_is_noted(table):
@@ -35,15 +35,15 @@ def test_another_script_read_as_windows_1252_is_noted(table):
     assert table(content, encoding="cp1251").notes == ()
 
 
-def test_text_that_is_cut_short_is_named(refusal):
-    assert "line 2, is not UTF-16" in refusal("a,b\nx,1".encode("utf-16")[:-1])
-    assert "cut short" in refusal(gzip.compress(b"a,b\nx,1\n")[:-6])
+def test_text_that_is_cut_short_is_named(rejection):
+    assert "line 2, is not UTF-16" in rejection("a,b\nx,1".encode("utf-16")[:-1])
+    assert "cut short" in rejection(gzip.compress(b"a,b\nx,1\n")[:-6])
 
 
 @pytest.mark.parametrize("block", [1, 2, 3, 7])
-def test_lines_are_counted_across_blocks(monkeypatch, refusal, block):
+def test_lines_are_counted_across_blocks(monkeypatch, rejection, block):
     monkeypatch.setattr(text, "BLOCK", block)
-    assert "line 5," in refusal("\ufeffa,b\r\né,1\r\n\r\nü,2\r".encode() + b"\xff,3")
+    assert "line 5," in rejection("\ufeffa,b\r\né,1\r\n\r\nü,2\r".encode() + b"\xff,3")
 
 
 def test_no_rows_are_written_as_the_header_alone(table, tmp_path):

@@ -16,6 +16,8 @@ from gradgap._data.fields.sources import Part, Source
 EXACT = 1e15
 """From here on, a float may have lost digits of an integer."""
 
+_FEW = 12
+"""So many different numbers may be levels."""
 _TRUTHS = strings(["true", "false"])
 
 
@@ -37,7 +39,7 @@ class Field:
     @cached_property
     def holds(self) -> str:
         """One of numbers, dates, truths, images and words."""
-        if self._is_all_but_strays(self.is_number):
+        if self._is_all_but_strays(self.is_number) and not self._is_scale:
             return "numbers"
         if self._is_all_but_strays(self.each(lambda part: part.dates.is_date) & self.is_other):
             return "dates"
@@ -45,6 +47,15 @@ class Field:
         if self.is_other.any() and is_truth[self.is_other].all():
             return "truths"
         return "images" if kinds.is_image(self.cells, self.is_other) else "words"
+
+    @cached_property
+    def _is_scale(self) -> bool:
+        """A few numbers beside a word that ends their scale: 0, 1, 2 and 3+, or None and 10 mg."""
+        if any(chosen.sum() > _FEW for chosen in self.split(self.is_number)):
+            return False
+        words = self.cells.spellings(~self.is_number & ~self.is_given)
+        unit = any(part.numbers.unit for part in self.parts)
+        return any(markers.ends_scale(word, self.name, has_unit=unit) for word in words)
 
     @cached_property
     def marks(self) -> list[str | None]:
@@ -70,7 +81,7 @@ class Field:
         siblings = sorted(set(pc.utf8_slice_codeunits(siblings, 0, 40).to_pylist()))
 
         def marks_numbers(marker: str) -> bool:
-            return any(marker in source.markers for source, _ in self.found)
+            return any(source.marks_numbers(marker, part) for source, part in self.found)
 
         reasons = {
             marker: markers.why_level(marker, self.name, siblings, marks_numbers)
@@ -112,21 +123,23 @@ class Field:
         is_read = np.isfinite(self.floats)
         values = self.floats[is_read]
         is_whole = bool(len(values) and (values == np.round(values)).all())
+        strays = self.cells.rows(self.is_present & ~is_read)
         # An index with fractions is a measurement.
         if kinds.is_id_name(self.name) and (is_whole or self.name.lower() != "index"):
-            return Kind("id", "by its name")
+            return Kind("id", "by its name", all_numbers=not strays)
         if is_whole and not any(part.numbers.unit for part in self.parts):
             if (self.each(lambda part: part.numbers.is_code) & is_read).any():
                 return kinds.of_codes(self._different, rows, "codes with leading zeros")
             if values.min() >= EXACT and values.max() < 1e3 * min(values.min(), 1e40):
                 return kinds.of_codes(self._different, rows, "codes of 16 digits or more")
             # The second file may go on counting, or start again.
-            for end in {len(self.parts[0].is_other), len(is_read)}:
-                counted = int(self.cells.counts[:end][self.is_present[:end]].sum())
-                if kinds.is_counter(np.unique(self.floats[:end][is_read[:end]]), counted):
-                    return Kind("id", "it counts the rows")
-        strays = self.cells.rows(self.is_present & ~is_read)
-        return Kind("number", f"numbers, but for {strays:,} of its cells" if strays else "numbers")
+            by_row = np.append(self.floats, np.nan)[self.cells.codes]
+            for end in {len(self.parts[0].cells.codes), len(by_row)}:
+                counted = by_row[:end][np.isfinite(by_row[:end])]
+                if strays <= rows / 50 and kinds.is_counter(self.name, counted):
+                    return Kind("id", "it counts the rows", all_numbers=not strays)
+        reason = f"numbers, but for {strays:,} of its cells" if strays else "numbers"
+        return Kind("number", reason, all_numbers=not strays)
 
     @cached_property
     def _different(self) -> int:
@@ -150,7 +163,7 @@ class Field:
             return False
         if bad <= max(3, good / 100):
             return True
-        if all(chosen.sum() <= 12 for chosen in self.split(fits)):
+        if all(chosen.sum() <= _FEW for chosen in self.split(fits)):
             return False
         few_words = len(set(self.cells.spellings(strays & (strays.cumsum() <= 8)))) <= 3
         # Ticket numbers mix with other codes. Fractions are measurements.

@@ -110,7 +110,7 @@ class Fields:
             if name not in positions:
                 raise GradgapError(
                     f"{source.name} has no column {excerpt(name)}. Its columns are "
-                    f"{quoted(source.table.names)}. Name it alike in both files, or leave it out "
-                    "with --ignore."
+                    f"{quoted(source.table.names)}. Name it alike in both files. A feature can be "
+                    "left out with --ignore."
                 )
         return field

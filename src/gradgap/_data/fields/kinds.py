@@ -22,8 +22,11 @@ _THING = (
 )
 _ID = re.compile(
     r"(?!(has|is|valid) )(.* )?(id|uuid|guid|uid|identifier)( \d+)?|(id|uuid|guid) .*"
-    rf"|{_THING} ?(id|number|num|no|nr|index|idx)|index|idx|unnamed \d+|index level \d+|level 0"
-    r"|row ?names?|s no"
+    rf"|{_THING} ?(id|key|number|num|no|nr|index|idx)|mrn|sku"
+    r"|index|idx|unnamed \d+|index level \d+|level 0|row ?names?|s no"
+)
+_MEASURES = frozenset(
+    ("age", "year", "month", "week", "day", "time", "amount", "price", "cost", "income", "score")
 )
 _IMAGE = r"(?i).\.(jpe?g|jfif|png|webp|bmp|gif|tiff?)$"
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
@@ -36,10 +39,13 @@ class Kind:
     """A few words for the user."""
     usable: bool = True
     """False for dates whose day and month cannot be told apart."""
+    all_numbers: bool = False
+    """Every value is a number, even if the column is an id."""
 
 
 def is_id_name(name: str) -> bool:
-    return bool(_ID.fullmatch(" ".join(words(name))))
+    spellings = (name, name.replace("#", " no"))
+    return any(_ID.fullmatch(" ".join(words(spelling))) for spelling in spellings)
 
 
 def is_image(cells: Cells, present: Mask) -> bool:
@@ -47,13 +53,16 @@ def is_image(cells: Cells, present: Mask) -> bool:
     return 2 * cells.rows(found & present) > cells.rows(present)
 
 
-def is_counter(values: Floats, rows: int) -> bool:
-    """Whether different whole numbers lie too close to be measurements that never repeat."""
-    if rows < _FEWEST or len(values) < 0.98 * rows:
+def is_counter(name: str, values: Floats) -> bool:
+    """Whether these whole numbers, in the order of their rows, number the rows."""
+    rows, different = len(values), len(np.unique(values))
+    if rows < _FEWEST or different < 0.98 * rows or _MEASURES.intersection(words(name)):
         return False
-    density = len(values) / (values.max() - values.min() + 1)
+    density, steps = different / (values.max() - values.min() + 1), np.diff(values)
+    if (steps == steps[0]).all() or (density >= 0.8 and values.min() in (0, 1)):
+        return True
     # Measurements in the same range would repeat about rows × density / 2 times.
-    return bool(density >= 0.8 or (density >= 0.2 and rows * density >= 20))
+    return bool(density >= (0.2 if (steps >= 0).all() else 0.5) and rows * density >= 20)
 
 
 def of_codes(different: int, rows: int, reason: str) -> Kind:

@@ -21,7 +21,7 @@ UNUSABLE = strings([*_ERRORS.split(), *_INFINITIES])
 """No number, whatever ``--missing`` says. In lower case, as is the next."""
 MARKERS = strings([*_SIGNS.split(), *_WORDS.split(), *UNUSABLE.to_pylist()])
 
-_REGIONS = re.compile("EU|EMEA|APAC|APJ|LATAM|MENA|ASIA|EUW")
+_REGIONS = re.compile("EU|EMEA|APAC|APJ|MENA|EUW|(?i:latam|europe|asia|africa|oceania)")
 _STATE = re.compile(
     "A[LKZR]|C[AOT]|D[EC]|FL|GA|HI|I[DLNA]|K[SY]|LA|M[EDAINSOT]|N[EVHJMYCD]|O[HKR]|P[AR]|RI|S[CD]"
     "|T[NX]|UT|V[TA]|W[AVIY]"
@@ -37,6 +37,7 @@ _AMOUNTS = re.compile(
     r"\b(low|high|medium|mild|moderate|severe|some|few|many|partial|full|light|heavy|slight|weak"
     r"|strong|minor|major|small|large|basic|all|both|placebo)\b"
 )
+_OPEN_END = re.compile(r"(?i)\d+ ?\+|[<>≤≥]=? ?\d+|\d+ (or|and) (more|less|fewer|over|under)")
 _GIVEN = {"treatment", "dose", "drug", "therapy", "medication", "intervention", "severity"}
 
 
@@ -52,6 +53,13 @@ def given(spellings: Sequence[str]) -> pa.LargeStringArray:
             found += [f"{whole}{mark}{end}" if end else whole for mark in ".," for end in ends]
     # An argument that is not valid text cannot equal a cell.
     return strings([text.encode(errors="replace").decode() for text in found])
+
+
+def ends_scale(word: str, column: str, *, has_unit: bool) -> bool:
+    """Whether a word among a few numbers is one more level, such as 3+ or a dose of None."""
+    if word.lower() in ("none", "nil"):
+        return has_unit or bool(_GIVEN.intersection(words(column)))
+    return bool(_OPEN_END.fullmatch(word))
 
 
 def why_level(
@@ -78,7 +86,8 @@ def _is_code(marker: str, name: set[str], siblings: Sequence[str]) -> bool:
     if marker == "NA":
         return _is_place(name, siblings)
     if marker.lower() in ("none", "nil"):
-        return bool(name & _GIVEN or _AMOUNTS.search(folded))
+        is_scale = all(sibling[0].isdigit() or sibling[0] in "<>" for sibling in siblings)
+        return bool(name & _GIVEN or _AMOUNTS.search(folded) or is_scale)
     if marker.lower() == "null":
         return bool("hypothesis" in name or re.search(r"\b(alt|alternat\w+|h1)\b", folded))
     if len(marker) <= 3 and not any(map(str.isalnum, marker)):  # - beside +, ? beside !

@@ -33,7 +33,7 @@ def as_numbers(field: Field, place: Place) -> tuple[Floats, list[Note]]:
         if len(units := _units(field)) > 1:
             raise GradgapError(
                 f"Column {column} is in {quoted(units, ' in one file and ')} in the other. "
-                "Give both files the same unit, or leave the column out with --ignore."
+                "Give both files the same unit. A feature can be left out with --ignore."
             )
         notes += [
             f"Column {column}: the {excerpt(unit)} beside each number is left off."
@@ -47,8 +47,8 @@ def as_numbers(field: Field, place: Place) -> tuple[Floats, list[Note]]:
         count = field.cells.rows(strays)
         more = f" It is the first of {count:,} such cells." if count > 1 else ""
         raise GradgapError(
-            f"{_cell(field, strays, place)}, which {problem}.{more} Correct it, count it as "
-            "missing with --missing, or leave the column out with --ignore."
+            f"{_cell(field, strays, place)}, which {problem}.{more} Correct it, or count it "
+            "as missing with --missing. A feature can be left out with --ignore."
         )
     numbers = np.append(np.where(field.is_present, values, np.nan), np.nan)[field.cells.codes]
     numbers.flags.writeable = False  # every caller gets the same array
@@ -70,7 +70,7 @@ def as_levels(field: Field, place: Place) -> tuple[Levels, list[Note]]:
         names = [name and name.lower() for name in names]
     elif 2 * field.cells.rows(field.is_number) >= field.cells.rows(field.is_other) > 0:
         word = field.is_other & ~field.is_number
-        if word.any():
+        if word.any() and not field.found[0][0].knows_missing:
             notes.append(
                 f"{_cell(field, word, place)}, and {field.cells.rows(word):,} of its cells are not "
                 "numbers, so it is read as categories. If they are missing values, use --missing."
@@ -123,7 +123,7 @@ def _days(field: Field, place: Place) -> Floats:
         cell = _cell(field, field.each(lambda part: part.dates.is_ambiguous), place)
         raise GradgapError(
             f"{cell}, and its day and month cannot be told apart. Write the dates like "
-            "2024-01-31, or leave the column out with --ignore."
+            "2024-01-31. A feature can be left out with --ignore."
         )
     return field.days
 

@@ -45,7 +45,7 @@ class Source:
     def __init__(
         self, table: Table, tables: Sequence[Table], decimal: str | None, missing: pa.Array | None
     ) -> None:
-        self.table = table
+        self.table, self.knows_missing = table, missing is not None
         is_clear = sum(other.path.name == table.path.name for other in tables) == 1
         self.name = (is_clear and table.path.name) or str(table.path)
         self._decimal, self._missing, self._is_alone = decimal, missing, len(tables) == 1
@@ -74,16 +74,20 @@ class Source:
         is_plain = not (self._signs or numbers.has_commas or self.table.separator == ";")
         return "." if is_plain else None
 
+    def marks_numbers(self, marker: str, besides: Part) -> bool:
+        """Whether this spelling stands for a missing number or date in another column."""
+        return any(part is not besides for part in self._marked.get(marker, ()))
+
     @cached_property
-    def markers(self) -> set[str]:
-        """The spellings that stand for missing numbers or dates."""
-        return {
-            marker
-            for part in self._all()
-            if part.is_marker.any()
-            and (part.is_mostly(part.numbers.is_number) or part.is_mostly(part.dates.is_date))
-            for marker in part.cells.spellings(part.is_marker)
-        }
+    def _marked(self) -> dict[str, list[Part]]:
+        found: dict[str, list[Part]] = {}
+        for part in self._all():
+            if part.is_marker.any() and (
+                part.is_mostly(part.numbers.is_number) or part.is_mostly(part.dates.is_date)
+            ):
+                for marker in part.cells.spellings(part.is_marker):
+                    found.setdefault(marker, []).append(part)
+        return found
 
     @cached_property
     def _signs(self) -> set[str]:

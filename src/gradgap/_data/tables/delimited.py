@@ -89,6 +89,7 @@ def _read(text: Text, layout: Layout, sample: Sample, splitter: Splitter) -> Tab
         suffix,
         None if separator == separators.NONE else separator,
         (*found.notes, *_notes(splitter)),
+        has_names=heading.names is not None,
     )
 
 
@@ -160,5 +161,10 @@ def _marks(separator: str) -> str:
 def _notes(splitter: Splitter) -> Iterator[str]:
     if splitter.separator == separators.NONE:
         yield "The file is read as one column. If it has more, name their --separator."
+    if splitter.joined:
+        yield (
+            f"Lines {splitter.joined[0]} to {splitter.joined[1]} are read as one row, since quotes "
+            "join them, but each looks like a row of its own. If so, remove those quotes."
+        )
     if not splitter.has_quotes:
         yield "Quotes are read as plain characters, since some do not enclose a cell."

@@ -75,13 +75,14 @@ def _repeats(header: Sequence[str], columns: Sequence[pa.ChunkedArray]) -> NDArr
 
 
 def _is_total(last: Sequence[str], columns: Sequence[pa.ChunkedArray]) -> bool | None:
-    """``None`` unless the last row alone is labelled as totals and holds only numbers."""
+    """``None`` unless the last row alone is labelled as totals."""
     words = [i for i, cell in enumerate(last) if kind(cell) == "word"]
     sums = [i for i, cell in enumerate(last) if kind(cell) == "number"]
-    if len(words) != 1 or not sums or len(columns[0]) < 2:
+    labels = [i for i in words if _TOTAL.fullmatch(last[i])]
+    if not labels or not sums or len(columns[0]) < 2:
         return None
-    label = last[words[0]]
-    if not _TOTAL.fullmatch(label) or pc.sum(pc.equal(columns[words[0]], label)).as_py() > 1:
+    # Each word is the last row's alone, as in "Total, All, All".
+    if any(pc.sum(pc.equal(columns[i], last[i])).as_py() > 1 for i in words):
         return None
     lacks_a_value = any(
         not cell and column.null_count == 1 for cell, column in zip(last, columns, strict=True)

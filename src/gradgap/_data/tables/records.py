@@ -41,6 +41,8 @@ class Block:
 class Splitter:
     def __init__(self, separator: str, *, has_quotes: bool) -> None:
         self.separator, self.has_quotes = separator, has_quotes
+        self.joined: tuple[int, int] | None = None
+        """The first and last line of the first record that looks like rows joined by mistake."""
         end = re.escape(separator)
         pad = "[" + " \t\xa0\ufeff".replace(separator, "") + "]*+"
         forms = [f'"{_INSIDE}"{pad}', f'(?!")[^{end}]*+']
@@ -78,7 +80,7 @@ class Splitter:
             else:
                 raise OpenQuote(opened, ran_out=True)
             rest = opened + "".join(lines[known:])
-        if len(lines) > 1 and self.separator == "\t" and _are_rows(lines, len(found)):
+        if self.separator == "\t" and self._are_rows(lines, len(found)):
             raise OpenQuote(next(cell for cell in found if "\n" in cell or "\r" in cell))
         return found, lines
 
@@ -110,6 +112,11 @@ class Splitter:
             yield Block(rows if kept.all() else rows.filter(kept), numbers[kept], spans[kept])
             line, position = line + int(heights.sum()), int(ends[-1])
 
+    def _are_rows(self, lines: list[str], width: int) -> bool:
+        """Whether two stray quotes have joined lines that are complete rows without them."""
+        counts = (line.count(self.separator) for line in lines if line.strip())
+        return len(lines) > 1 and width > 1 and all(count == width - 1 for count in counts)
+
     def _is_simple(self, lines: pa.Array) -> bool:
         """Whether every separator ends a cell, and every quote is at one end of a cell."""
         return not self.has_quotes or bool(
@@ -120,10 +127,14 @@ class Splitter:
         self, lines: Iterator[str], stream: IO[str], number: int
     ) -> tuple[pa.ListArray, NDArray[np.int64], NDArray[np.int64]]:
         more = chain(lines, stream)
-        rows, heights, sizes = [], [], []
+        rows, sizes = [], []
+        heights: list[int] = []
         try:
             for line in lines:
                 found, used = self.split(line, more)
+                if self.joined is None and self._are_rows(used, len(found)):
+                    first = number + sum(heights)
+                    self.joined = first, first + len(used) - 1
                 rows.append(found)
                 heights.append(len(used))
                 sizes.append(sum(map(len, used)))
@@ -131,11 +142,6 @@ class Splitter:
             error.line = number + sum(heights)
             raise
         return pa.array(rows, pa.list_(pa.string())), np.array(heights), np.array(sizes)
-
-
-def _are_rows(lines: list[str], width: int) -> bool:
-    """Whether two stray quotes have joined lines that are complete rows without them."""
-    return width > 1 and all(line.count("\t") == width - 1 for line in lines if line.strip())
 
 
 def _unquote(values: pa.Array) -> pa.Array:

@@ -50,6 +50,8 @@ class Table:
     separator: str | None = None
     """Of delimited text."""
     notes: tuple[str, ...] = ()
+    has_names: bool = True
+    """False for delimited text without a header."""
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """``gradgap check``: read, split, train a standard model and its twin, and say what was found."""
 
 import json
+import tempfile
 import warnings
 from dataclasses import replace
 from functools import partial
@@ -19,10 +20,10 @@ from gradgap._report.page import check_page
 from gradgap._results.finding import Finding, too_few
 from gradgap._runs import load, subject
 from gradgap._runs.format import HEADER_FILE, LOG_FILE
-from gradgap._workflows.output import PAGE, bars, fresh_folder, require_free, write_whole
+from gradgap._workflows.output import PAGE, bars, fresh_folder, require_free, write_whole, writing
 from gradgap._workflows.user_data import loading, splitting
 from gradgap._workflows.user_data.judging import judge
-from gradgap._workflows.user_data.options import Options
+from gradgap._workflows.user_data.options import SEQUENCE, Options
 from gradgap._workflows.user_data.plan import Plan
 from gradgap._workflows.user_data.reading import read, some
 from gradgap._workflows.user_data.result import Checked, Trained
@@ -44,6 +45,9 @@ def check(
 
     parts = _parts(plan.split, splitting.clusters(plan.reading), options.seed)
     folder, trained = out or fresh_folder("gradgap-check"), None
+    with writing(folder):  # now, rather than after training
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
     if (finding := _too_few(parts, clustered=options.cluster is not None)) is None:
         budget = twins.budget(material, len(parts.train))
         budget = replace(budget, **{k: value for k, value in changes.items() if value is not None})
@@ -51,7 +55,9 @@ def check(
 
     result = Checked(plan, finding, trained, folder)
     run = subject(trained.run, "The gradients") if trained else None
-    page = check_page(options.data.absolute().name, finding, result.scores(), plan.card(), plan.grid, run)
+    page = check_page(
+        options.data.absolute().name, finding, result.scores(), plan.card(), plan.grid, run
+    )
     write_whole(folder / PAGE, page)
     write_whole(folder / SUMMARY, json.dumps(result.to_dict(), indent=2, allow_nan=False))
     return result
@@ -65,7 +71,8 @@ def _prepare(options: Options, dry_run: bool) -> tuple[Plan, Material | None]:
             "Name the column to predict with --target. "
             f"{options.data} has {some(reading.fields.names)}."
         )
-    chosen = None if reading.target is None else task(reading, reading.target, options.task)
+    wanted = options.task or (SEQUENCE if options.source else None)
+    chosen = None if reading.target is None else task(reading, reading.target, wanted)
     usable, split, material = splitting.usable(reading, chosen), None, None
     if not dry_run or splitting.can_split(reading, chosen, options):
         split = splitting.split(reading, chosen, options, usable.rows)

@@ -14,7 +14,7 @@ from gradgap._experiments.standard.material import Features, Material, Translati
 from gradgap._experiments.standard.tokens import Tokens, words_and_pairs
 from gradgap._workflows.output import bars
 from gradgap._workflows.user_data.options import REGRESSION, SEQUENCE
-from gradgap._workflows.user_data.reading import Reading
+from gradgap._workflows.user_data.reading import Reading, cutter
 from gradgap._workflows.user_data.splitting import Rows
 from gradgap._workflows.user_data.task import Task
 
@@ -58,12 +58,8 @@ def _numbers(reading: Reading, name: str) -> NDArray[np.float64]:
 
 
 def _sequences(reading: Reading, name: str) -> Tokens:
-    """Tokens lie between spaces. Where no row has one, as in dates or formulas, each character."""
     texts = reading.fields.texts(name)
-    cut: Callable[[str], list[str]] = str.split
-    if not any(len(text.split(maxsplit=1)) > 1 for text in texts if text):
-        cut = list
-    tokens = Tokens.of(texts, cut)
+    tokens = Tokens.of(texts, cutter(texts))
     if (longest := int(tokens.lengths.max())) > MAX_TOKENS:
         raise GradgapError(
             f"{reading.fields.place(int(tokens.lengths.argmax()))}: {excerpt(name)} has "

@@ -18,6 +18,7 @@ from gradgap._workflows.user_data.task import Task
 
 PARTS = ("train", "control", "held_out", "left_out")
 
+_MANY_NUMBERS = 50
 _MOST_LISTED, _LONGEST_NAME = 20, 60
 
 
@@ -33,7 +34,8 @@ class Plan:
     def notes(self) -> tuple[str, ...]:
         reading = self.reading
         notes = [note for table in reading.tables for note in table.notes]
-        notes += [*reading.fields.notes, *self.usable.notes, *self._class_notes()]
+        notes += [*reading.fields.notes, *self.usable.notes]
+        notes += [*self._factor_notes(), *self._class_notes()]
         return tuple(dict.fromkeys([*notes, *(self.split.notes if self.split else ())]))
 
     @cached_property
@@ -55,7 +57,9 @@ class Plan:
         table += self._task_rows()
         for name in reading.factors:
             levels = fields.levels(name).names
-            table.append(("factor", f"{_short(name)}, {len(levels):,} levels: {_list(levels)}"))
+            table.append(
+                ("factor", f"{_short(name)}, {_count(len(levels), 'level')}: {_list(levels)}")
+            )
         if reading.cluster is not None:
             count = len(np.unique(splitting.clusters(reading)))
             table.append(("clusters", f"{count:,}, by {_short(reading.cluster)}"))
@@ -105,7 +109,7 @@ class Plan:
 
     def _split_rows(self) -> list[tuple[str, str]]:
         if (split := self.split) is None:
-            return [("split", "none: pass --factors, --held-out FILE or --rule random")]
+            return [("split", "none, for lack of --factors or a --rule")]
         sizes = {part.replace("_", "-"): len(getattr(split, part)) for part in PARTS}
         counts = ", ".join(f"{size:,} {part}" for part, size in sizes.items() if size)
         table = [("split", f"{split.rule}: {counts}")]
@@ -117,6 +121,16 @@ class Plan:
             table.append(("divergence", f"{', '.join(known)} (0: as in training; 1: all new)"))
         return table
 
+    def _factor_notes(self) -> list[str]:
+        fields = self.reading.fields
+        return [
+            f"The factor {_short(name)} has {count:,} different numbers, and each is a level. "
+            "If it is a measurement, cut it into a few ranges first."
+            for name in self.reading.factors
+            if fields.kind(name).name == "number" and not self.reading.is_folder
+            if (count := len(fields.levels(name).names)) > _MANY_NUMBERS
+        ]
+
     def _class_notes(self) -> list[str]:
         task, split = self.task, self.split
         if not (task and split and task.name == CLASSIFICATION):
@@ -126,8 +140,8 @@ class Plan:
         if not len(new := held_out[~np.isin(held_out, classes.codes[split.train])]):
             return []
         return [
-            f"Training never sees the class of {len(new):,} held-out rows, so the model cannot get "
-            f"them right: {_list([classes.names[code] for code in np.unique(new)])}."
+            f"Training never sees the class of {_count(len(new), 'held-out row')}, which the model "
+            f"cannot get right: {_list([classes.names[code] for code in np.unique(new)])}."
         ]
 
 
@@ -143,6 +157,10 @@ def _list(names: Iterable[str], between: str = ", ", longest: int | None = _LONG
     every = list(names)
     more = [f"and {len(every) - _MOST_LISTED:,} more"] if len(every) > _MOST_LISTED else []
     return between.join([*(_short(n) if longest else n for n in every[:_MOST_LISTED]), *more])
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _short(name: str) -> str:

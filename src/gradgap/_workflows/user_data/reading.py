@@ -1,8 +1,8 @@
 """The user's files, and the columns that the flags name."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gradgap._data import files, tables
@@ -24,6 +24,7 @@ _PAIRS = [
     ("prompt", "completion"),
 ]
 """The usual names of a sequence file's columns."""
+_NARROW = 4
 _MOST_NAMED = 12
 
 
@@ -51,16 +52,16 @@ class Reading:
 
 
 def read(options: Options) -> Reading:
-    paths = [options.data, *filter(None, [options.held_out])]
     folder = files.is_folder(options.data)
     if options.held_out:
         _require_another(options.data, options.held_out)
     layout = _layout(options, folder)
-    found = tuple(tables.read(path, layout) for path in paths)
-    missing = (
-        None if options.missing is None else listed(options.missing) if options.missing else []
-    )
-    fields = Fields(found, decimal=options.decimal, missing=missing)
+    found: tuple[tables.Table, ...] = (tables.read(options.data, layout),)
+    if options.held_out:
+        found = (*found, _like(found[0], options.held_out, layout))
+    missing = listed(options.missing) if options.missing else []
+    is_told = folder or options.missing is not None  # whoever names a folder NA means it
+    fields = Fields(found, decimal=options.decimal, missing=missing if is_told else None)
     matches: dict[str, str] = {}
 
     def column(typed: str | None) -> str | None:
@@ -80,7 +81,8 @@ def read(options: Options) -> Reading:
     factors = tuple(dict.fromkeys([*columns(options.factors), *(n for c in hold_out for n in c)]))
     target, source, cluster = map(column, (options.target, options.source, options.cluster))
     if folder:
-        levels = fields.names[:-2]
+        # A level with one name is a wrapper, as unzipping makes.
+        levels = [name for name in fields.names[:-2] if fields.kind(name).name != "constant"]
         factors = factors or tuple(name for name in levels if name != cluster)
         target = target or next(iter(factors), None)
     elif source is None and (pair := _pair(fields)) and target in (None, pair[1]):
@@ -89,6 +91,11 @@ def read(options: Options) -> Reading:
     return Reading(
         found, fields, target, source, factors, tuple(hold_out), cluster, features, ignore, matches
     )
+
+
+def cutter(texts: Sequence[str | None]) -> Callable[[str], list[str]]:
+    """Tokens lie between spaces. Where no row has one, as in dates or formulas, each character."""
+    return str.split if any(len(text.split(maxsplit=1)) > 1 for text in texts if text) else list
 
 
 def some(names: Sequence[str]) -> str:
@@ -112,11 +119,31 @@ def _require_another(data: Path, held_out: Path) -> None:
             )
 
 
+def _like(first: tables.Table, path: Path, layout: tables.Layout) -> tables.Table:
+    """A few rows do not show whether they have a header, but the first file does."""
+    try:
+        second = tables.read(path, layout)
+    except GradgapError:
+        if first.has_names:
+            raise
+    else:
+        named = {name.casefold() for name in first.names} & {n.casefold() for n in second.names}
+        is_alike = second.separator is not None and len(second.names) == len(first.names)
+        if first.has_names or not is_alike or (second.has_names and named):
+            return second
+    return tables.read(path, replace(layout, header=False, columns=first.names))
+
+
 def _layout(options: Options, folder: bool) -> tables.Layout:
     """Folders have no header, so the flags that mention their levels also name them."""
     typed = [options.columns] if options.columns else []
     if folder and not typed:
         typed = list(options.factors) or list(filter(None, [options.target]))
+    if folder and not typed and any("folder" not in flag.lower() for flag in options.hold_out):
+        raise GradgapError(
+            "--hold-out names levels of folders that have no names yet. Name them from the top "
+            "down, as in --factors animal,background."
+        )
     names = tuple(part for flag in typed for part in listed(flag))
     return tables.Layout(
         options.header, names or None, options.separator, options.encoding, options.sheet
@@ -129,9 +156,12 @@ def _pair(fields: Fields) -> tuple[str, str] | None:
     for first, second in _PAIRS:
         if first in names and second in names:
             pair = names[first], names[second]
-            if any(fields.kind(name).name == "text" for name in pair):
+            # Sequences of characters have no spaces, and so look like ids.
+            kinds = ("text", "id") if len(names) <= _NARROW else ("text",)
+            found = [fields.kind(name) for name in pair]
+            if any(kind.name in kinds and not kind.all_numbers for kind in found):
                 return pair
-    if len(names) <= 4:
+    if len(names) <= _NARROW:
         texts = [name for name in fields.names if fields.kind(name).name == "text"]
         if len(texts) == 2:
             return texts[0], texts[1]

@@ -12,7 +12,7 @@ from gradgap import splits
 from gradgap._data.streams import excerpt
 from gradgap._errors import GradgapError, GradgapWarning
 from gradgap._workflows.user_data.options import REGRESSION, SEQUENCE, Options
-from gradgap._workflows.user_data.reading import Reading, some
+from gradgap._workflows.user_data.reading import Reading, cutter, some
 from gradgap._workflows.user_data.task import Task
 
 Rows = NDArray[np.intp]
@@ -139,7 +139,8 @@ def _labels(reading: Reading, task: Task | None, rows: Rows) -> "pd.DataFrame | 
     fields = reading.fields
     if not reading.factors and (sides := _sequences(reading, task)):
         texts = [fields.texts(name) for name in sides]
-        return splits.Sequences(*([side[row] or "" for row in rows] for side in texts))
+        cuts = zip(texts, map(cutter, texts), strict=True)
+        return splits.Sequences(*([cut(side[row] or "") for row in rows] for side, cut in cuts))
     labels = {}
     for name in reading.factors:
         levels = fields.levels(name)
@@ -155,5 +156,5 @@ def _no_factors(reading: Reading) -> GradgapError:
     return GradgapError(
         "Nothing says which rows to hold out. Name the columns whose combinations matter with "
         f"--factors{f' (these have few levels: {some(names)})' if names else ''}, or pass "
-        "--held-out FILE or --rule random."
+        "--rule random. A check also takes --held-out FILE."
     )

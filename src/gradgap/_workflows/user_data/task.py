@@ -57,15 +57,18 @@ def _guess(reading: Reading, target: str) -> str:
         raise GradgapError(f"The target {excerpt(target)} has {what}. Pass another --target.")
     if reading.is_folder:
         return CLASSIFICATION
-    if kind.name == "text" or (reading.source and _holds_phrases(fields, target)):
+    if kind.name == "text" or (reading.source and _holds_outputs(fields, target)):
         return SEQUENCE
-    if kind.name in ("number", "date"):
+    repeats = kind.name not in ("number", "date") and 2 * len(fields.levels(target).names) <= len(
+        fields
+    )
+    if kind.name in ("number", "date") or (kind.all_numbers and not repeats):
         values = np.unique(fields.numbers(target))
         values = values[~np.isnan(values)]
         numbered = len(values) <= _MOST_NUMBERED_CLASSES and not (values % 1).any()
         return CLASSIFICATION if numbered or target in reading.factors else REGRESSION
     # A column such as class_id is named like an id, but its values repeat.
-    if kind.name == "category" or 2 * len(fields.levels(target).names) <= len(fields):
+    if kind.name == "category" or repeats:
         return CLASSIFICATION
     raise GradgapError(
         f"The target {excerpt(target)} looks like an {kind.name} column ({kind.reason}). "
@@ -73,10 +76,13 @@ def _guess(reading: Reading, target: str) -> str:
     )
 
 
-def _holds_phrases(fields: Fields, name: str) -> bool:
-    """As a source's outputs do, even where many sources share one."""
+def _holds_outputs(fields: Fields, name: str) -> bool:
+    """Rather than classes: phrases, even if many sources share one, or a word for each source."""
+    if (kind := fields.kind(name)).name != "category":
+        return kind.name == "id" and not kind.all_numbers
     levels = fields.levels(name).names
-    return len(levels) > 20 and 2 * sum(" " in level for level in levels) > len(levels)
+    phrases = sum(" " in level for level in levels)
+    return len(levels) > 20 and (2 * phrases > len(levels) or 2 * len(levels) > len(fields))
 
 
 def _only_text(reading: Reading, others: list[str]) -> str:
@@ -105,11 +111,11 @@ def _features(reading: Reading, others: list[str]) -> tuple[dict[str, str], dict
             unused[name] = "not in the held-out file"
         elif (kind := fields.kind(name)).name in ("empty", "constant"):
             unused[name] = kind.name
-        elif name in reading.factors and kind.name != "number":
-            features[name] = "category"
+        elif name in reading.factors:
+            features[name] = "number" if kind.all_numbers and kind.name != "id" else "category"
         elif kind.name == "id" or not kind.usable:
             if named:
-                features[name] = "category"
+                features[name] = "number" if kind.all_numbers else "category"
             else:
                 unused[name] = f"{'an id' if kind.name == 'id' else 'a date'}: {kind.reason}"
         else:
