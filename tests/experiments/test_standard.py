@@ -7,10 +7,11 @@ import pytest
 import torch
 
 from gradgap._experiments.corpus import END, PAD, START, UNKNOWN
+from gradgap._experiments.objectives import SEQUENCES
 from gradgap._experiments.standard import twins
 from gradgap._experiments.standard.material import Features, Translations
 from gradgap._experiments.standard.tokens import Tokens, words_and_pairs
-from gradgap._results.errors import ABSOLUTE_ERROR, ERROR_RATE, WRONG_SEQUENCES
+from gradgap._results.errors import ABSOLUTE_ERROR, ERROR_RATE, WRONG_SEQUENCES, WRONG_TOKENS
 
 TRAIN, CONTROL, ADDED, SCORED = np.split(np.arange(100), [60, 80, 90])
 PARTS = twins.Parts(TRAIN, CONTROL, ADDED, SCORED, np.arange(100))
@@ -95,3 +96,14 @@ def test_a_token_that_training_lacks_is_never_right():
 
 def test_a_language_without_spaces_still_has_words():
     assert words_and_pairs("很好 ok") == ["很", "好", "ok", "很 好", "好 ok"]
+
+
+def test_sequences_of_any_length_in_one_batch_give_the_plain_loss_and_marks():
+    texts = [" ".join("abc"[n % 3] for n in range(length)) for length in (3, 250, 1, 100, 120)]
+    data, rows = Translations(*[Tokens.of(texts, str.split)] * 2), np.arange(5)
+    learner = twins.learner(data, rows)
+    model, batch = learner.model(), learner.batch(rows)
+    found, plain = learner.loss_fn(model, batch), SEQUENCES.loss_fn(model, batch)
+    assert (found.total.item(), found.count) == (pytest.approx(plain.total.item()), plain.count)
+    wrong, counted = SEQUENCES.marks(model, batch)
+    assert torch.equal(learner.scores(model, rows)[WRONG_TOKENS], wrong.sum(1) / counted.sum(1))

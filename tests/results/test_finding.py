@@ -19,6 +19,8 @@ def errors(control, excess, gain=(0, 0.01), measure=ABSOLUTE_ERROR):
         (errors(1, (0, 0.1)), "no worse than the control", "worse by 0.100"),
         (errors(1, (-0.5, 0.1)), "no worse than the control", "easier"),
         (errors(1, (0.05, 0.01)), "no worse than the control", "a little higher"),
+        (errors(1, (0, 0.1), (0.7, 0.1)), "no worse than the control", "Even so"),
+        (errors(0.1, (0.5, 0.1), (0.04, 0.19), ERROR_RATE), "too few rows to tell", "it is open"),
         (errors(1, (0, 0.4)), "too few rows to tell", "as much as 0.400"),
         (errors(1, (0.5, 0.6)), "too few rows to tell", "as much as 1.10"),
         (errors(1, (1, 0.1), (0.5, 0.1)), "worse, and adding such rows helps", "[0.400, 0.600]"),
@@ -38,7 +40,7 @@ def errors(control, excess, gain=(0, 0.01), measure=ABSOLUTE_ERROR):
     ],
 )
 def test_a_finding_needs_a_difference_that_is_both_clear_and_large(given, headline, words):
-    finding = decide(given, guessing=3)
+    finding = decide(given, guessing=0.5 if given.measure == ERROR_RATE else 3)
     assert finding.headline == headline
     assert words in finding.reason
 
@@ -47,3 +49,9 @@ def test_a_nearly_perfect_model_is_not_worse_for_a_trace_of_error():
     given = errors(0.001, (0.002, 0.0005), (0.002, 0.0005))
     assert decide(given, guessing=10).code == "no_worse"
     assert decide(given, guessing=0.01).code == "helps"
+
+
+def test_half_a_point_matters_if_the_class_is_that_rare():
+    given = errors(0.001, (0.004, 0.002), (0.004, 0.002), ERROR_RATE)
+    assert decide(given, guessing=0.5).code == "no_worse"
+    assert decide(given, guessing=0.004).code == "helps"

@@ -170,3 +170,14 @@ def test_the_limit_on_tokens_is_exact_even_in_a_long_row(monkeypatch):
     monkeypatch.setattr(_sequences, "MAX_TOKENS", 70_005)
     with pytest.raises(GradgapError, match="more than 70,005 tokens"):
         splits.random(data)
+
+
+def test_a_series_in_another_order_than_its_table_is_refused():
+    table = pd.DataFrame({"patient": np.arange(100) // 4})
+    shuffled = table.sample(frac=1, random_state=0)
+    with pytest.raises(GradgapError, match="another order"):
+        splits.given(shuffled, table.patient > 20)
+    with pytest.raises(GradgapError, match="another order"):
+        splits.random(shuffled, clusters=table.patient)
+    held_out = splits.given(shuffled, shuffled.patient > 20).held_out
+    assert shuffled.patient.iloc[held_out].min() == 21

@@ -54,7 +54,7 @@ def test_a_twin_that_is_only_less_sure_of_noisy_labels_has_not_helped(result):
 
 def test_a_model_that_has_learnt_nothing_says_so(result, cars):
     cars.assign(price=cars.price.sample(frac=1, random_state=0).to_numpy()).to_csv("cars.csv")
-    assert "hardly better than a guess" in result(*CARS, *BRIEF)["advice"]
+    assert "not much better than a guess" in result(*CARS, *BRIEF)["advice"]
 
 
 def test_the_finding_leads_and_the_run_and_the_page_are_written(command, cars):

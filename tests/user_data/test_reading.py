@@ -161,6 +161,11 @@ def test_bad_flags_get_one_message(refusal, cars, flags, words):
     assert words in refusal("check", "cars.csv", *flags.split())
 
 
+def test_a_constant_target_is_refused_whatever_the_task(refusal, cars):
+    cars.assign(price=3).to_csv("cars.csv", index=False)
+    assert "same value" in refusal("check", "cars.csv", *CARS, "--task", "regression")
+
+
 def test_limits_name_the_row(refusal, cars, orders):
     cars.loc[7, "age"] = 1e300
     cars.to_csv("cars.csv", index=False)

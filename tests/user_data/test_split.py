@@ -46,8 +46,9 @@ def test_an_owners_rows_stay_together(result, cars):
     assert sum(map(len, found.values())) == 360
 
 
-def test_it_is_the_split_that_check_uses(result, cars):
+def test_it_is_the_split_that_check_uses(result, cars, photos):
     cars.loc[:9, "price"] = None
+    cars["photo"] = [None if row % 50 == 20 else "photos/lying/red/0.png" for row in range(360)]
     cars.to_csv("cars.csv", index=False)
     flags = ("cars.csv", *FACTORS, "--target", "price", "--seed", 3, "--dry-run")
     keys = ("combinations", "train_rows", "left_out_rows", "atom_divergence")

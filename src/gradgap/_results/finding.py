@@ -16,15 +16,15 @@ HEADLINES = {
 # With enough rows any difference is beyond chance, so one must also be large enough to matter.
 _WORSE = 0.10
 """Of the control's error."""
-_SLIGHT = 0.01
-"""Of a rate, or of the error of guessing. It keeps 0.2% against 0.1% from being twice as bad."""
+_SLIGHT = 0.02
+"""Of the error of guessing. It keeps 0.2% against 0.1% from being twice as bad."""
 _HELPFUL = 0.05
 """Of the held-out error."""
 
 # That no difference was found means little unless the interval rules out a large one.
-_LARGE_RATE, _LARGE_ERROR = 0.10, 0.30
-_LARGE_GAIN = 0.5
-"""Of the excess."""
+_LARGE = 0.30
+"""Of an error."""
+_LARGE_OF_GUESSING, _LARGE_RATE, _LARGE_RATE_GAIN = 0.20, 0.10, 0.15
 
 
 @dataclass(frozen=True)
@@ -42,24 +42,35 @@ class Finding:
         return f"{self.headline.capitalize()}."
 
 
+def is_worse(errors: Errors, guessing: float) -> bool:
+    """``guessing`` is the control's error under the best answer that ignores the inputs."""
+    return errors.excess.low > 0 and errors.excess.value > _margin(errors, guessing)
+
+
+def has_gained(errors: Errors) -> bool:
+    return errors.gain.low > 0 and errors.gain.value > _HELPFUL * errors.model_on_half
+
+
 def decide(errors: Errors, guessing: float) -> Finding:
-    """``guessing`` is the control's error under the best constant prediction."""
-    rate, excess = errors.measure in RATES, errors.excess
-    margin = max(_WORSE * errors.control, _SLIGHT * (1 if rate else guessing))
+    excess, margin = errors.excess, _margin(errors, guessing)
     both = (
         f"The model's {errors.measure} is {errors.amount(errors.held_out)} on the held-out rows "
         f"and {errors.amount(errors.control)} on the control"
     )
-    if excess.low > 0 and excess.value > margin:
-        return _worse(errors, both)
-    if excess.high > (_LARGE_RATE if rate else max(_LARGE_ERROR * errors.control, margin)):
+    if is_worse(errors, guessing):
+        return _worse(errors, f"{both}. With {_twin(errors)}")
+    large = max(_LARGE * errors.control, margin)
+    if errors.measure in RATES:
+        large = min(max(large, _LARGE_OF_GUESSING * guessing), _LARGE_RATE)
+    still = f" Even so, with {_twin(errors)}." if has_gained(errors) else ""
+    if excess.high > large:
         return Finding(
             TOO_FEW_ROWS,
             f"{both}. The held-out rows may be no worse, or worse by as much as "
-            f"{errors.change(excess.high)}.",
+            f"{errors.change(excess.high)}.{still}",
             "Get more rows, or hold out more of them.",
         )
-    if excess.high <= 0:
+    if excess.high < 0:
         reason = f"{both}, so the held-out rows are, if anything, easier."
     elif excess.low > 0:
         reason = (
@@ -67,7 +78,9 @@ def decide(errors: Errors, guessing: float) -> Finding:
         )
     else:
         reason = f"{both}. At most, the held-out rows are worse by {errors.change(excess.high)}."
-    return Finding(NO_WORSE, reason, "This model needs no rows like the held-out ones.")
+    if still:
+        return Finding(NO_WORSE, reason + still, "So such rows are still worth collecting.")
+    return Finding(NO_WORSE, reason, "Nothing here calls for more rows like the held-out ones.")
 
 
 def too_few(part: str, count: int, unit: str, least: int) -> Finding:
@@ -79,26 +92,34 @@ def too_few(part: str, count: int, unit: str, least: int) -> Finding:
     )
 
 
-def _worse(errors: Errors, both: str) -> Finding:
-    gain, margin = errors.gain, _HELPFUL * errors.model_on_half
-    twin = (
-        f"{both}. With half of the held-out rows added to training, it goes from "
-        f"{errors.amount(errors.model_on_half)} to {errors.amount(errors.twin_on_half)} on the "
-        f"other half: a gain of {errors.interval(gain)}"
+def _margin(errors: Errors, guessing: float) -> float:
+    return max(_WORSE * errors.control, _SLIGHT * guessing)
+
+
+def _twin(errors: Errors) -> str:
+    return (
+        "half of the held-out rows added to training, the error on the other half goes from "
+        f"{errors.amount(errors.model_on_half)} to {errors.amount(errors.twin_on_half)}: a gain of "
+        f"{errors.interval(errors.gain)}"
     )
-    if gain.low > 0 and gain.value > margin:
-        return Finding(HELPS, f"{twin}.", "Collect training rows like the held-out ones.")
-    if gain.high > max(margin, _LARGE_GAIN * errors.excess.value):
+
+
+def _worse(errors: Errors, numbers: str) -> Finding:
+    if has_gained(errors):
+        return Finding(HELPS, f"{numbers}.", "Collect training rows like the held-out ones.")
+    large = _LARGE_RATE_GAIN if errors.measure in RATES else _LARGE * errors.model_on_half
+    large = max(min(large, errors.excess.value / 2), _HELPFUL * errors.model_on_half)
+    if errors.gain.high > large:
         return Finding(
             TOO_FEW_ROWS,
-            f"{twin}. So the held-out rows are worse, but it is open whether adding such rows "
+            f"{numbers}. So the held-out rows are worse, but it is open whether adding such rows "
             "helps.",
             "Get more rows like the held-out ones, and check again.",
         )
-    slight = f", which is under {_HELPFUL:.0%} of the error" if gain.low > 0 else ""
+    slight = f", which is under {_HELPFUL:.0%} of the error" if errors.gain.low > 0 else ""
     return Finding(
         DID_NOT_HELP,
-        f"{twin}{slight}.",
+        f"{numbers}{slight}.",
         "These rows may be noisier, or depend on something that the data lacks. Look at them "
         "before you collect more. Far more rows, or another model, might still help.",
     )

@@ -14,7 +14,8 @@ Rows = NDArray[np.intp]
 
 
 class _Noise(NamedTuple):
-    variance: float
+    error: float
+    """The standard error."""
     freedom: float
 
 
@@ -37,6 +38,8 @@ def compare(
     unseen, seen = model[:, held_out], model[:, control]
     high, high_noise = _mean(unseen, clusters[held_out], (0, 1) if rate else ())
     low, low_noise = _mean(seen, clusters[control], (0, 1) if rate else ())
+    if not rate:
+        high_noise, low_noise = _at_least(high_noise, low_noise), _at_least(low_noise, high_noise)
     excess = _difference(unseen.mean(axis=1) - seen.mean(axis=1), high - low, high_noise, low_noise)
     gains = model[:, half] - twin[:, half]
     gain = _difference(gains.mean(axis=1), *_mean(gains, clusters[half], (-1, 1) if rate else ()))
@@ -55,7 +58,7 @@ def compare(
 def _mean(
     values: Floats, clusters: NDArray[Any], extremes: tuple[int, ...]
 ) -> tuple[float, _Noise]:
-    """The mean and its cluster-robust variance, with one made-up cluster at each of ``extremes``.
+    """The mean and its cluster-robust noise, with one made-up cluster at each of ``extremes``.
 
     Without those, ten right answers would prove a rate of exactly 0. For single rows they give the
     intervals of Agresti and Caffo (2000) and, for pairs, of Bonett and Price (2012).
@@ -67,19 +70,38 @@ def _mean(
     mean, count = totals.sum() / weights.sum(), weights.sum() ** 2 / (weights**2).sum()
     shares = weights / weights.sum()
     # A large cluster draws the mean toward itself, which hides that share of its deviation.
-    variance = (((totals - mean * weights) / weights.sum()) ** 2 / (1 - shares)).sum()
-    return float(mean), _Noise(float(variance), max(count - 1, 1))
+    error = _norm((totals - mean * weights) / weights.sum() / np.sqrt(1 - shares))
+    return float(mean), _Noise(error, max(count - 1, 1))
+
+
+def _at_least(noise: _Noise, other: _Noise) -> _Noise:
+    """The smaller side is taken to vary at least as much as the larger one.
+
+    A few large errors make most of a loss. A small sample that happens to have none of them would
+    look both better and surer than it is.
+    """
+    if noise.freedom >= other.freedom:
+        return noise
+    borrowed = other.error * math.sqrt((other.freedom + 1) / (noise.freedom + 1))
+    return _Noise(max(noise.error, borrowed), noise.freedom)
 
 
 def _difference(repeats: Floats, centre: float, *noises: _Noise) -> Difference:
     """Student's interval, with Welch and Satterthwaite's degrees of freedom."""
     if len(repeats) > 1:
-        noises += (_Noise(float(repeats.var(ddof=1)) / len(repeats), len(repeats) - 1),)
-    value, variance, reach = float(repeats.mean()), sum(n.variance for n in noises), 0.0
-    if variance:
-        freedom = 1 / sum((n.variance / variance) ** 2 / n.freedom for n in noises)
-        reach = float(stdtrit(freedom, 0.975)) * math.sqrt(variance)
+        count = len(repeats)
+        luck = _norm(repeats - repeats.mean()) / math.sqrt(count * (count - 1))
+        noises += (_Noise(luck, count - 1),)
+    value, error, reach = float(repeats.mean()), math.hypot(*(n.error for n in noises)), 0.0
+    if error:
+        freedom = 1 / sum((n.error / error) ** 4 / n.freedom for n in noises)
+        reach = float(stdtrit(freedom, 0.975)) * error
     return Difference(value, min(value, centre - reach), max(value, centre + reach))
+
+
+def _norm(values: Floats) -> float:
+    """Without squaring, which would lose a target in tiny units."""
+    return float(np.hypot.reduce(values, initial=0))
 
 
 def _within_one(difference: Difference) -> Difference:

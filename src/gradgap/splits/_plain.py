@@ -10,7 +10,7 @@ from gradgap.splits import _words as words
 from gradgap.splits._labels import Mask, column
 from gradgap.splits._options import fraction, generator
 from gradgap.splits._parts import Lots, carve, off_target, report, sample, touched
-from gradgap.splits._rows import read
+from gradgap.splits._rows import read, require_aligned
 from gradgap.splits._split import Split
 
 
@@ -61,6 +61,7 @@ def given(
     """
     control_share, rng = fraction(control_share, "control share", zero=True), generator(seed)
     rows = read(data, factors, clusters)
+    require_aligned(data, held_out, "The choice of held-out rows")
     held = _booleans(held_out, len(rows.content.usable))[rows.content.usable]
     notes = []
     if mixed := int(np.sum(touched(rows, held) & touched(rows, ~held))):

@@ -63,6 +63,7 @@ def read(data: Any, factors: Any, clusters: Any) -> Rows:
     notes = left_out(content)
     if clusters is None:
         return Rows(content, np.arange(len(content.kind)), len(content.kind), notes)
+    require_aligned(data, clusters, "The clusters")
     codes, ids = encode(clusters, "The clusters")
     if len(codes) != len(content.usable):
         raise GradgapError(
@@ -78,6 +79,17 @@ def read(data: Any, factors: Any, clusters: Any) -> Rows:
         )
     codes, first_seen = pd.factorize(codes)  # so that the ids' type and order play no part
     return Rows(content, codes, len(first_seen), notes)
+
+
+def require_aligned(data: Any, values: Any, what: str) -> None:
+    """We go by position and pandas by label. Where the two differ, either might be meant."""
+    if isinstance(data, pd.DataFrame) and isinstance(values, pd.Series):
+        is_reordered = not values.index.equals(data.index) and len(values) == len(data)
+        if is_reordered and values.index.isin(data.index).all():
+            raise GradgapError(
+                f"{what}: the Series has the rows of the data in another order. Pass "
+                "series.loc[data.index] to go by label, or series.to_numpy() to go by position."
+            )
 
 
 def left_out(content: Factors | Tokens) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Sequence to sequence."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,7 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from torch import nn
 from torch.nn.functional import pad
 
-from gradgap._experiments.corpus import END, START, UNKNOWN, Batch, Rows
+import gradgap
+from gradgap._experiments.corpus import END, PAD, START, UNKNOWN, Batch, Rows
 from gradgap._experiments.models.sequences import AttentionLSTM
 from gradgap._experiments.objectives import SEQUENCES, LossFn
 from gradgap._experiments.standard.learner import Budget
@@ -20,6 +22,8 @@ MOST_TOKENS = 8000
 """In each side's vocabulary. Rarer tokens are unknown to the model."""
 
 _MOST_LOGITS = 2**25
+_SHORT = 96
+"""Tokens. Up to here, padding costs less than another pass."""
 _POOL = 8
 """So many batches' rows are sorted by length together, which spares most of the padding."""
 
@@ -33,7 +37,7 @@ class Translator:
     def __init__(self, data: Translations, train: Rows) -> None:
         self._data, self._train = data, train
         self._source, self._target = (_fitted(side, train) for side in (data.source, data.target))
-        self.loss_fn: LossFn = SEQUENCES.loss_fn
+        self.loss_fn: LossFn = _loss
         logits = int(data.target.lengths.max() + 1) * int(self._target.max() + 1)
         self.widest_batch = min(64, _MOST_LOGITS // logits)
 
@@ -63,13 +67,28 @@ class Translator:
             yield from (batches[k] for k in rng.permutation(len(batches)))
 
     def scores(self, model: nn.Module, rows: Rows) -> dict[str, torch.Tensor]:
-        batch = self.batch(rows)
-        wrong, counted = SEQUENCES.marks(model, batch)
-        wrong |= batch[1][:, 1:] == UNKNOWN  # to say "unknown" is not to give the token
-        return {
-            WRONG_SEQUENCES: wrong.any(dim=1),
-            WRONG_TOKENS: wrong.sum(dim=1) / counted.sum(dim=1),
-        }
+        wrong, lengths = torch.zeros(len(rows)), torch.zeros(len(rows))
+        for chosen, group in _by_length(self.batch(rows)):
+            marks, counted = SEQUENCES.marks(model, group)
+            marks |= group[1][:, 1:] == UNKNOWN  # to say "unknown" is not to give the token
+            wrong[chosen], lengths[chosen] = marks.sum(dim=1).float(), counted.sum(dim=1).float()
+        return {WRONG_SEQUENCES: wrong > 0, WRONG_TOKENS: wrong / lengths}
+
+
+def _loss(model: nn.Module, batch: Sequence[torch.Tensor]) -> "gradgap.Sum":
+    sums: list[Any] = [SEQUENCES.loss_fn(model, group) for _, group in _by_length(batch)]
+    total = torch.stack([each.total for each in sums]).sum()
+    return gradgap.Sum(total, sum(each.count for each in sums))
+
+
+def _by_length(batch: Sequence[torch.Tensor]) -> Iterator[tuple[torch.Tensor, Batch]]:
+    """Rows of like length. A probe draws at random, so one long row would pad all the others."""
+    lengths = (batch[1] != PAD).sum(dim=1)
+    doublings = (lengths / _SHORT).log2().ceil().clamp(min=0)
+    for doubling in doublings.unique():
+        chosen = doublings == doubling
+        sides = (side[chosen] for side in batch)
+        yield chosen, tuple(side[:, : int((side != PAD).sum(dim=1).max())] for side in sides)
 
 
 def _fitted(side: Tokens, train: Rows) -> NDArray[np.int64]:

@@ -27,7 +27,7 @@ from gradgap._workflows.user_data.options import SEQUENCE, Options
 from gradgap._workflows.user_data.plan import Plan
 from gradgap._workflows.user_data.reading import read, some
 from gradgap._workflows.user_data.result import Checked, Trained
-from gradgap._workflows.user_data.task import task
+from gradgap._workflows.user_data.task import choose
 
 SUMMARY = "check.json"
 
@@ -72,7 +72,7 @@ def _prepare(options: Options, dry_run: bool) -> tuple[Plan, Material | None]:
             f"{options.data} has {some(reading.fields.names)}."
         )
     wanted = options.task or (SEQUENCE if options.source else None)
-    chosen = None if reading.target is None else task(reading, reading.target, wanted)
+    chosen = None if reading.target is None else choose(reading, reading.target, wanted)
     usable, split, material = splitting.usable(reading, chosen), None, None
     if not dry_run or splitting.can_split(reading, chosen, options):
         split = splitting.split(reading, chosen, options, usable.rows)

@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,10 @@ from gradgap._errors import GradgapError
 from gradgap._results.card import printable
 from gradgap._workflows.output import fresh_folder, require_free, write_whole, writing
 from gradgap._workflows.user_data import splitting
-from gradgap._workflows.user_data.options import Options
+from gradgap._workflows.user_data.options import SEQUENCE, Options
 from gradgap._workflows.user_data.plan import PARTS, Plan
 from gradgap._workflows.user_data.reading import read
+from gradgap._workflows.user_data.task import choose
 
 SUMMARY = "split.json"
 
@@ -34,10 +36,15 @@ class Written:
 def split(options: Options, out: Path | None, *, dry_run: bool) -> Plan | Written:
     reading = read(options)
     usable, task = splitting.usable(reading, None), None
+    if reading.target is not None:
+        # The rows that a check would use, if one can be made. A split needs no features.
+        with suppress(GradgapError):
+            chosen = choose(reading, reading.target, SEQUENCE if options.source else None)
+            usable, task = splitting.usable(reading, chosen), chosen
     if dry_run and not splitting.can_split(reading, task, options):
-        return Plan(reading, task, usable, None)
+        return Plan(reading, None, usable, None)
     found = splitting.split(reading, task, options, usable.rows)
-    plan = Plan(reading, task, usable, found)
+    plan = Plan(reading, None, usable, found)
     if dry_run:
         return plan
 

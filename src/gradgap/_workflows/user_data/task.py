@@ -28,11 +28,14 @@ class Task:
         return [name for name, kind in self.features.items() if kind in kinds]
 
 
-def task(reading: Reading, target: str, wanted: str | None) -> Task:
+def choose(reading: Reading, target: str, wanted: str | None) -> Task:
     """``wanted`` is ``--task``."""
     for flag, names in [("--features", reading.features), ("--source", [reading.source])]:
         if target in names:
             raise GradgapError(f"{excerpt(target)} is the target, so it cannot be in {flag}.")
+    if (kind := reading.fields.kind(target)).name in ("empty", "constant"):
+        what = "no values" if kind.name == "empty" else "the same value in every row"
+        raise GradgapError(f"The target {excerpt(target)} has {what}. Pass another --target.")
     name = wanted or _guess(reading, target)
     if name == CLASSIFICATION and len(reading.fields.levels(target).names) > MAX_CLASSES:
         raise GradgapError(
@@ -52,9 +55,6 @@ def task(reading: Reading, target: str, wanted: str | None) -> Task:
 
 def _guess(reading: Reading, target: str) -> str:
     fields, kind = reading.fields, reading.fields.kind(target)
-    if kind.name in ("empty", "constant"):
-        what = "no values" if kind.name == "empty" else "the same value in every row"
-        raise GradgapError(f"The target {excerpt(target)} has {what}. Pass another --target.")
     if reading.is_folder:
         return CLASSIFICATION
     if kind.name == "text" or (reading.source and _holds_outputs(fields, target)):
