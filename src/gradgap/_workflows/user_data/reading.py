@@ -131,7 +131,9 @@ def _like(first: tables.Table, path: Path, layout: tables.Layout) -> tables.Tabl
         is_alike = second.separator is not None and len(second.names) == len(first.names)
         if first.has_names or not is_alike or (second.has_names and named):
             return second
-    return tables.read(path, replace(layout, header=False, columns=first.names))
+    bare = tables.read(path, replace(layout, header=False, columns=first.names))
+    note = f"{path.name} is read without a header, like {first.path.name}."
+    return replace(bare, notes=(*bare.notes, note))
 
 
 def _layout(options: Options, folder: bool) -> tables.Layout:

@@ -59,21 +59,22 @@ def _guess(reading: Reading, target: str) -> str:
         return CLASSIFICATION
     if kind.name == "text" or (reading.source and _holds_outputs(fields, target)):
         return SEQUENCE
-    repeats = kind.name not in ("number", "date") and 2 * len(fields.levels(target).names) <= len(
-        fields
-    )
-    if kind.name in ("number", "date") or (kind.all_numbers and not repeats):
+    # A column such as class_id is named like an id, but its values repeat.
+    if kind.name == "category" or (kind.name == "id" and _repeats(fields, target)):
+        return CLASSIFICATION
+    if kind.name in ("number", "date") or kind.all_numbers:
         values = np.unique(fields.numbers(target))
         values = values[~np.isnan(values)]
         numbered = len(values) <= _MOST_NUMBERED_CLASSES and not (values % 1).any()
         return CLASSIFICATION if numbered or target in reading.factors else REGRESSION
-    # A column such as class_id is named like an id, but its values repeat.
-    if kind.name == "category" or repeats:
-        return CLASSIFICATION
     raise GradgapError(
         f"The target {excerpt(target)} looks like an {kind.name} column ({kind.reason}). "
         "Pass another --target, or say what it is with --task."
     )
+
+
+def _repeats(fields: Fields, name: str) -> bool:
+    return 2 * len(fields.levels(name).names) <= len(fields)
 
 
 def _holds_outputs(fields: Fields, name: str) -> bool:
@@ -82,7 +83,7 @@ def _holds_outputs(fields: Fields, name: str) -> bool:
         return kind.name == "id" and not kind.all_numbers
     levels = fields.levels(name).names
     phrases = sum(" " in level for level in levels)
-    return len(levels) > 20 and (2 * phrases > len(levels) or 2 * len(levels) > len(fields))
+    return len(levels) > 20 and (2 * phrases > len(levels) or not _repeats(fields, name))
 
 
 def _only_text(reading: Reading, others: list[str]) -> str:
