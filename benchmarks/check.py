@@ -21,12 +21,18 @@ import zipfile
 from collections import Counter
 from pathlib import Path
 
-from gradgap._workflows.user_data.check import check
 from gradgap._workflows.user_data.options import Options
 
 import planted
 
 DIAMONDS = ["--target", "price", "--factors", "cut,color"]
+
+
+def check(options, out):
+    """Imported late: a child's peak memory is never below what its parent held."""
+    from gradgap._workflows.user_data.check import check
+
+    return check(options, out)
 
 
 def planted_truths(arguments, scratch):

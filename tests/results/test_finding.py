@@ -51,6 +51,10 @@ def test_a_nearly_perfect_model_is_not_worse_for_a_trace_of_error():
     assert decide(given, guessing=0.01).code == "helps"
 
 
+def test_a_good_regression_is_still_worse_by_an_eighth():
+    assert decide(errors(280, (35, 13), (1, 6)), guessing=2800).code == "did_not_help"
+
+
 def test_half_a_point_matters_if_the_class_is_that_rare():
     given = errors(0.001, (0.004, 0.002), (0.004, 0.002), ERROR_RATE)
     assert decide(given, guessing=0.5).code == "no_worse"

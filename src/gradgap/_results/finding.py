@@ -16,7 +16,7 @@ HEADLINES = {
 # With enough rows any difference is beyond chance, so one must also be large enough to matter.
 _WORSE = 0.10
 """Of the control's error."""
-_SLIGHT = 0.02
+_SLIGHT, _SLIGHT_RATE = 0.01, 0.02
 """Of the error of guessing. It keeps 0.2% against 0.1% from being twice as bad."""
 _HELPFUL = 0.05
 """Of the held-out error."""
@@ -93,7 +93,8 @@ def too_few(part: str, count: int, unit: str, least: int) -> Finding:
 
 
 def _margin(errors: Errors, guessing: float) -> float:
-    return max(_WORSE * errors.control, _SLIGHT * guessing)
+    slight = _SLIGHT_RATE if errors.measure in RATES else _SLIGHT
+    return max(_WORSE * errors.control, slight * guessing)
 
 
 def _twin(errors: Errors) -> str:
