@@ -1,0 +1,1 @@
+"""Experiments beyond the paper's. Each asks one question, over several seeds."""

@@ -1,0 +1,58 @@
+"""Where the gap is: a result per layer, per held-out group and per training source."""
+
+from dataclasses import dataclass
+
+from gradgap._results.estimate import Estimate
+
+TOO_SMALL = "too_small"
+HELPS, HARMS, UNCLEAR = "helps", "harms", "unclear"
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The two cosines over one layer's parameters alone."""
+
+    cosine: Estimate
+    control_cosine: Estimate | None
+    disagreement: float | None
+    """The layer's part of 1 − the whole model's cosine. Debiased, so it can be negative."""
+    share: float | None
+    """The same as a fraction. ``None`` unless the whole model's cosine is clearly below 1."""
+
+    @property
+    def difference(self) -> float | None:
+        """The control's cosine minus the held-out one, if both are resolved."""
+        held_out, control = self.cosine, self.control_cosine
+        if control is None or held_out.value is None or control.value is None:
+            return None
+        return control.value - held_out.value if held_out.resolved and control.resolved else None
+
+
+@dataclass(frozen=True)
+class Group:
+    """One held-out group, against the whole training data and the control."""
+
+    cosine: Estimate
+    verdict: str | None
+    """As a measurement's, or ``"too_small"``. ``None`` if the group could not be measured."""
+    p_value: float | None
+    """With Holm's correction for the number of groups."""
+    fired: tuple[str, ...]
+    loss: float | None
+    """Its mean loss; for a run, in the last probe."""
+    rows: int
+
+
+@dataclass(frozen=True)
+class Source:
+    """One training source, against the whole held-out data."""
+
+    cosine: Estimate
+    loss: float | None
+    """Its mean loss; for a run, in the last probe."""
+    rows: int
+    effect: str | None
+    """What a small step on it does to the held-out loss, by the cosine's interval.
+
+    ``"helps"``, ``"harms"``, ``"unclear"`` or ``"too_small"``; ``None`` if it was not measured.
+    """
