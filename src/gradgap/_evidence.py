@@ -1,6 +1,6 @@
 """What a probe hands to the statistics: inner products of chunk gradients, and never a tensor."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -60,6 +60,16 @@ class Slopes(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class Member:
+    """A held-out group or a training source."""
+
+    rows: int
+    evidence: "Evidence | None" = None
+    """As if it were all of its side, and with no control but in the test. ``None`` if it failed."""
+    too_small: bool = False
+
+
+@dataclass(frozen=True, eq=False)
 class Evidence:
     """All that one probe learned from the model."""
 
@@ -72,6 +82,10 @@ class Evidence:
     """``None`` without an optimizer. Pooling does not use them, so a run does not store them."""
     sketch: float | None = None
     """The length of the sketches that the inner products are of. ``None`` for whole gradients."""
+    layers: dict[str, Floats] = field(default_factory=dict)
+    """``gram`` over each layer's parameters alone."""
+    groups: dict[str, Member] = field(default_factory=dict)
+    sources: dict[str, Member] = field(default_factory=dict)
 
     def between(self, first: str, second: str) -> Floats:
         """The part of the Gram matrix that pairs one data set's chunks with another's."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gradgap._results.card import Card
@@ -10,6 +10,7 @@ from gradgap._results.estimate import Estimate, number
 from gradgap._results.gauge import gauge
 from gradgap._results.strict_json import encode
 from gradgap._results.verdict import CAVEAT, SYSTEMATIC, Outcome
+from gradgap._results.where import Group, Layer, Source
 from gradgap.theory import Comparison, UpdateComparison
 
 _ESTIMATES = ("cosine", "control_cosine", "uddr_train", "uddr_all", "gap")
@@ -43,6 +44,10 @@ class Measurement:
             are. ``None`` if no optimizer was given, or the probe failed.
         sketch: for a large model, the length of the sketches that stood for the chunks' gradients.
             The intervals include their error. ``None`` if whole gradients were kept.
+        layers: name → its cosines and its share of the disagreement. The layer whose cosine lies
+            furthest below the control's comes first.
+        groups: if ``held_out`` is a dict, name → its cosine and verdict, lowest cosine first.
+        sources: if ``train`` is a dict, name → its cosine and effect, most helpful first.
     """
 
     step: int
@@ -64,6 +69,9 @@ class Measurement:
     failure: str | None
     optimizer: UpdateComparison | None = None
     sketch: int | None = None
+    layers: Mapping[str, Layer] = field(default_factory=dict)
+    groups: Mapping[str, Group] = field(default_factory=dict)
+    sources: Mapping[str, Source] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, ready for strict JSON: infinities are ``"inf"`` and ``"-inf"``."""

@@ -1,6 +1,7 @@
 """What a run's probes say together."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from gradgap._results.card import Card
@@ -8,6 +9,7 @@ from gradgap._results.estimate import Estimate
 from gradgap._results.measurement import Measurement, cosine_rows, detail_rows
 from gradgap._results.strict_json import encode
 from gradgap._results.verdict import CAVEAT, Outcome
+from gradgap._results.where import Group, Layer, Source
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,9 @@ class Overview:
     outcome: Outcome
     cosine: Estimate
     control_cosine: Estimate | None
+    layers: Mapping[str, Layer] = field(default_factory=dict)
+    groups: Mapping[str, Group] = field(default_factory=dict)
+    sources: Mapping[str, Source] = field(default_factory=dict)
 
     @property
     def succeeded(self) -> list[Measurement]:
@@ -66,6 +71,9 @@ class Overview:
             **vars(self.outcome),
             "cosine": self.cosine,
             "control_cosine": self.control_cosine,
+            "layers": self.layers,
+            "groups": self.groups,
+            "sources": self.sources,
             "summary": f"{self.card().sentence} {CAVEAT}",
             "notes": self.notes,
             "probes": len(self.probes),

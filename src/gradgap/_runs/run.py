@@ -11,6 +11,7 @@ from gradgap._evidence import Evidence
 from gradgap._report import Subject
 from gradgap._results import Estimate, Measurement, Overview
 from gradgap._results.measurement import flat_row
+from gradgap._results.where import Group, Layer, Source
 from gradgap._runs.format import Packed, Record
 
 if TYPE_CHECKING:
@@ -60,6 +61,21 @@ class Run:
     def control_cosine(self) -> Estimate | None:
         """cos(training gradient, control gradient): what no shift looks like in this run."""
         return self._overview.control_cosine
+
+    @property
+    def layers(self) -> Mapping[str, Layer]:
+        """Each layer over the whole run, the one furthest below the control's cosine first."""
+        return self._overview.layers
+
+    @property
+    def groups(self) -> Mapping[str, Group]:
+        """If ``held_out`` is a dict: each group over the whole run, lowest cosine first."""
+        return self._overview.groups
+
+    @property
+    def sources(self) -> Mapping[str, Source]:
+        """If ``train`` is a dict: each source over the whole run, most helpful first."""
+        return self._overview.sources
 
     def to_dict(self) -> dict[str, Any]:
         """The summary that ``gradgap show --json`` prints, ready for strict JSON."""

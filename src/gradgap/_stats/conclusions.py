@@ -9,6 +9,7 @@ from gradgap._results import NO_CONTROL, Estimate, Measurement, Outcome, Overvie
 from gradgap._stats import estimates, permutation
 from gradgap._stats.estimates import COSINE, GAP, UDDR
 from gradgap._stats.pooling import pool
+from gradgap._stats.where import where
 
 WINDOW = 10
 """Probes pooled for one point of a curve."""
@@ -39,6 +40,7 @@ def measurement(evidence: Evidence, *, step: int, mode: str, notes: tuple[str, .
         failure=None,
         optimizer=estimates.along_optimizer(evidence),
         sketch=None if evidence.sketch is None else int(evidence.sketch),
+        **where([evidence]),
     )
 
 
@@ -71,7 +73,7 @@ def overview(probes: tuple[Measurement, ...], evidence: Sequence[Evidence]) -> O
     if not evidence:
         control = probes[0].control_cosine if probes else None
         return Overview(probes, Outcome(verdict=None), COSINE.unresolved(), control)
-    return Overview(probes, _outcome(evidence), *_cosines(pool(evidence)))
+    return Overview(probes, _outcome(evidence), *_cosines(pool(evidence)), **where(evidence))
 
 
 def windows(steps: Sequence[int], evidence: Sequence[Evidence]) -> list[Window]:

@@ -24,7 +24,13 @@ _SUBSETS: Floats = (np.arange(2**BLOCKS)[:, None] >> np.arange(BLOCKS) & 1).asty
 
 
 def outcome(contrasts: Sequence[Contrast]) -> Outcome:
-    """Test one probe, or all probes of a run at once.
+    found = p_values(contrasts)
+    fired = tuple(name for name, p_value in found.items() if p_value <= LEVEL)
+    return Outcome(SYSTEMATIC if fired else NOT_DETECTED, min(found.values()), fired)
+
+
+def p_values(contrasts: Sequence[Contrast]) -> dict[str, float]:
+    """Per statistic, for one probe or for all probes of a run at once.
 
     Probes share rows, so their p-values cannot be combined. But chunk k comes from block k in
     every probe, so their evidence can be added up and relabelled as one.
@@ -33,11 +39,9 @@ def outcome(contrasts: Sequence[Contrast]) -> Outcome:
     losses = _unit_losses(np.array([contrast.losses for contrast in contrasts])).mean(axis=0)
     first, second = _labellings()
     sums = [np.einsum("rj,j->r", _SUBSETS, part) for part in (losses[:BLOCKS], losses[BLOCKS:])]
-    p_values = _p_values(
+    return _p_values(
         {"direction": _cosines(gram), "loss": -(sums[0][first] + sums[1][second]) / BLOCKS}
     )
-    fired = tuple(name for name, p_value in p_values.items() if p_value <= LEVEL)
-    return Outcome(SYSTEMATIC if fired else NOT_DETECTED, min(p_values.values()), fired)
 
 
 @cache

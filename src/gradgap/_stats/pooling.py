@@ -14,7 +14,26 @@ def pool(probes: Sequence[Evidence]) -> Evidence:
     Only cosines mean anything afterwards, since each data set has been scaled on its own.
     """
     grams = np.array([probe.gram for probe in probes])
-    scale = np.repeat(_scales(grams), BLOCKS, axis=1)
+    return _pooled(probes, grams, _scales(grams))
+
+
+def pool_layers(probes: Sequence[Evidence]) -> tuple[Evidence, dict[str, Evidence]]:
+    """The whole model and each layer, all scaled as the whole is, so that the layers add up to it.
+
+    A layer that is frozen in some probes has no gradient in them.
+    """
+    grams = np.array([probe.gram for probe in probes])
+    scales, frozen = _scales(grams), np.zeros_like(grams[0])
+    layers = {
+        name: _pooled(probes, np.array([p.layers.get(name, frozen) for p in probes]), scales)
+        for name in dict.fromkeys(name for probe in probes for name in probe.layers)
+    }
+    return _pooled(probes, grams, scales), layers
+
+
+def _pooled(probes: Sequence[Evidence], grams: Floats, scales: Floats) -> Evidence:
+    """Overwrites ``grams``."""
+    scale = np.repeat(scales, BLOCKS, axis=1)
     grams *= scale[:, :, None]
     grams *= scale[:, None]
     samples = {
