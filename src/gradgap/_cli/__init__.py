@@ -52,9 +52,9 @@ def reproduce(
         list[str] | None,
         typer.Argument(metavar="[NAME]...", help="By default, the paper's 19. See --list."),
     ] = None,
-    list_names: Annotated[bool, typer.Option("--list", help="List the experiments.")] = False,
+    list_names: Annotated[bool, typer.Option("--list", help="List the names.")] = False,
     preset: Annotated[
-        str, typer.Option(metavar="quick|paper", help="A short trial, or the paper's setting.")
+        str, typer.Option(metavar="quick|paper", help="A short trial, or the full setting.")
     ] = "quick",
     seeds: Annotated[
         int | None,
@@ -82,14 +82,15 @@ def reproduce(
     out: Out = None,
     as_json: Json = False,
 ) -> None:
-    """Run the paper's experiments, and draw its figures.
+    """Run the paper's experiments or our own studies, and draw their figures.
 
     After an interruption, or with the same --out, it skips the runs that are finished.
     """
-    from gradgap._workflows.reproduce.request import Catalogue, Request, named
+    from gradgap._workflows.reproduce.listing import Listing
+    from gradgap._workflows.reproduce.request import Request, named
 
     if list_names:
-        show_result(Catalogue(named(names) if names else None), as_json)
+        show_result(Listing(named(names) if names else None), as_json)
         return
     request = Request.of(names, preset, seeds, split, changes or [], device)
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -11,24 +12,31 @@ from gradgap import _jobs
 from gradgap._data.files import MissingData, folders
 from gradgap._errors import GradgapError, describe
 from gradgap._experiments import data_sets, experiment, models
-from gradgap._experiments.corpus import Corpus
 from gradgap._experiments.job import Job
 from gradgap._experiments.recipes import Data, Recipe
+from gradgap._experiments.studies import job as study_job
+from gradgap._experiments.studies.catalogue import Entry
+from gradgap._experiments.studies.job import StudyJob
 from gradgap._workflows.reproduce.folder import Folder
 from gradgap._workflows.reproduce.progress import Display, say
 from gradgap._workflows.reproduce.request import Request
 from gradgap._workflows.reproduce.result import Result
 
-_corpus = cache(data_sets.load)
+
+@cache
+def _loaded(data: Data | Entry, data_dir: Path | None) -> Any:
+    if isinstance(data, Entry):
+        return data.study().load(data_dir)
+    return data_sets.load(data.name, data_dir)
 
 
 @dataclass(frozen=True)
 class _Loader:
-    name: str
+    data: Data | Entry
     data_dir: Path | None
 
-    def __call__(self) -> Corpus:
-        return _corpus(self.name, self.data_dir)
+    def __call__(self) -> Any:
+        return _loaded(self.data, self.data_dir)
 
 
 def reproduce(
@@ -42,19 +50,23 @@ def reproduce(
         plan = _Plan(request, folder, data_dir)
         if scheduler is None:
             for job in plan.pending.values():
-                models.require_library(job.recipe.model)
+                if isinstance(job, Job):
+                    models.require_library(job.recipe.model)
+        for remark in request.remarks:
+            say(remark)
         if jobs > 1:
-            _corpus.cache_clear()  # each process reads its own
+            _loaded.cache_clear()  # each process reads its own
         failed = _run(list(plan.pending.values()), folder, data_dir, jobs, scheduler)
     finally:
-        _corpus.cache_clear()
-    experiments = folder.experiments()
-    figures = folder.draw(experiments)
+        _loaded.cache_clear()
+    experiments, studies = folder.experiments(), folder.studies()
+    figures = folder.draw(experiments, studies)
     if not failed and not plan.without_data:
         folder.end()
     return Result(
         folder=folder.path,
         experiments=experiments,
+        studies=studies,
         figures=figures,
         ran=[key for key in plan.pending if key not in failed],
         skipped=list(plan.finished),
@@ -71,15 +83,18 @@ class _Plan:
     request: Request
     folder: Folder
     data_dir: Path | None
-    pending: dict[str, Job] = field(default_factory=dict)
-    finished: dict[str, Job] = field(default_factory=dict)
+    pending: dict[str, Job | StudyJob] = field(default_factory=dict)
+    finished: dict[str, Job | StudyJob] = field(default_factory=dict)
     stand_ins: dict[str, str] = field(default_factory=dict)
     without_data: dict[str, str] = field(default_factory=dict)
-    _problems: dict[Data, GradgapError | None] = field(default_factory=dict)
+    _problems: dict[Data | Entry, GradgapError | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for recipe in self.request.recipes:
             self._add(recipe)
+        for entry in self.request.studies:
+            if problem := self._sort(self.request.study_jobs(entry), entry):
+                self.without_data[entry.name] = str(problem)
         causes = list(dict.fromkeys(self.without_data.values()))
         if not self.pending and not self.finished:
             raise GradgapError(" ".join(causes))
@@ -87,13 +102,9 @@ class _Plan:
             say(f"{cause} The other experiments go on.")
 
     def _add(self, recipe: Recipe) -> None:
-        jobs = {job.key: job for job in self.request.jobs(recipe)}
-        finished = {key: job for key, job in jobs.items() if self.folder.has(job)}
-        problem = self._problem(recipe.data) if len(finished) < len(jobs) else None
-        self.finished |= finished
-        if problem is None:
-            self.pending |= {key: job for key, job in jobs.items() if key not in finished}
-        elif not isinstance(problem, MissingData) or recipe.stand_in is None:
+        if (problem := self._sort(self.request.jobs(recipe), recipe.data)) is None:
+            return
+        if not isinstance(problem, MissingData) or recipe.stand_in is None:
             self.without_data[recipe.name] = str(problem)
         elif self.request.preset == "quick":
             self.stand_ins[recipe.name] = recipe.stand_in.name
@@ -101,10 +112,19 @@ class _Plan:
         else:
             self.without_data[recipe.name] = f"{problem} Or run a stand-in: --list has their names."
 
-    def _problem(self, data: Data) -> GradgapError | None:
+    def _sort(self, jobs: Sequence[Job | StudyJob], data: Data | Entry) -> GradgapError | None:
+        """Into finished and pending. Returns why the data cannot be read, if it is needed."""
+        finished = {job.key: job for job in jobs if self.folder.has(job)}
+        problem = self._problem(data) if len(finished) < len(jobs) else None
+        self.finished |= finished
+        if problem is None:
+            self.pending |= {job.key: job for job in jobs if job.key not in finished}
+        return problem
+
+    def _problem(self, data: Data | Entry) -> GradgapError | None:
         if data not in self._problems:
             try:
-                _corpus(data.name, self.data_dir)
+                _loaded(data, self.data_dir)
                 self._problems[data] = None
             except GradgapError as error:
                 self._problems[data] = error
@@ -112,7 +132,11 @@ class _Plan:
 
 
 def _run(
-    pending: Sequence[Job], folder: Folder, data_dir: Path | None, jobs: int, scheduler: str | None
+    pending: Sequence[Job | StudyJob],
+    folder: Folder,
+    data_dir: Path | None,
+    jobs: int,
+    scheduler: str | None,
 ) -> dict[str, str]:
     """Saves each run as soon as it ends. Returns the cause for each that failed."""
     if not pending:
@@ -128,19 +152,25 @@ def _run(
         if isinstance(event, _jobs.Progress):
             display.advance(event.key, event.share)
         elif isinstance(event, _jobs.Done):
-            folder.save(by_key[event.key], event.result)
+            if isinstance(job := by_key[event.key], Job):
+                folder.save(job, event.result)
+            else:
+                folder.save_seed(job, event.result)
             display.end(event.key)
         else:
             failed[event.key] = event.cause
             display.end(event.key, failure=event.cause)
 
-    tasks = [
-        _jobs.Task(job.key, _Loader(job.recipe.data.name, data_dir), partial(experiment.run, job))
-        for job in pending
-    ]
+    tasks = [_task(job, data_dir) for job in pending]
     with Display({job.key: job.cost for job in pending}) as display:
         _jobs.run(tasks, on_event, jobs=jobs, scheduler=scheduler)
     return failed
+
+
+def _task(job: Job | StudyJob, data_dir: Path | None) -> _jobs.Task:
+    if isinstance(job, StudyJob):
+        return _jobs.Task(job.key, _Loader(job.entry, data_dir), partial(study_job.run, job))
+    return _jobs.Task(job.key, _Loader(job.recipe.data, data_dir), partial(experiment.run, job))
 
 
 def _check_device(name: str, *, here: bool) -> None:

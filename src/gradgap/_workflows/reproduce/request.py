@@ -1,16 +1,20 @@
-"""What the user asked for, checked, and the list that they choose from."""
+"""What the user asked for, checked."""
 
 import difflib
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
 
 from gradgap._errors import GradgapError
 from gradgap._experiments.job import SPLITS, Job
-from gradgap._experiments.recipes import BY_NAME, CHECKS, PAPER, PRESETS, STAND_INS, Recipe
-from gradgap._experiments.setting import parse_changes
-from gradgap._workflows.reproduce.table import table
+from gradgap._experiments.recipes import BY_NAME, PAPER, PRESETS, Recipe
+from gradgap._experiments.setting import Setting, parse_changes
+from gradgap._experiments.studies import changes
+from gradgap._experiments.studies.catalogue import STUDIES, Entry
+from gradgap._experiments.studies.job import StudyJob
+
+_RECIPE_SETTINGS = [field.name for field in fields(Setting)]
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,10 @@ class Request:
     splits: tuple[str, ...]
     changes: Mapping[str, Any]
     device: str
+    studies: Mapping[Entry, Any]
+    """Each with its setting."""
+    remarks: tuple[str, ...]
+    """On options that apply to only some of what was named."""
 
     @classmethod
     def of(
@@ -36,13 +44,22 @@ class Request:
             raise GradgapError(f"--preset is {preset!r}. Pass quick or paper.")
         if split not in (*SPLITS, "both"):
             raise GradgapError(f"--split is {split!r}. Pass paper, random or both.")
+        chosen = named(names) if names else PAPER
+        recipes = tuple(each for each in chosen if isinstance(each, Recipe))
+        entries = [each for each in chosen if isinstance(each, Entry)]
+        texts = dict(map(_parted, assignments))
+        remarks = (*_options(chosen, split, device), *_settings(chosen, texts)) if entries else ()
+        if entries:
+            assignments = [a for a in assignments if recipes and _parted(a)[0] in _RECIPE_SETTINGS]
         return cls(
-            named(names) if names else PAPER,
+            recipes,
             preset,
             seeds or PRESETS[preset],
             SPLITS if split == "both" else (split,),
             parse_changes(assignments),
             device,
+            {each: changes.changed(each.name, each.study(), preset, texts) for each in entries},
+            remarks,
         )
 
     def jobs(self, recipe: Recipe) -> list[Job]:
@@ -53,64 +70,62 @@ class Request:
             for split in self.splits
         ]
 
+    def study_jobs(self, entry: Entry) -> list[StudyJob]:
+        setting = self.studies[entry]
+        return [StudyJob(entry, self.preset, setting, seed) for seed in range(self.seeds)]
+
     def fingerprint(self) -> str:
         """The same for two requests that ask for the same runs."""
         runs = {job.key: asdict(job.setting) for each in self.recipes for job in self.jobs(each)}
+        runs |= {j.key: asdict(j.setting) for each in self.studies for j in self.study_jobs(each)}
         return json.dumps(runs, sort_keys=True)
 
 
-def named(names: Sequence[str]) -> tuple[Recipe, ...]:
+def named(names: Sequence[str]) -> tuple[Recipe | Entry, ...]:
+    by_name: dict[str, Recipe | Entry] = {**BY_NAME, **STUDIES}
     for name in names:
-        if name not in BY_NAME:
-            close = [known for known in BY_NAME if known.startswith(f"{name.lower()}-")]
-            close = close or difflib.get_close_matches(name.lower(), BY_NAME)
+        if name not in by_name:
+            close = [known for known in by_name if known.startswith(f"{name.lower()}-")]
+            close = close or difflib.get_close_matches(name.lower(), by_name)
             hint = f" Did you mean {' or '.join(close)}?" if close else ""
             raise GradgapError(
                 f"No experiment is called {name!r}.{hint} `gradgap reproduce --list` has the names."
             )
-    return tuple(BY_NAME[name] for name in dict.fromkeys(names))
+    return tuple(by_name[name] for name in dict.fromkeys(names))
 
 
-@dataclass(frozen=True)
-class Catalogue:
-    """What ``--list`` prints: these recipes, or else all."""
+def _parted(assignment: str) -> tuple[str, str]:
+    name, _, text = assignment.partition("=")
+    return name.strip().replace("-", "_"), text.strip()
 
-    only: Sequence[Recipe] | None
 
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            heading: [
-                {
-                    "name": recipe.name,
-                    "figure": recipe.figure,
-                    "data": recipe.data.title,
-                    "model": recipe.title,
-                    "stand_in": recipe.stand_in and recipe.stand_in.name,
-                    "presets": {preset: asdict(recipe.setting(preset, {})) for preset in PRESETS},
-                }
-                for recipe in self._chosen(recipes)
-            ]
-            for heading, recipes in [
-                ("experiments", PAPER),
-                ("stand_ins", STAND_INS),
-                ("checks", CHECKS),
-            ]
-        }
+def _options(chosen: Sequence[Recipe | Entry], split: str, device: str) -> Iterator[str]:
+    """An option that only the paper's experiments take is refused, unless one of them is named."""
+    studies = [each.name for each in chosen if isinstance(each, Entry)]
+    for given, option, reason in [
+        (split != "paper", f"--split {split}", "a study makes its own split"),
+        (device != "cpu", f"--device {device}", "a study runs on the CPU"),
+    ]:
+        if given:
+            remark = f"{option} does not apply to {', '.join(studies)}: {reason}."
+            if len(studies) == len(chosen):
+                raise GradgapError(f"{remark} Leave it out.")
+            yield remark
 
-    def __str__(self) -> str:
-        rows = [("name", "figure", "data", "model", "stand-in under --preset quick")]
-        rows += [
-            (r.name, str(r.figure or "-"), r.data.title, r.title, getattr(r.stand_in, "name", ""))
-            for r in self._chosen((*PAPER, *CHECKS))
-        ]
-        rows += [
-            (r.name, str(r.figure), r.data.title, r.title, "is a stand-in")
-            for r in (self._chosen(STAND_INS) if self.only else ())
-        ]
-        return (
-            f"{table(rows)}\n\nWithout a NAME, the {len(PAPER)} that have a figure are run. "
-            "A stand-in can also be run by its own name."
-        )
 
-    def _chosen(self, recipes: Sequence[Recipe]) -> list[Recipe]:
-        return [recipe for recipe in recipes if self.only is None or recipe in self.only]
+def _settings(chosen: Sequence[Recipe | Entry], changed: Iterable[str]) -> Iterator[str]:
+    """A change goes to all that have such a setting, and one of them must."""
+    settings = {
+        each.name: changes.names(each.study()) if isinstance(each, Entry) else _RECIPE_SETTINGS
+        for each in chosen
+    }
+    for name in changed:
+        without = [each for each, known in settings.items() if name not in known]
+        if len(without) == len(settings):
+            known = dict.fromkeys(each for known in settings.values() for each in known)
+            raise GradgapError(
+                f"--set {name} names no setting of {', '.join(settings)}. Pass NAME=VALUE, where "
+                f"NAME is one of {', '.join(known)}."
+            )
+        if without:
+            yield f"--set {name} does not apply to {', '.join(without)}: there is no such setting."

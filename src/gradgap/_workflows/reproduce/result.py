@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from gradgap._experiments.findings import Experiment
+from gradgap._experiments.studies.changes import spelled
+from gradgap._experiments.studies.stored import Stored
 from gradgap._results.card import Card, printable
 from gradgap._results.estimate import number
 from gradgap._results.strict_json import encode
@@ -17,6 +19,8 @@ class Result:
     folder: Path
     experiments: list[Experiment]
     """All that the folder holds, also from earlier commands."""
+    studies: list[Stored]
+    """Likewise."""
     figures: list[Path]
     ran: list[str]
     skipped: list[str]
@@ -35,6 +39,7 @@ class Result:
         fields = vars(self) | {
             "folder": str(self.folder),
             "experiments": [experiment.to_dict() for experiment in self.experiments],
+            "studies": [study.to_dict() for study in self.studies],
             "figures": [str(figure) for figure in self.figures],
         }
         return dict(encode(fields))
@@ -44,6 +49,7 @@ class Result:
         drawn = ", ".join(figure.name for figure in self.figures)
         parts = [
             *([_table(found), Card("", (), _remarks(found)).text()] if found else []),
+            *(_study(study.to_dict()) for study in self.studies),
             Card("", (), self._problems()).text(),
             f"Runs: {len(self.ran)} made now, {len(self.skipped)} finished before. They are in "
             f"{printable(str(self.folder))}{f', with {drawn}' if drawn else ''}.",
@@ -102,6 +108,18 @@ def _remarks(found: list[dict[str, Any]]) -> tuple[str, ...]:
         notes = (note for runs in experiment["splits"].values() for note in runs["notes"])
         remarks += [f"{experiment['name']}: {note}" for note in dict.fromkeys(notes)]
     return tuple(remarks)
+
+
+def _study(found: dict[str, Any]) -> str:
+    seeds, remarks = len(found["seeds"]), [*found["remarks"], *found["notes"]]
+    if found["departures"]:
+        remarks.append(f"Not the setting of --preset paper: {spelled(found['departures'])}.")
+    parts = [
+        f"{found['name']}, {seeds} seed{'s' * (seeds > 1)}: {found['title']}",
+        table([[printable(str(cell)) for cell in row] for row in found["table"]]),
+        Card("", (), tuple(remarks)).text(),
+    ]
+    return "\n\n".join(part for part in parts if part)
 
 
 def percent(share: float) -> str:

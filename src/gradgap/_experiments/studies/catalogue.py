@@ -1,0 +1,37 @@
+"""The studies by name. Nothing here imports one, or torch, so listing them is quick."""
+
+from dataclasses import dataclass
+from importlib import import_module
+
+from gradgap._experiments.studies.study import Study
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    title: str
+    module: str
+    """Relative to this package, if it begins with a dot."""
+    attribute: str = "STUDY"
+
+    def study(self) -> Study:
+        study: Study = getattr(import_module(self.module, __package__), self.attribute)
+        return study
+
+
+STUDIES = {
+    entry.name: entry
+    for entry in [
+        Entry("where-sources", "Do sources with shuffled labels rank last?", ".where.sources"),
+        Entry("where-layers", "Do the layers of a shifted branch lead?", ".where.layers"),
+        Entry("where-groups", "Are only the shifted groups flagged?", ".where.groups"),
+        Entry("where-cogs", "Does the cosine rank COGS's cases by accuracy?", ".where.cogs"),
+        Entry("structure-onehot", "A branch per factor, on one-hot labels", ".branches", "ONE_HOT"),
+        Entry("structure-fashion", "A branch per factor, on Fashion-MNIST", ".branches", "FASHION"),
+        Entry("structure-scan", "Primitive substitution, on SCAN's jump split", ".substitution"),
+        Entry("mixer-shirts", "Mixer, where colour gives the label away", ".mixing", "SHIRTS"),
+        Entry("mixer-adult", "Mixer, on Adult's groups by sex and income", ".mixing", "ADULT"),
+        Entry("mixer-swapped", "Mixer, on sources with swapped labels", ".mixing", "SWAPPED"),
+        Entry("predict", "Does the early cosine predict the drop in accuracy?", ".prediction"),
+    ]
+}
