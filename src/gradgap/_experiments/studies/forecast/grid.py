@@ -1,0 +1,110 @@
+"""The data sets and models of the grid. Inputs are rows × channels × height × width."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from math import prod
+from pathlib import Path
+
+import numpy as np
+import torch
+from sklearn.datasets import load_digits
+from torch import nn
+from torch.nn.functional import one_hot
+
+from gradgap._data import fashion
+from gradgap._data.colours import Images, Labels, paint
+from gradgap._experiments.corpus import Batch
+from gradgap._experiments.models.classifiers import Classifier
+
+LEVELS = 10
+_WIDTH = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Material:
+    """Rows that have a class, and are yet to be given a colour."""
+
+    classes: Labels
+    grey: Images | None
+    """Rows × side × side, in [−0.5, 0.5]. Without it, the input is the two one-hot labels."""
+
+    def deal(self, seen: int, most_rows: int, rng: np.random.Generator) -> dict[str, Batch]:
+        """A quarter of the rows each to ``held_out`` and ``control``, and the rest to ``train``.
+
+        A pair is for training if (colour − class) mod 10 < ``seen``. Each row is used once.
+        """
+        rows = rng.permutation(len(self.classes))[:most_rows]
+        held_out, control, train = np.split(rows, [len(rows) // 4, len(rows) // 4 * 2])
+        return {
+            "train": self._coloured(train, rng.integers(seen, size=len(train))),
+            "held_out": self._coloured(held_out, rng.integers(seen, LEVELS, size=len(held_out))),
+            "control": self._coloured(control, rng.integers(seen, size=len(control))),
+        }
+
+    def _coloured(self, rows: Labels, offsets: Labels) -> Batch:
+        classes = self.classes[rows]
+        colours = (classes + offsets) % LEVELS
+        labels = torch.from_numpy(classes), torch.from_numpy(colours)
+        if self.grey is None:
+            return one_hot(torch.stack(labels, dim=1), LEVELS)[:, None].float(), *labels
+        painted = paint(self.grey[rows].reshape(len(rows), -1), colours)
+        return torch.from_numpy(painted).unflatten(2, self.grey.shape[1:]), *labels
+
+
+def materials(data_dir: Path | None) -> dict[str, Material]:
+    digits = load_digits()
+    images, classes = fashion.read(data_dir)
+    small = images.reshape(-1, 7, 4, 7, 4).mean(axis=(2, 4), dtype=np.float32)
+    return {
+        "digits": Material(digits.target.astype(np.int64), np.float32(digits.images / 16 - 0.5)),
+        "fashion": Material(classes, small / 255 - 0.5),
+        "one-hot": Material(np.arange(len(classes)) % LEVELS, None),
+    }
+
+
+class Branches(nn.Module):
+    """A shallow network per factor, each on that factor alone. The separation is built in."""
+
+    def __init__(self, shape: torch.Size) -> None:
+        super().__init__()
+        self.branches = nn.ModuleList(
+            nn.Sequential(*_dense(part.shape[1], _WIDTH), nn.Linear(_WIDTH, LEVELS))
+            for part in self.separate(torch.ones(1, *shape))
+        )
+
+    @staticmethod
+    def separate(inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """The two one-hot labels, or an image's shape and its colour."""
+        if inputs.shape[1] == 1:
+            return inputs[:, 0].unbind(1)
+        colour = inputs.flatten(2).abs().amax(dim=2)
+        return inputs.flatten(2).sum(dim=1) / colour.sum(dim=1, keepdim=True), colour
+
+    def forward(self, inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        parts = zip(self.branches, self.separate(inputs), strict=True)
+        return tuple(branch(part) for branch, part in parts)
+
+
+def _dense(*widths: int) -> list[nn.Module]:
+    return [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
+
+
+def _fully_connected(shape: torch.Size, hidden_layers: int) -> Classifier:
+    widths = [prod(shape), *[_WIDTH] * hidden_layers]
+    return Classifier(nn.Sequential(nn.Flatten(), *_dense(*widths)), widths[-1], LEVELS)
+
+
+def _convolutional(shape: torch.Size) -> Classifier:
+    body = nn.Sequential(nn.Conv2d(shape[0], 8, 3, padding=1), nn.ReLU(), nn.Flatten())
+    body.extend(_dense(8 * prod(shape[1:]), _WIDTH))
+    return Classifier(body, _WIDTH, LEVELS)
+
+
+MODELS: dict[str, Callable[[torch.Size], nn.Module]] = {
+    "linear": lambda shape: _fully_connected(shape, 0),
+    "shallow": lambda shape: _fully_connected(shape, 1),
+    "deep": lambda shape: _fully_connected(shape, 3),
+    "cnn": _convolutional,
+    "branches": Branches,
+}
