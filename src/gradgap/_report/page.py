@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from gradgap._report import figures
 from gradgap._report.grid import Grid
 from gradgap._report.subject import Subject
+from gradgap._report.where import charts
 from gradgap._results.card import Card, printable
 from gradgap._results.finding import Finding
 from gradgap._results.measurement import is_exact
@@ -54,6 +55,7 @@ def _section(subject: Subject) -> dict[str, Any]:
         "subject": subject,
         "overview": subject.overview,
         "card": subject.overview.card(),
+        "charts": charts(subject.overview.where),
         "exact": all(map(is_exact, subject.overview.succeeded)),
         "window": max((window.probes for window in subject.windows), default=1),
         "images": {

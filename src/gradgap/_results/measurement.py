@@ -11,6 +11,7 @@ from gradgap._results.gauge import gauge
 from gradgap._results.strict_json import encode
 from gradgap._results.verdict import CAVEAT, SYSTEMATIC, Outcome
 from gradgap._results.where import Group, Layer, Source
+from gradgap._results.where_text import Where
 from gradgap.theory import Comparison, UpdateComparison
 
 _ESTIMATES = ("cosine", "control_cosine", "uddr_train", "uddr_all", "gap")
@@ -112,7 +113,9 @@ class Measurement:
             return Card(f"The probe at step {self.step} failed: {self.failure}", (), self.notes)
         table = [*cosine_rows(self.cosine, self.control_cosine), *detail_rows(self)]
         sentence = Outcome(self.verdict, self.p_value, self.fired).sentence(self.losses)
-        return Card(sentence, tuple(table), (*self.notes, CAVEAT))
+        control = self.control_cosine, self.losses.get("control")
+        where = Where(self.layers, self.groups, self.sources, self.verdict, *control)
+        return Card(sentence, tuple(table), (*self.notes, CAVEAT), where.listings())
 
 
 def flat_row(probe: Measurement, *, optimizer: bool = False) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from gradgap._results.measurement import Measurement, cosine_rows, detail_rows
 from gradgap._results.strict_json import encode
 from gradgap._results.verdict import CAVEAT, Outcome
 from gradgap._results.where import Group, Layer, Source
+from gradgap._results.where_text import Where
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,13 @@ class Overview:
             )
         return tuple(notes)
 
+    @property
+    def where(self) -> Where:
+        succeeded = self.succeeded
+        control = self.control_cosine, succeeded[-1].losses.get("control") if succeeded else None
+        results = self.layers, self.groups, self.sources
+        return Where(*results, self.outcome.verdict, *control, pooled=len(succeeded) > 1)
+
     def card(self) -> Card:
         succeeded = self.succeeded
         if not succeeded:
@@ -63,7 +71,7 @@ class Overview:
             *detail_rows(last),
         ]
         sentence = self.outcome.sentence(_typical_losses(succeeded), when=" over the run")
-        return Card(sentence, tuple(table), (*self.notes, CAVEAT))
+        return Card(sentence, tuple(table), (*self.notes, CAVEAT), self.where.listings())
 
     def to_dict(self) -> dict[str, Any]:
         succeeded = self.succeeded
