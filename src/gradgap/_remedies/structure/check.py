@@ -1,0 +1,147 @@
+"""The call itself: checked options in, the model run in isolation, a result out."""
+
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import nn
+
+from gradgap._errors import GradgapError, warn
+from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN
+from gradgap._monitor.options import whole_number
+from gradgap._probe import LossFn, Team, uncompiled
+from gradgap._probe.forms import as_rows
+from gradgap._probe.generators import owned_generators
+from gradgap._probe.isolation import isolated
+from gradgap._probe.models import Wrapped
+from gradgap._probe.overlap import overlap_notes
+from gradgap._probe.ranks.shards import Shards
+from gradgap._probe.rows import Columns, Examples, Indices, Rows
+from gradgap._probe.sampling import derived_seed
+from gradgap._probe.trees import ARRAYS, leaves
+from gradgap._remedies.structure.judging import judge
+from gradgap._remedies.structure.passes import Passes
+from gradgap._remedies.structure.result import Structure
+
+_BATCH_SIZE = 64
+
+_PADDED = (
+    "The rows come in ready-made batches of different shapes. If those are padded, the padding "
+    "counts as input. Pass a DataLoader with your collate_fn, or pad all rows to one length."
+)
+
+
+@uncompiled
+def check_structure(
+    model: nn.Module,
+    loss_fn: LossFn,
+    *,
+    train: Any,
+    held_out: Any,
+    control: Any,
+    samples: int | Literal["all"] = 2048,
+    batch_size: int | None = None,
+    seed: int = 0,
+) -> Structure:
+    """Find the modules whose held-out inputs are unlike those of training, and change nothing.
+
+    Take the median distance from a module's held-out inputs to its nearest training input, and
+    the same for the control. Its inputs are *seen* if (held-out + ε)/(control + ε) ≤ 1.25. It
+    meets the requirement if they are, or if it has no parameters of its own and all of its
+    children meet it. That is necessary for systematic generalization, and not sufficient.
+
+    Args:
+        model: any module with parameters, trainable or not. It is run in eval mode.
+        loss_fn: ``loss_fn(model, batch)`` runs the model. What it returns is not used.
+        train: the training data, in any form that ``measure`` takes.
+        held_out: the data that the model must work on.
+        control: data like the training data that the model is not trained on.
+        samples: rows drawn from each data set, or ``"all"``.
+        batch_size: the most rows in one forward pass. By default the smallest loader's, else 64.
+        seed: the same seed gives the same sample, and the same projection of wide inputs.
+
+    Returns:
+        The answer, the modules that break the requirement, and each module's ratio.
+
+    >>> model, x = nn.Sequential(nn.Linear(2, 1)), torch.rand(300, 2)
+    >>> def loss_fn(model, batch):
+    ...     return model(batch).square().mean()
+    >>> found = check_structure(model, loss_fn, train=x[:200], held_out=x + 5, control=x[200:])
+    >>> found.meets, found.breaking
+    (False, ('0',))
+    """
+    most = whole_number("samples", samples, least=BLOCKS, word="all")
+    if batch_size is not None:
+        batch_size = whole_number("batch_size", batch_size, least=1)
+    seed = whole_number("seed", seed, least=0) or 0
+    model = _plain(model)
+    if not callable(loss_fn):
+        raise GradgapError(
+            f"loss_fn is a {type(loss_fn).__name__}. Pass a function loss_fn(model, batch)."
+        )
+    if control is None:
+        raise GradgapError(
+            "control is None, but it sets how near a seen input lies. Pass data like the training "
+            "data that the model is not trained on, such as the validation set."
+        )
+    given = {TRAIN: train, HELD_OUT: held_out, CONTROL: control}
+    data = {n: as_rows(rows, n, derived_seed(seed, n, "stream")) for n, rows in given.items()}
+    drawn = {n: _draw(len(rows), most, derived_seed(seed, n)) for n, rows in data.items()}
+    own_sizes = [rows.batch_size for rows in data.values() if rows.batch_size]
+    parts = [part for rows in data.values() for part in rows.parts]
+    with isolated(
+        model,
+        shards=_Frozen(model),
+        team=Team(),
+        in_training=lambda _module: False,
+        datasets=[part.dataset for part in parts if isinstance(part, Examples)],
+        owned=[*owned_generators(*parts, loss_fn), *owned_generators(*model.modules())],
+    ) as isolation:
+        passes = Passes(isolation, loss_fn, data, drawn, seed)
+        comparisons, uses = passes.run(batch_size or min(own_sizes, default=_BATCH_SIZE))
+    notes = _notes(data)
+    for note in notes:
+        warn(note)
+    return judge(model, comparisons, uses, {n: len(rows) for n, rows in drawn.items()}, notes)
+
+
+class _Frozen(Shards):
+    """Isolation insists on a trainable parameter. No gradient is taken here, so any will do."""
+
+    def parameters(self) -> list[nn.Parameter]:
+        return [*super().parameters(), nn.Parameter(torch.zeros(()))]
+
+
+def _plain(given: Any) -> nn.Module:
+    model = Wrapped(given).model
+    if Shards(model).units:
+        raise GradgapError(
+            "The model is sharded by FSDP2, and check_structure runs in one process. "
+            "Load a checkpoint into the plain model, and pass that."
+        )
+    if next(model.parameters(), None) is None:
+        raise GradgapError(
+            "The model has no parameters, so there is nothing to check. "
+            "If it is quantized, pass the model that it was made from."
+        )
+    return model
+
+
+def _draw(rows: int, most: int | None, seed: int) -> Indices:
+    if most is None or most >= rows:
+        return np.arange(rows)
+    return np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))
+
+
+def _notes(data: dict[str, Rows]) -> tuple[str, ...]:
+    shapes = {
+        tuple(leaf.shape[1:] for leaf in leaves(part.tree) if isinstance(leaf, ARRAYS))
+        for rows in data.values()
+        for part in rows.parts
+        if isinstance(part, Columns)
+    }
+    return (
+        *(note for rows in data.values() for note in rows.notes),
+        *(n.replace("the cosines and the verdict", "the ratios") for n in overlap_notes(data)),
+        *[_PADDED] * (len(shapes) > 1),
+    )
