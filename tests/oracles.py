@@ -51,6 +51,27 @@ def true_numbers(model, loss_fn, data):
     }
 
 
+def true_layers(model, loss_fn, data, layer_of):
+    """Per layer: both cosines and the disagreement. ``layer_of`` maps a parameter's name to it."""
+    g, h, c = (_gradient(model, loss_fn, data[n])[0] for n in ("train", "held_out", "control"))
+    named = [(layer_of(n), p.numel()) for n, p in model.named_parameters() if p.requires_grad]
+    labels = np.repeat(*zip(*named, strict=True))
+    found = {}
+    for name, _ in named:
+        own = torch.from_numpy(labels == name)
+        apart = (g[own] / g.norm() - h[own] / h.norm()).square().sum() / 2
+        cosines = (float(g[own] @ v[own] / (g[own].norm() * v[own].norm())) for v in (h, c))
+        found[name] = (*cosines, float(apart))
+    return found
+
+
+def assert_true_layers(measurement, truth, tolerance=1e-8):
+    assert list(measurement.layers) == sorted(truth, key=lambda n: truth[n][0] - truth[n][1])
+    for name, layer in measurement.layers.items():
+        found = layer.cosine.value, layer.control_cosine.value, layer.disagreement
+        assert found == pytest.approx(truth[name], abs=tolerance), name
+
+
 def assert_true(measurement, truth, tolerance=1e-9):
     assert measurement.failure is None
     for name, value in truth.items():

@@ -23,6 +23,20 @@ def data_sets(train=90, held_out=61, control=43):
     }
 
 
+def named_sets():
+    """Two sources and three groups, of sizes that no block count divides."""
+    x, y = columns(45)
+    return {
+        "train": {"clean": columns(150), "wrong": (x, (y + 1) % 3)},
+        "held_out": {"near": columns(61), "few": columns(5), "far": columns(35, 2.0)},
+        "control": columns(83),
+    }
+
+
+def joined(sets):
+    return tuple(map(torch.cat, zip(*sets.values(), strict=True)))
+
+
 def network():
     return nn.Sequential(nn.Linear(6, 8), nn.Tanh(), nn.Linear(8, 3)).double()
 

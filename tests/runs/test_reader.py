@@ -16,6 +16,7 @@ STORED = Path(__file__).parent / "stored"
 HEADER = (STORED / "v1" / "run.json").read_bytes()
 LOG = (STORED / "v1" / "probes.jsonl").read_bytes()
 LINES = LOG.splitlines(keepends=True)
+WHERE = (STORED / "v1-where" / "probes.jsonl").read_bytes()
 
 
 def folder_with(folder, header=HEADER, log=LOG):
@@ -74,6 +75,23 @@ def test_version_1_with_sketches_opens_whole_and_pools_their_error():
     assert [probe.sketch for probe in run.probes] == [2**15] * 2
     assert 2**15 < pool(run._evidence).sketch <= 2**16
     assert {probe.sketch for probe in gradgap.load(STORED / "v1").probes} == {None}
+
+
+def test_version_1_with_layers_groups_and_sources_opens_whole():
+    run = gradgap.load(STORED / "v1-where")
+    records = map(json.loads, WHERE.splitlines())
+    for probe, record in zip(run.probes, records, strict=True):
+        assert record.items() <= (probe.to_dict() | {"evidence": record["evidence"]}).items()
+    verdicts = {name: group.verdict for name, group in run.groups.items()}
+    assert verdicts == {"far": "systematic", "near": "not_detected", "few": "too_small"}
+    cosines = {name: source.cosine.value for name, source in run.sources.items()}
+    assert cosines == pytest.approx({"clean": 0.6805102, "wrong": 0.1866673})
+    assert sum(layer.share for layer in run.layers.values()) == pytest.approx(1)
+
+
+def test_a_run_stored_without_them_has_none():
+    run = gradgap.load(STORED / "v1")
+    assert not any((one.layers or one.groups or one.sources) for one in (run, *run.probes))
 
 
 @pytest.mark.parametrize("length", [0, -1, 1.5, "32768", 10**400])
@@ -137,7 +155,7 @@ def test_either_file_names_its_run():
         (b"", "not strict JSON"),
         (b"\x80\x04pickle", "not strict JSON"),
         (b"[" * 100_000, "not strict JSON"),
-        (b" " * 2**21, "over 1 MiB"),
+        (b" " * 2**24, "over 8 MiB"),
     ],
     ids=range(10),
 )
@@ -148,7 +166,7 @@ def test_a_bad_header_is_refused(header, message, tmp_path):
 
 @pytest.mark.parametrize(
     "line",
-    [b"garbage\n", b"{}\n", b"[" * 100_000 + b"\n", b"x" * 2**21, LINES[0], b"\xff\n"],
+    [b"garbage\n", b"{}\n", b"[" * 100_000 + b"\n", b"x" * 2**24, LINES[0], b"\xff\n"],
     ids=range(6),
 )
 def test_damage_inside_the_log_is_named_by_line(line, tmp_path):
@@ -163,18 +181,21 @@ def places(tree):
             yield from places(value)
 
 
+@pytest.mark.parametrize("lines", [LINES, WHERE.splitlines(keepends=True)], ids=["v1", "where"])
 @given(st.data(), st.sampled_from([None, -1, 0, 10**400, 0.5, "nan", "", "AAAA", [], {}, [0] * 8]))
-def test_any_edited_field_is_refused_or_shown_but_never_crashes(tmp_path_factory, data, value):
-    record = json.loads(LINES[-1])
+def test_any_edited_field_is_refused_or_shown_but_never_crashes(
+    tmp_path_factory, lines, data, value
+):
+    record = json.loads(lines[-1])
     tree, key = data.draw(st.sampled_from(list(places(record))))
     tree[key] = value
-    log = b"".join(LINES[:-1]) + json.dumps(record).encode() + b"\n"
+    log = b"".join(lines[:-1]) + json.dumps(record).encode() + b"\n"
     try:
         run = gradgap.load(folder_with(tmp_path_factory.mktemp("edited"), log=log))
     except GradgapError as error:
-        assert "Line 4" in str(error)  # noqa: PT017 (either outcome is right)
+        assert f"Line {len(lines)}" in str(error)  # noqa: PT017 (either outcome is right)
     else:
-        assert json.loads(json.dumps(run.to_dict(), allow_nan=False))["probes"] == 4
+        assert json.loads(json.dumps(run.to_dict(), allow_nan=False))["probes"] == len(lines)
 
 
 def test_a_folder_that_is_no_run_says_what_it_is(tmp_path):

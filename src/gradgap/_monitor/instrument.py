@@ -22,6 +22,7 @@ class Instrument:
         control: Any,
         samples: Any,
         batch_size: Any,
+        layers: Any,
         optimizer: Any,
         mode: Any,
         seed: Any,
@@ -41,6 +42,7 @@ class Instrument:
             batch_size=batch_size,
             mode=mode,
             seed=seed,
+            layers=layers,
             optimizer=optimizer,
             team=team,
         )
@@ -55,6 +57,8 @@ class Instrument:
         }
         if self._prober.optimizer:
             self.settings["optimizer"] = self._prober.optimizer
+        if layers is not None:
+            self.settings["layers"] = self._prober.layering.option
         self._said: set[str] = set()
         self._failing = False
 
@@ -64,7 +68,8 @@ class Instrument:
         if team.size == 1:
             return None
         with team.together():
-            ranks = team.exchange({**self.settings, "loss_fn": self._loss_name, **more})
+            more |= {"loss_fn": self._loss_name, **self._prober.members.rows}
+            ranks = team.exchange(self.settings | more)
             names = sorted({n for rank in ranks for n in rank if rank[n] != ranks[0].get(n)})
             names += sorted({n for rank in ranks for n in ranks[0] if n not in rank})
             difference = " and ".join(names) or self._prober.difference()

@@ -6,7 +6,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from gradgap._monitor.instrument import Instrument
-from gradgap._probe import LossFn, NotFinite, team_of, uncompiled
+from gradgap._probe import Layers, LossFn, NotFinite, team_of, uncompiled
 from gradgap._results import Measurement
 
 
@@ -20,6 +20,7 @@ def measure(
     control: Any = None,
     samples: int | Literal["all"] = 2048,
     batch_size: int | None = None,
+    layers: Layers = None,
     optimizer: Optimizer | None = None,
     mode: Literal["eval", "train"] = "eval",
     seed: int = 0,
@@ -32,12 +33,15 @@ def measure(
         loss_fn: ``loss_fn(model, batch)`` returns the batch's mean loss, one loss per example,
             or a ``Sum``.
         train: the training data: a map-style dataset, a list of examples, a tuple or dict of
-            columns, a DataLoader, ``Batches`` or ``Clustered``; or a dict of those.
-        held_out: the data that the model must work on, in the same forms.
+            columns, a DataLoader, ``Batches`` or ``Clustered``; or a dict of those, which names
+            sources, each with a result of its own.
+        held_out: the data that the model must work on, in the same forms. A dict names groups.
         control: data like the training data that the model is not trained on. Without it there
             is no verdict.
         samples: rows drawn from each data set. ``"all"`` is exact.
         batch_size: the most rows in one forward pass. By default the smallest loader's, else 64.
+        layers: how parameters are grouped: a depth in the module tree (0 for no layers), or a dict
+            from names to patterns. By default the top-level blocks, 32 at most.
         optimizer: an SGD, Adam or AdamW. Also measure along the updates that it would make from
             its present state. It is only read.
         mode: ``"train"`` keeps dropout and batch statistics on.
@@ -65,6 +69,7 @@ def measure(
                 control=control,
                 samples=samples,
                 batch_size=batch_size,
+                layers=layers,
                 optimizer=optimizer,
                 mode=mode,
                 seed=seed,

@@ -13,7 +13,7 @@ from gradgap._monitor.instrument import Instrument
 from gradgap._monitor.log import Log
 from gradgap._monitor.options import whole_number
 from gradgap._monitor.schedule import Schedule
-from gradgap._probe import LossFn, NotFinite, NotReady, team_of, uncompiled
+from gradgap._probe import Layers, LossFn, NotFinite, NotReady, team_of, uncompiled
 from gradgap._results import Measurement
 from gradgap._runs import Run
 
@@ -26,8 +26,8 @@ class Monitor:
     it alike: the ranks share each probe and get the same results, and one of them writes.
 
     Args:
-        model, loss_fn, train, held_out, control, samples, batch_size, optimizer, mode, seed: as
-            for ``measure``, but with 256 samples by default.
+        model, loss_fn, train, held_out, control, samples, batch_size, layers, optimizer, mode,
+            seed: as for ``measure``, but with 256 samples by default.
         every: optimizer steps between probes. ``"auto"`` holds the added time under 5%.
         out: a folder for the run. It may hold other files, but no other run.
         resume_step: the optimizer steps already taken. The run in ``out`` goes on from there, and
@@ -58,6 +58,7 @@ class Monitor:
         control: Any = None,
         samples: int | Literal["all"] = 256,
         batch_size: int | None = None,
+        layers: Layers = None,
         optimizer: Optimizer | None = None,
         mode: Literal["eval", "train"] = "eval",
         seed: int = 0,
@@ -84,6 +85,7 @@ class Monitor:
                     control=control,
                     samples=samples,
                     batch_size=batch_size,
+                    layers=layers,
                     optimizer=optimizer,
                     mode=mode,
                     seed=seed,

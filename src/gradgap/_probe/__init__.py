@@ -2,6 +2,7 @@
 
 from gradgap._probe.failures import NotFinite, NotReady
 from gradgap._probe.forms import Clustered
+from gradgap._probe.layers import Layers
 from gradgap._probe.loss import LossFn, Sum
 from gradgap._probe.models import team_of
 from gradgap._probe.prober import Prober
@@ -12,6 +13,7 @@ from gradgap._probe.switches import uncompiled
 __all__ = [
     "Batches",
     "Clustered",
+    "Layers",
     "LossFn",
     "NotFinite",
     "NotReady",

@@ -1,6 +1,7 @@
 """Each form in which users may pass data, turned into rows."""
 
 import copy
+import itertools
 import os
 from collections import UserDict
 from collections.abc import Iterable, Mapping
@@ -16,6 +17,8 @@ from gradgap._probe.loaders import loader_rows
 from gradgap._probe.rows import Columns, Examples, Rows, reading
 from gradgap._probe.streams import Batches
 from gradgap._probe.trees import ARRAYS, is_flat_list
+
+_LONGEST_NAME = 200
 
 _FORMS = (
     "Pass a map-style dataset, a list of examples, a tuple or dict of tensors, a DataLoader, "
@@ -73,7 +76,8 @@ def _rows(data: Any, name: str, seed: int) -> Rows:
         return loader_rows(data, name)
     if _names_data_sets(data):
         members = enumerate(data.items())
-        return _union([_rows(item, f"{name}[{key!r}]", seed + i) for i, (key, item) in members])
+        found = [_rows(item, f"{name}[{key!r}]", seed + i) for i, (key, item) in members]
+        return replace(_union(found), members=dict(zip(_names(data), found, strict=True)))
     if isinstance(data, (tuple, Mapping, *ARRAYS)):
         return Rows((_columns(data, name),))
     _require_map_style(data, name)
@@ -82,6 +86,17 @@ def _rows(data: Any, name: str, seed: int) -> Rows:
 
 def _names_data_sets(data: Any) -> bool:
     return isinstance(data, Mapping) and not any(map(_is_array, data.values()))
+
+
+def _names(keys: Iterable[Any]) -> list[str]:
+    """As text, and all different."""
+    names: dict[str, None] = {}
+    for key in keys:
+        text = ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
+        text = text if len(text) <= _LONGEST_NAME else f"{text[:_LONGEST_NAME]}..."
+        spellings = (text if k == 1 else f"{text} ({k})" for k in itertools.count(1))
+        names[next(name for name in spellings if name not in names)] = None
+    return list(names)
 
 
 def _is_array(value: Any) -> bool:

@@ -3,9 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from gradgap._evidence import Floats
 from gradgap._probe.rows import Indices
 from gradgap._probe.sampling import Chunk
 
@@ -51,11 +48,3 @@ def deal(pieces: Sequence[Piece], ranks: int) -> list[int]:
     kinds = [(piece.name, len(piece.rows)) for piece in pieces]
     order = sorted(range(len(pieces)), key=lambda i: (kinds.index(kinds[i]), owners[i]))
     return [owners[index] for index in order]
-
-
-def into_chunks(pieces: Sequence[Piece]) -> Floats:
-    """A matrix of 0s and 1s that adds the pieces up into the estimates' chunks, in order."""
-    members = np.zeros((max(piece.chunk for piece in pieces) + 1, len(pieces)))
-    for index, piece in enumerate(pieces):
-        members[piece.chunk, index] = piece.estimated
-    return members

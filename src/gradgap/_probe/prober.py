@@ -1,22 +1,24 @@
 """One probe from end to end: draw the chunks, take their gradients, hand over the Gram matrix."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from functools import partial
 from typing import Any
 
 from torch import nn
 
 from gradgap._errors import GradgapError
-from gradgap._evidence import CONTROL, TRAIN, Evidence
+from gradgap._evidence import CONTROL, HELD_OUT, TRAIN, Evidence
 from gradgap._probe.collection import collect
 from gradgap._probe.forms import as_rows
 from gradgap._probe.generators import owned_generators
 from gradgap._probe.gradients import Passes
 from gradgap._probe.isolation import Isolated, isolated
+from gradgap._probe.layers import Layering
 from gradgap._probe.loss import LossFn
 from gradgap._probe.loss_check import LossKind, check_loss
+from gradgap._probe.members import Chunks, Members
 from gradgap._probe.models import Wrapped, merged_notes, model_notes, trainable
 from gradgap._probe.onepass.shortcut import Shortcut
 from gradgap._probe.optimizers import Stepper, UnknownOptimizer
@@ -27,6 +29,7 @@ from gradgap._probe.ranks.team import Team
 from gradgap._probe.room import require_room
 from gradgap._probe.rows import Examples
 from gradgap._probe.sampling import Sampler, derived_seed
+from gradgap._probe.sums.chunk_sums import is_large
 
 _BATCH_SIZE = 64
 """Where neither the user nor a loader names one."""
@@ -54,6 +57,7 @@ class Prober:
         batch_size: int | None,
         mode: str,
         seed: int,
+        layers: Any = None,
         optimizer: Any = None,
         team: Team | None = None,
     ) -> None:
@@ -74,6 +78,8 @@ class Prober:
             for name, given in data.items()
         }
         self._sampler = Sampler(self._data, samples=samples, seed=seed)
+        self.layering = Layering(self._model, layers)
+        self.members = Members(self._data, self._sampler)
         own_sizes = [rows.batch_size for rows in self._data.values() if rows.batch_size]
         self.batch_size = batch_size or min(own_sizes, default=_BATCH_SIZE)
         self.rows = {name: len(rows) for name, rows in self._data.items()}
@@ -87,10 +93,11 @@ class Prober:
         self._kept_in_eval: set[nn.Module] = set()
         self._loss_kind: LossKind | None = None
         self._changing: list[str] = []
-        self._shortcut = Shortcut(self._data, self.batch_size)
+        self._shortcut = Shortcut(self._data | self.members.data, self.batch_size)
         self._notes += [
             *(note for rows in self._data.values() for note in rows.notes),
             *self._sampler.notes,
+            *self.members.notes,
             *overlap_notes(self._data),
             *model_notes(self._model, mode),
         ]
@@ -137,7 +144,7 @@ class Prober:
                 "Every rank must make the same calls of gradgap, at the same steps."
             )
         with team.together(serve=shards.gather):
-            chunks = self._sampler.draw(step)
+            chunks = self._sampler.draw(step) | self.members.draw(step)
             require_room(
                 sum(
                     p.numel() * p.itemsize
@@ -162,22 +169,36 @@ class Prober:
             with self._isolated(shards, self._mode) as model:
                 likeness.mirror(team, model.copies)
                 seed = derived_seed(self._seed, "probe", step)
-                evidence, unused = collect(
-                    Passes(model, self._loss_fn, seed=seed, summed=summed),
-                    self._data,
-                    chunks,
-                    team=team,
-                    batch_size=self.batch_size,
-                    mode=self._mode,
-                    stepper=self._stepper,
-                    shortcut=self._shortcut,
-                )
+                passes = Passes(model, self._loss_fn, seed=seed, summed=summed)
+                evidence, unused, notes = self._gather(passes, chunks)
             self._changing = [
                 *merged_notes(self._model, unused),
                 *(self._stepper.notes(summed=summed) if self._stepper else ()),
                 *([_UPDATE_NOT_FINITE] if self._stepper and evidence.slopes is None else ()),
+                *notes,
             ]
         return evidence
+
+    def _gather(
+        self, passes: Passes, chunks: Chunks
+    ) -> tuple[Evidence, Sequence[nn.Parameter], list[str]]:
+        """The evidence, the parameters that got no gradient, and why any member has no result."""
+        run = partial(
+            collect,
+            passes,
+            self._data | self.members.data,
+            team=self._team,
+            batch_size=self.batch_size,
+            mode=self._mode,
+            shortcut=self._shortcut,
+        )
+        whole = {name: chunks[name] for name in self._data}
+        collected = run(whole, stepper=self._stepper, layers=self.layering.of_trainable())
+        tested = (HELD_OUT, CONTROL) if CONTROL in whole else ()
+        evidence = collected.evidence({name: name for name in whole}, tested)
+        members, notes = self.members.measure(chunks, run, frugal=is_large(passes.layout))
+        evidence = replace(evidence, groups=members[HELD_OUT], sources=members[TRAIN])
+        return evidence, collected.unused, notes
 
     def _check_loss(self, shards: Shards, step: int) -> LossKind | None:
         """On the first rank, which tells the others."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -81,6 +81,8 @@ class Rows:
     complete: bool = True
     """False for the start of a stream."""
     notes: tuple[str, ...] = ()
+    members: dict[str, "Rows"] = field(default_factory=dict)
+    """If it was given as a dict: the named data sets that it is made of, in order."""
 
     def __len__(self) -> int:
         return sum(len(part) for part in self.parts)

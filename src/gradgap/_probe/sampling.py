@@ -33,9 +33,9 @@ class Sampler:
     """Draws the chunks of each probe. The draw depends only on the seed and the step."""
 
     def __init__(self, data: Mapping[str, Rows], *, samples: int | None, seed: int) -> None:
-        self._seed = seed
+        self._seed, self._samples = seed, samples
         self._blocks = {
-            name: _blocks(len(rows), rows.clusters, self._generator(name, "blocks"))
+            name: _blocks(len(rows), rows.clusters, _generator(seed, name, "blocks"))
             for name, rows in data.items()
         }
         self._sizes = {name: _chunk_sizes(blocks, samples) for name, blocks in self._blocks.items()}
@@ -52,18 +52,60 @@ class Sampler:
             )
 
     def draw(self, step: int) -> dict[str, list[Chunk]]:
-        chunks = {}
-        for name, blocks in self._blocks.items():
-            generator = self._generator(name, step)
-            tested = self._tested if name in self._compared else 0
-            chunks[name] = [
-                Chunk(block[_places(len(block), size, self._cut, tested, generator)], tested)
-                for block, size in zip(blocks, self._sizes[name], strict=True)
-            ]
-        return chunks
+        return {
+            name: _chunks(
+                blocks,
+                self._sizes[name],
+                (self._cut, self._tested) if name in self._compared else None,
+                _generator(self._seed, name, step),
+            )
+            for name, blocks in self._blocks.items()
+        }
 
-    def _generator(self, *purpose: int | str) -> np.random.Generator:
-        return np.random.default_rng(derived_seed(self._seed, *purpose))
+    def for_member(self, label: str, rows: Rows, *, tested: bool) -> "MemberSampler":
+        """For a group or a source. If it is ``tested``, it and the control get their own cut."""
+        blocks = _blocks(len(rows), rows.clusters, _generator(self._seed, label, "blocks"))
+        sizes, control, cut = _chunk_sizes(blocks, self._samples), self._blocks.get(CONTROL), None
+        if tested and control is not None:
+            cut = min(map(len, blocks + control)), min(sizes + self._sizes[CONTROL])
+        return MemberSampler(label, self._seed, blocks, sizes, control or [], cut)
+
+
+@dataclass(frozen=True, eq=False)
+class MemberSampler:
+    label: str
+    seed: int
+    blocks: list[Indices]
+    sizes: list[int]
+    control: list[Indices]
+    cut: tuple[int, int] | None
+    """The rows of each block that the test may draw from, and how many it draws."""
+
+    def draw(self, step: int) -> list[Chunk]:
+        return _chunks(self.blocks, self.sizes, self.cut, _generator(self.seed, self.label, step))
+
+    def draw_control(self, step: int) -> list[Chunk]:
+        """Only the rows that the test needs."""
+        assert self.cut is not None
+        generator = _generator(self.seed, CONTROL, "beside", step)
+        return _chunks(self.control, [self.cut[1]] * BLOCKS, self.cut, generator)
+
+
+def _generator(seed: int, *purpose: int | str) -> np.random.Generator:
+    return np.random.default_rng(derived_seed(seed, *purpose))
+
+
+def _chunks(
+    blocks: list[Indices],
+    sizes: list[int],
+    test: tuple[int, int] | None,
+    generator: np.random.Generator,
+) -> list[Chunk]:
+    cut, tested = test or (0, 0)
+    return [
+        Chunk(block[_places(len(block), size, cut, tested, generator)], tested)
+        for block, size in zip(blocks, sizes, strict=True)
+    ]
 
 
 def _blocks(length: int, ids: list[Any] | None, generator: np.random.Generator) -> list[Indices]:

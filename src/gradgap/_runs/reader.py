@@ -12,7 +12,7 @@ from gradgap._results import Measurement
 from gradgap._runs.format import HEADER_FILE, LOG_FILE, NAME, VERSION, Record, decode_record
 from gradgap._runs.run import Run
 
-_LONGEST = 2**20
+_LONGEST = 2**23
 """The most bytes in run.json, or in one line of the log."""
 
 
@@ -59,7 +59,7 @@ def _header(file: Path) -> dict[str, Any]:
         )
 
     if file.stat().st_size > _LONGEST:
-        raise refusal("it is over 1 MiB")
+        raise refusal("it is over 8 MiB")
     try:
         header = json.loads(file.read_bytes())
         json.dumps(header, allow_nan=False)  # its settings go into our own strict JSON
@@ -85,7 +85,7 @@ def _records(file: Path) -> Iterator[Record]:
     last: Measurement | None = None
     for number, line in enumerate(_lines(file), start=1):
         if len(line) > _LONGEST:
-            raise _damaged(file, number, "it is over 1 MiB")
+            raise _damaged(file, number, "it is over 8 MiB")
         if line.isspace():
             continue
         try:

@@ -1,7 +1,7 @@
 """gradgap as a Lightning callback."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -33,7 +33,7 @@ class GradgapCallback(pl.Callback):
         train: by default, the data of the trainer's one DataLoader.
         optimizer: ``"auto"`` follows the trainer's optimizer, if it has only one. ``None``
             follows none.
-        samples, batch_size, mode, seed, every, out: as for ``Monitor``.
+        samples, batch_size, layers, mode, seed, every, out: as for ``Monitor``.
         resume_step: 0 lets a fit from scratch supersede the run in ``out``.
     """
 
@@ -46,6 +46,7 @@ class GradgapCallback(pl.Callback):
         control: Any = None,
         samples: int | Literal["all"] = 256,
         batch_size: int | None = None,
+        layers: int | Mapping[str, str | Sequence[str]] | None = None,
         optimizer: Optimizer | Literal["auto"] | None = "auto",
         mode: Literal["eval", "train"] = "eval",
         seed: int = 0,
@@ -65,6 +66,7 @@ class GradgapCallback(pl.Callback):
                 "control": control,
                 "samples": samples,
                 "batch_size": batch_size,
+                "layers": layers,
                 "optimizer": optimizer,
                 "mode": mode,
                 "seed": seed,

@@ -1,7 +1,7 @@
 """gradgap in a Hugging Face ``Trainer``."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
@@ -46,7 +46,7 @@ class GradgapCallback(TrainerCallback):
         optimizer: ``"auto"`` is the trainer's. ``None`` measures the gradients alone.
         resume_step: 0 lets training from the start supersede the run in ``out``. Training from a
             checkpoint continues that run without being told.
-        samples, mode, seed, every, out: as for ``gradgap.Monitor``.
+        samples, layers, mode, seed, every, out: as for ``gradgap.Monitor``.
     """
 
     def __init__(
@@ -59,6 +59,7 @@ class GradgapCallback(TrainerCallback):
         loss_fn: Callable[[Any, Any], Any] | None = None,
         samples: int | Literal["all"] = 256,
         batch_size: int | None = None,
+        layers: int | Mapping[str, str | Sequence[str]] | None = None,
         optimizer: torch.optim.Optimizer | Literal["auto"] | None = "auto",
         mode: Literal["eval", "train"] = "eval",
         seed: int = 0,
@@ -73,6 +74,7 @@ class GradgapCallback(TrainerCallback):
             {
                 "samples": samples,
                 "batch_size": batch_size,
+                "layers": layers,
                 "optimizer": optimizer,
                 "mode": mode,
                 "seed": seed,

@@ -118,6 +118,23 @@ def chunks_that_share_passes_give_one_processes_numbers(_rank, _, case):
     assert from_each(monitor.run.probes) == [monitor.run.probes] * dist.get_world_size()
 
 
+@scenario("whole", "sketched", "sketched, of all rows")
+def layers_groups_and_sources_are_one_processes(_rank, _, case):
+    def numbers(probe):
+        parts = probe.layers | probe.groups | probe.sources
+        cosines = {name: part.cosine.value for name, part in parts.items()}
+        return cosines, {name: group.p_value for name, group in probe.groups.items()}
+
+    model, data = wrapped()[0], samples.named_sets()
+    options = {"samples": "all" if "all" in case else 56, "layers": 2}
+    with sketching(None if case == "whole" else 16):
+        shared = gradgap.measure(model, samples.loss_fn, **data, **options)
+        alone = gradgap.measure(model.module, samples.loss_fn, **data, **options)
+    assert len(numbers(shared)[0]) == 4 + 3 + 2
+    for found, expected in zip(numbers(shared), numbers(alone), strict=True):
+        assert found == pytest.approx(expected)
+
+
 @scenario()
 def random_transforms_and_a_distributed_sampler_give_one_processes_numbers(rank, _):
     class Noisy(TensorDataset):

@@ -31,7 +31,7 @@ class ChunkSums:
 
     ``totals`` gives each sum's data set, if its whole gradient is wanted as well, or else ``None``.
     All ranks must pass the same ``seed``, from which a sketch's map is drawn. ``products`` says
-    that most will come through ``add_product``.
+    that most will come through ``add_product``. ``layers`` numbers each parameter's layer from 0.
     """
 
     def __init__(
@@ -44,7 +44,11 @@ class ChunkSums:
         team: Team | None = None,
         totals: Sequence[int | None] = (),
         products: bool = False,
+        layers: Sequence[int] = (),
     ) -> None:
+        self._layers = layers or [0] * len(layout.sizes)
+        self.spans = tables.spans(self._layers, layout.sizes)
+        """The layers' places in a whole gradient."""
         self._layout, self._owners, self._team = layout, owners, team or Team()
         owned = [index for index, owner in enumerate(owners) if owner == self._team.place]
         self._rows = {index: row for row, index in enumerate(owned)}
@@ -57,8 +61,8 @@ class ChunkSums:
         """The sketches' length."""
         if is_large(layout, len(owners)):
             devices = list(dict.fromkeys(devices))
-            self.sketch = sketch_length(layout, len(owners), devices)
-            self._sums = Sketches(layout, len(owned), self.sketch, devices, seed)
+            self.sketch = sketch_length(layout, len(owners), devices, layers)
+            self._sums = Sketches(layout, len(owned), self.sketch, devices, seed, layers)
         else:
             apart = products and self._team.size == 1 and not self._total_of
             self._sums = Vectors(layout, len(owned), apart=apart)
@@ -97,19 +101,27 @@ class ChunkSums:
 
     def gram(self, *, precise: bool) -> Floats:
         """All inner products, in float64. In a team, all ranks call this together, and once."""
+        total: Floats = self.grams(precise=precise).sum(axis=0)
+        return total
+
+    def grams(self, *, precise: bool) -> Floats:
+        """In place of ``gram``: a matrix per layer."""
         team, sums = self._team, self._sums
         if team.size == 1 and isinstance(sums, Vectors):
-            return sums.gram(precise=precise).numpy()
+            return sums.grams(self._layers, precise=precise).numpy()
         if team.size > 1:
             self._pool()
-        columns = tables.traded(sums.table(), self._owners, team)
-        gram = tables.gram(lambda: [columns], len(columns), precise=precise)
-        team.add_up(gram)
-        return gram.numpy()
+        table, spans = sums.table(), sums.spans if isinstance(sums, Sketches) else self.spans
+        first = tables.share(table.shape[1], team)[team.place]
+        columns = tables.traded(table, self._owners, team)
+        grams = tables.grams(columns, first, spans, precise=precise)
+        team.add_up(grams)
+        return grams.numpy()
 
     def _pool(self) -> None:
         team, layout = self._team, self._layout
-        if len(set(team.exchange(hash((*layout.starts, layout.bytes, self.sketch or 0))))) > 1:
+        mark = hash((*layout.starts, *self._layers, layout.bytes, self.sketch or 0))
+        if len(set(team.exchange(mark))) > 1:
             raise GradgapError(
                 "The ranks train different parameters. Freeze and unfreeze alike on all of them."
             )

@@ -2,10 +2,11 @@
 
 A parameter's gradient is cut into segments as long as a sketch. Each segment is multiplied by a
 window of one shared table of random signs, and by a sign of its own, and is added in at a random
-rotation. So nothing is stored per entry. docs/methods.md gives the error.
+rotation. So nothing is stored per entry. Each layer has a sketch of its own, and one that is no
+longer than a sketch is kept whole. docs/methods.md gives the error.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor
 
 from gradgap._probe.sums import tables
-from gradgap._probe.sums.blocks import Block, Layout
+from gradgap._probe.sums.blocks import Block, Layout, add_block
 
 _SHORTEST = 2**15
 # A longer sketch errs less and takes fewer operations, but on a CPU it must stay in the cache.
@@ -22,23 +23,49 @@ _LONGEST_ON_HOST, _LONGEST = 2**17, 2**20
 _SPARSE = 16
 
 
-def sketch_length(layout: Layout, count: int, devices: Collection[torch.device]) -> int:
-    """A power of two at which ``count`` sketches take at most half of one gradient's memory."""
-    longest = _LONGEST_ON_HOST if any(device.type == "cpu" for device in devices) else _LONGEST
-    room = max(layout.length // max(64, 2 * count), _SHORTEST)
-    return min(1 << (room.bit_length() - 1), longest)
+def sketch_length(
+    layout: Layout, count: int, devices: Collection[torch.device], layers: Sequence[int] = ()
+) -> int:
+    """A power of two at which ``count`` sums take at most half of one gradient's memory."""
+    length = _LONGEST_ON_HOST if any(device.type == "cpu" for device in devices) else _LONGEST
+    sizes, room = _layer_sizes(layout, layers), layout.length // max(64, 2 * count)
+    while length > _SHORTEST and sum(min(size, length) for size in sizes) > room:
+        length //= 2
+    return length
+
+
+def _layer_sizes(layout: Layout, layers: Sequence[int]) -> list[int]:
+    return [int(size) for size in np.bincount(layers, layout.sizes)] if layers else [layout.length]
 
 
 class Sketches:
     """``count`` running sums under one linear map, which depends only on ``seed`` and the layout.
 
     Each gradient is sketched on its own device, so only the sketches travel to the host.
+    ``layers`` gives each parameter's.
     """
 
     def __init__(
-        self, layout: Layout, count: int, length: int, devices: Collection[torch.device], seed: int
+        self,
+        layout: Layout,
+        count: int,
+        length: int,
+        devices: Collection[torch.device],
+        seed: int,
+        layers: Sequence[int] = (),
     ) -> None:
         self._layout, self.length = layout, length
+        sizes = _layer_sizes(layout, layers)
+        whole = [len(sizes) > 1 and size <= length for size in sizes]
+        widths = [size if kept else length for size, kept in zip(sizes, whole, strict=True)]
+        self.spans = tables.spans(range(len(sizes)), widths)
+        self._columns: list[tuple[slice, bool]] = []
+        """Per parameter: where it is added, and whether as it is."""
+        free = [span.start for span in self.spans]
+        for layer, size in zip(layers or [0] * len(layout.sizes), layout.sizes, strict=True):
+            width = size if whole[layer] else length
+            self._columns.append((slice(free[layer], free[layer] + width), whole[layer]))
+            free[layer] += size * whole[layer]
         generator = np.random.default_rng(seed)
         bits = np.unpackbits(np.frombuffer(generator.bytes(length // 4), np.uint8))
         signs = torch.from_numpy(bits).to(layout.dtype).mul_(2).sub_(1)
@@ -49,14 +76,18 @@ class Sketches:
         self._draws[:, 2] = 2 * self._draws[:, 2] - 1
         self._signs = {device: signs.to(device) for device in devices}
         self._tables = {
-            device: tables.zeros(count, length, layout.dtype)
+            device: tables.zeros(count, sum(widths), layout.dtype)
             if device.type == "cpu"
-            else torch.zeros(count, length, dtype=layout.dtype, device=device)
+            else torch.zeros(count, sum(widths), dtype=layout.dtype, device=device)
             for device in devices
         }
 
     def add(self, index: int, block: Block, weight: float) -> None:
-        if isinstance(block.rows, Tensor):
+        columns, whole = self._columns[block.place]
+        if whole:
+            sums = self._tables[block.values.device][index : index + block.chunks, columns]
+            add_block(sums, block, weight)
+        elif isinstance(block.rows, Tensor):
             self._add_sparse(index, block.place, block.rows, block.values[0], weight)
         else:
             start = block.rows * block.values.shape[2]
@@ -69,7 +100,11 @@ class Sketches:
 
     def _add_dense(self, index: int, place: int, start: int, values: Tensor, weight: float) -> None:
         sums, signs = self._tables[values.device], self._signs[values.device]
-        sums, length, done = sums[index : index + len(values)], self.length, 0
+        sums, length, done = (
+            sums[index : index + len(values), self._columns[place][0]],
+            self.length,
+            0,
+        )
         while done < values.shape[1]:
             segment, at = divmod(start + done, length)
             rotation, window, sign = self._draws[self._firsts[place] + segment].tolist()
@@ -97,4 +132,4 @@ class Sketches:
         at = entries % self.length
         signed = values.flatten() * self._signs[device].index_select(0, window + at) * sign
         to = (rotation + at) % self.length
-        self._tables[device][index].index_add_(0, to, signed, alpha=weight)
+        self._tables[device][index, self._columns[place][0]].index_add_(0, to, signed, alpha=weight)

@@ -3,7 +3,8 @@
 import mmap
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import groupby, pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,6 +18,22 @@ _COLUMNS = 2**13
 _MANY_COLUMNS = 2**15
 # Squared lengths whose terms neither underflow nor overflow in float32.
 _SAFE = 1e-20, 1e30
+
+
+class Span(NamedTuple):
+    """Neighbouring columns that belong to one layer."""
+
+    layer: int
+    start: int
+    stop: int
+
+
+def spans(layers: Sequence[int], widths: Sequence[int]) -> list[Span]:
+    """For parts of these widths that lie end to end."""
+    found, start = [], 0
+    for layer, parts in groupby(zip(layers, widths, strict=True), key=lambda part: part[0]):
+        found.append(Span(layer, start, start := start + sum(width for _, width in parts)))
+    return found
 
 
 def zeros(rows: int, columns: int, dtype: torch.dtype) -> Tensor:
@@ -60,6 +77,14 @@ def traded(table: Tensor, owners: Sequence[int], team: Team) -> Tensor:
         )
         columns[indices] = received
     return columns
+
+
+def grams(table: Tensor, first: int, layers: Sequence[Span], *, precise: bool) -> Tensor:
+    """A Gram matrix per layer, over the columns that ``table`` has: those from ``first`` on."""
+    parts: list[list[Tensor]] = [[] for _ in range(max(span.layer for span in layers) + 1)]
+    for layer, start, stop in layers:
+        parts[layer].append(table[:, max(start - first, 0) : max(stop - first, 0)])
+    return torch.stack([gram(own.copy, len(table), precise=precise) for own in parts])
 
 
 def gram(parts: Callable[[], Iterable[Tensor]], count: int, *, precise: bool) -> Tensor:

@@ -1,5 +1,7 @@
 """Whole data sets' gradients, for what a sketch or a Gram matrix of chunks cannot give."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from torch import Tensor
 
@@ -42,11 +44,11 @@ class Totals:
         first = max(start, self._first)
         return first - start, self._table[:, first : min(stop, self._stop)]
 
-    def gram(self) -> Floats:
+    def grams(self, layers: Sequence[tables.Span]) -> Floats:
         share = self._table[:, self._first : self._stop]
-        gram = tables.gram(lambda: [share], len(share), precise=True)
-        self._team.add_up(gram)
-        return gram.numpy()
+        grams = tables.grams(share, self._first, layers, precise=True)
+        self._team.add_up(grams)
+        return grams.numpy()
 
 
 def made_exact(gram: Floats, counts: dict[int, Floats], exact: Floats) -> Floats:

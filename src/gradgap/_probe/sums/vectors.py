@@ -1,6 +1,7 @@
 """Sums that are kept whole. They lie on the host, where they cannot crowd training off a device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -66,22 +67,30 @@ class Vectors:
         assert self._table is not None
         return self._table
 
-    def gram(self, *, precise: bool) -> Tensor:
+    def grams(self, layers: Sequence[int], *, precise: bool) -> Tensor:
+        """A Gram matrix per layer. ``layers`` gives each parameter's."""
         if self._table is not None:
-            return tables.gram(lambda: [self.table()], self._count, precise=precise)
+            spans = tables.spans(layers, self._layout.sizes)
+            return tables.grams(self._table, 0, spans, precise=precise)
         for place, filled in self._filled.items():
             if empty := [index for index in range(self._count) if index not in filled]:
                 self._factors[place].left[empty] = self._factors[place].right[empty] = 0
-        return tables.gram(self._columns, self._count, precise=precise)
-
-    def _columns(self) -> Iterator[Tensor]:
-        """All sums, some columns at a time."""
-        yield from (part for place, part in self._parts.items() if place not in self._factors)
+        places: list[list[int]] = [[] for _ in range(max(layers) + 1)]
+        for place, layer in enumerate(layers):
+            places[layer].append(place)
         scratch = torch.empty(_TILE, dtype=self._layout.dtype, device="cpu")
-        for place, product in self._factors.items():
-            for _, values, first in product.tiles(scratch):
-                columns = values.flatten(1)
-                if place in self._parts:
-                    start = first * values.shape[2]
-                    columns += self._parts[place][:, start : start + columns.shape[1]]
-                yield columns
+        columns = (partial(self._columns, own, scratch) for own in places)
+        return torch.stack([tables.gram(own, self._count, precise=precise) for own in columns])
+
+    def _columns(self, places: Sequence[int], scratch: Tensor) -> Iterator[Tensor]:
+        """All sums of these parameters, some columns at a time."""
+        for place in places:
+            if place in self._factors:
+                for _, values, first in self._factors[place].tiles(scratch):
+                    columns = values.flatten(1)
+                    if place in self._parts:
+                        start = first * values.shape[2]
+                        columns += self._parts[place][:, start : start + columns.shape[1]]
+                    yield columns
+            elif place in self._parts:
+                yield self._parts[place]

@@ -1,0 +1,141 @@
+"""The ``layers`` option: which layer each parameter counts in."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from itertools import pairwise
+from typing import Any
+
+from torch import nn
+
+from gradgap._errors import GradgapError
+
+Layers = int | Mapping[str, str | Sequence[str]] | None
+
+_MOST_BY_DEFAULT, _MOST = 32, 256
+_REST = "(other)"
+
+# What torch.compile and activation checkpointing put into a parameter's name.
+_WRAPPERS = ("_orig_mod", "_checkpoint_wrapped_module")
+
+_Path = tuple[str, ...]
+
+
+class Layering:
+    """Frozen parameters are grouped too, so that unfreezing them renames no layer."""
+
+    def __init__(self, model: nn.Module, option: Any) -> None:
+        self._model = model
+        self.option: int | dict[str, list[str]] | None = _checked(option)
+        self._paths: list[_Path] = []
+        self._names: list[str] = []
+        if isinstance(self.option, dict):
+            _require_matches(self.option, [".".join(_path(n)) for n, _ in model.named_parameters()])
+        if (count := len(set(self.of_trainable()))) > _MOST:
+            raise GradgapError(
+                f"layers gives {count:,} layers, and at most {_MOST} can be measured. Pass a "
+                "smaller depth, or fewer names."
+            )
+
+    def of_trainable(self) -> list[str]:
+        """A name for each parameter that a probe measures, in their order. Empty at depth 0."""
+        if self.option == 0:
+            return []
+        named = list(self._model.named_parameters())
+        if (paths := [_path(name) for name, _ in named]) != self._paths:
+            self._paths, self._names = paths, self._grouped(paths)
+        return [
+            name
+            for name, (_, parameter) in zip(self._names, named, strict=True)
+            if parameter.requires_grad and not nn.parameter.is_lazy(parameter)
+        ]
+
+    def _grouped(self, paths: list[_Path]) -> list[str]:
+        if isinstance(self.option, dict):
+            return [_first_match(".".join(path), self.option) for path in paths]
+        if self.option is not None:
+            return [".".join(path[: self.option]) for path in paths]
+        return _merged(_blocks(self._model, paths))
+
+
+def _checked(option: Any) -> int | dict[str, list[str]] | None:
+    if option is None:
+        return None
+    if isinstance(option, numbers.Integral) and not isinstance(option, bool) and int(option) >= 0:
+        return int(option)
+    if isinstance(option, Mapping) and option and _REST not in option:
+        listed = {n: list(p) if isinstance(p, list | tuple) else [p] for n, p in option.items()}
+        if all(
+            patterns and all(isinstance(text, str) for text in (name, *patterns))
+            for name, patterns in listed.items()
+        ):
+            return listed
+    raise GradgapError(
+        f"layers is {option!r:.200}. Pass a depth in the module tree (0 for no layers), or a dict "
+        'from names to patterns of parameter names: {"attention": "*.attn.*", "head": "head"}.'
+    )
+
+
+def _path(name: str) -> _Path:
+    return tuple(part for part in name.split(".") if part not in _WRAPPERS)
+
+
+def _matches(name: str, pattern: str) -> bool:
+    """A pattern that fits a module fits all that lies in it."""
+    return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
+
+
+def _first_match(name: str, layers: Mapping[str, list[str]]) -> str:
+    fitting = (layer for layer in layers if any(_matches(name, p) for p in layers[layer]))
+    return next(fitting, _REST)
+
+
+def _require_matches(layers: Mapping[str, list[str]], names: list[str]) -> None:
+    taken = {_first_match(name, layers) for name in names}
+    for layer, patterns in layers.items():
+        for pattern in patterns:
+            if names and not any(_matches(name, pattern) for name in names):
+                raise GradgapError(
+                    f"The pattern {pattern!r} in layers fits no parameter. Their names run from "
+                    f"{names[0]!r} to {names[-1]!r}. Pass a module's name, or a pattern with * "
+                    "as in a shell; it is not a regular expression."
+                )
+        if names and layer not in taken:
+            raise GradgapError(
+                f"Every parameter of {layer!r} in layers fits an earlier name too, and the first "
+                "that fits takes it. Put the narrower pattern first."
+            )
+
+
+def _blocks(model: nn.Module, paths: list[_Path]) -> list[str]:
+    """The model's children; but a lone child is opened, and so is the way to a list of blocks."""
+    opened = set[_Path]()
+    for name, module in model.named_modules():
+        stack = _path(name)
+        listed = isinstance(module, nn.ModuleList | nn.ModuleDict) and len(module) > 1
+        if listed and name and not any(part.isdigit() for part in stack):
+            opened |= {stack[:depth] for depth in range(1, len(stack) + 1)}
+    depth = 1
+    while len({path[:depth] for path in paths}) == 1 and len(paths[0]) > depth + 1:
+        opened.add(paths[0][:depth])
+        depth += 1
+
+    def block(path: _Path) -> str:
+        depth = next(d for d in range(1, len(path) + 1) if path[:d] not in opened)
+        return ".".join(path[:depth])
+
+    return [block(path) for path in paths]
+
+
+def _merged(names: list[str]) -> list[str]:
+    """Too many blocks are joined with their neighbours."""
+    blocks = list(dict.fromkeys(names))
+    if len(blocks) <= _MOST_BY_DEFAULT:
+        return names
+    cuts = [len(blocks) * k // _MOST_BY_DEFAULT for k in range(_MOST_BY_DEFAULT + 1)]
+    joined = {
+        block: block if stop - start == 1 else f"{blocks[start]} to {blocks[stop - 1]}"
+        for start, stop in pairwise(cuts)
+        for block in blocks[start:stop]
+    }
+    return [joined[name] for name in names]
