@@ -114,6 +114,7 @@ def watch(seed, names, steps, every, folder=None):
         monitors[name] = gradgap.Monitor(
             model,
             loss_fn,
+            layers=0,  # a short layer would not be sketched
             train=train,
             held_out=held_out,
             control=control,

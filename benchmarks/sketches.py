@@ -24,7 +24,7 @@ from gradgap._probe.sums import chunk_sums
 
 def compare(name, model, loss_fn, data, draws, **options):
     def run():
-        monitor = gradgap.Monitor(model, loss_fn, **data, every=1, **options)
+        monitor = gradgap.Monitor(model, loss_fn, **data, every=1, layers=0, **options)
         for _ in range(draws - 1):
             monitor.step()
         return monitor.run.probes

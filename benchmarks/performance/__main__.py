@@ -18,9 +18,10 @@ import overhead
 import peaks
 import probes
 import scaling
+import where
 from subjects import NAMES
 
-PARTS = ("probes", "overhead", "memory", "scaling")
+PARTS = ("probes", "where", "overhead", "memory", "scaling")
 
 
 def main():
@@ -49,6 +50,8 @@ def main():
     parts = args.parts or PARTS
     if "probes" in parts:
         probes.main(args.models or NAMES, device, args.rounds)
+    if "where" in parts:
+        where.main(args.models or NAMES, device, args.rounds)
     if "overhead" in parts:
         # Ten probes take 250 probes' time: on a CPU, that is an hour for the largest model.
         overhead.main(args.models or (NAMES[:2] if device.type == "cpu" else NAMES), device)

@@ -31,8 +31,9 @@ class Subject:
     def trainable_bytes(self):
         return sum(p.nbytes for p in self.model.parameters() if p.requires_grad)
 
-    def monitor(self, **options):
-        sizes = {"samples": self.samples, "batch_size": self.batch_size}
+    def monitor(self, layers=0, **options):
+        """The rivals give no result per layer, so what those cost is measured apart."""
+        sizes = {"samples": self.samples, "batch_size": self.batch_size, "layers": layers}
         return gradgap.Monitor(self.model, self.loss_fn, **self.data, **sizes, **options)
 
 

@@ -89,6 +89,17 @@ def test_version_1_with_layers_groups_and_sources_opens_whole():
     assert sum(layer.share for layer in run.layers.values()) == pytest.approx(1)
 
 
+def test_a_table_has_a_row_per_probe_and_layer_group_or_source():
+    run = gradgap.load(STORED / "v1-where")
+    for of in ("layers", "groups", "sources"):
+        lows = run.to_frame(of=of).set_index(["step", "name"])["cosine_low"].to_dict()
+        parts = ((p.step, *part) for p in run.probes for part in getattr(p, of).items())
+        assert lows == {(step, name): part.cosine.low for step, name, part in parts}
+    assert set(run.to_frame(of="groups").query("name == 'few'")["p_value"].isna()) == {True}
+    with pytest.raises(GradgapError, match="Pass 'probes', 'layers'"):
+        run.to_frame(of="layer")
+
+
 def test_a_run_stored_without_them_has_none():
     run = gradgap.load(STORED / "v1")
     assert not any((one.layers or one.groups or one.sources) for one in (run, *run.probes))

@@ -81,6 +81,7 @@ class _Experiment:
             for name, rows in self._rows.items()
         }
         options = {name: getattr(setting, name) for name in ("samples", "every", "mode")}
+        options["layers"] = 0  # with a probe at every step, they would be most of the log
         probing = data | options | {"optimizer": optimizer, "seed": job.seed, "out": out}
         batches = self._batches("model", model, self._rows["train"], self._timed_steps())
         train(model, self._objective.loss_fn, optimizer, batches, probing=probing)

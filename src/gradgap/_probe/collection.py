@@ -15,7 +15,7 @@ from gradgap._probe.optimizers import Stepper
 from gradgap._probe.pieces import Piece
 from gradgap._probe.ranks.team import Team
 from gradgap._probe.rows import Rows
-from gradgap._probe.sampling import Chunk
+from gradgap._probe.sampling import Chunk, covers
 from gradgap._probe.slopes import slopes
 from gradgap._probe.sums.chunk_sums import ChunkSums, is_large
 
@@ -38,7 +38,7 @@ def collect(
     """
     pieces, names = cutting.cut(chunks, mode), list(chunks)
     owners = cutting.deal(pieces, team.size)
-    drawn = [n for n in names if sum(len(chunk.rows) for chunk in chunks[n]) == len(data[n])]
+    drawn = [name for name in names if covers(chunks[name], data[name])]
     # What is said of two data sets whose rows were all drawn is exact, and no sketch may blur it.
     exact = drawn if names[0] in drawn and len(drawn) > 1 else []
     mended = exact if is_large(passes.layout, len(pieces)) else []

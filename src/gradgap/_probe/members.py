@@ -12,7 +12,7 @@ from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN, Member
 from gradgap._probe.collected import Collected
 from gradgap._probe.failures import NotFinite
 from gradgap._probe.rows import Rows
-from gradgap._probe.sampling import Chunk, MemberSampler, Sampler
+from gradgap._probe.sampling import Chunk, MemberSampler, Sampler, covers
 
 MOST = 64
 """On each side. With many more, Holm's correction would ask for a p-value that no test gives."""
@@ -47,6 +47,7 @@ class Members:
         self.data: dict[str, Rows] = {}
         """By label."""
         self.notes: list[str] = []
+        self._sides = data
         self._entries: list[_Entry] = []
         self._listed: dict[str, dict[str, Member]] = {TRAIN: {}, HELD_OUT: {}}
         controls: dict[tuple[int, int], str] = {}
@@ -95,8 +96,10 @@ class Members:
         for side, other in ((HELD_OUT, TRAIN), (TRAIN, HELD_OUT)):
             entries = [entry for entry in self._entries if entry.side == side]
             anchor = [Chunk(chunk.rows, 0) for chunk in chunks[other]]
-            # Each data set that is drawn whole takes a whole gradient's memory.
-            size = 1 if frugal and self._some_drawn_whole(entries, chunks) else _AT_A_TIME
+            # An exact result needs whole gradients, and a large model has room for few.
+            whole = [e for e in entries if covers(chunks[e.label], self.data[e.label])]
+            exact = whole and covers(anchor, self._sides[other])
+            size = 1 if frugal and exact else _AT_A_TIME
             for start in range(0, len(entries), size):
                 some = entries[start : start + size]
                 labels = [label for e in some for label in (e.label, e.control) if label]
@@ -104,12 +107,6 @@ class Members:
                 for entry in some:
                     self._note_down(entry, collected, found)
         return found
-
-    def _some_drawn_whole(self, entries: list[_Entry], chunks: Chunks) -> bool:
-        return any(
-            sum(len(chunk.rows) for chunk in chunks[e.label]) == len(self.data[e.label])
-            for e in entries
-        )
 
     @staticmethod
     def _note_down(entry: _Entry, collected: Collected, found: Found) -> None:

@@ -23,6 +23,11 @@ class Chunk:
         return 0 < self.tested < len(self.rows)
 
 
+def covers(chunks: list[Chunk], data: Rows) -> bool:
+    """Whether every row was drawn."""
+    return sum(len(chunk.rows) for chunk in chunks) == len(data)
+
+
 def derived_seed(seed: int, *purpose: int | str) -> int:
     """An independent seed for each purpose."""
     keys = [zlib.crc32(key.encode()) if isinstance(key, str) else key for key in purpose]

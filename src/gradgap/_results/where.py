@@ -1,6 +1,8 @@
 """Where the gap is: a result per layer, per held-out group and per training source."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 from gradgap._results.estimate import Estimate
 
@@ -56,3 +58,15 @@ class Source:
 
     ``"helps"``, ``"harms"``, ``"unclear"`` or ``"too_small"``; ``None`` if it was not measured.
     """
+
+
+def flat_part(step: int, name: str, part: Layer | Group | Source) -> dict[str, Any]:
+    """A row of a run's table, with NaN for what is undefined."""
+    row: dict[str, Any] = {"step": step, "name": name}
+    for field, value in vars(part).items():
+        if isinstance(value, Estimate):
+            ends = {f"{field}_{end}": getattr(value, end) for end in ("low", "high", "resolved")}
+            row |= {field: value.value, **ends}
+        else:
+            row[field] = "+".join(value) if isinstance(value, tuple) else value
+    return {field: math.nan if value is None else value for field, value in row.items()}

@@ -4,14 +4,15 @@ import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from gradgap import _stats
+from gradgap._errors import GradgapError
 from gradgap._evidence import Evidence
 from gradgap._report import Subject
 from gradgap._results import Estimate, Measurement, Overview
 from gradgap._results.measurement import flat_row
-from gradgap._results.where import Group, Layer, Source
+from gradgap._results.where import Group, Layer, Source, flat_part
 from gradgap._runs.format import Packed, Record
 
 if TYPE_CHECKING:
@@ -82,10 +83,17 @@ class Run:
         about = {key: copy.deepcopy(self._header[key]) for key in ("settings", "versions")}
         return self._overview.to_dict() | about
 
-    def to_frame(self) -> "pd.DataFrame":
-        """A row per probe. An undefined number is NaN."""
+    def to_frame(
+        self, *, of: Literal["probes", "layers", "groups", "sources"] = "probes"
+    ) -> "pd.DataFrame":
+        """A row per probe, or per probe and layer, group or source. An undefined number is NaN."""
         import pandas as pd
 
+        if of in ("layers", "groups", "sources"):
+            parts = ((p.step, *part) for p in self._probes for part in getattr(p, of).items())
+            return pd.DataFrame([flat_part(*part) for part in parts])
+        if of != "probes":
+            raise GradgapError(f"of is {of!r}. Pass 'probes', 'layers', 'groups' or 'sources'.")
         # A resumed run may have gained an optimizer that its header does not name.
         followed = any(probe.optimizer is not None for probe in self._probes)
         optimizer = followed or "optimizer" in self._header["settings"]
