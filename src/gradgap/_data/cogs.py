@@ -1,0 +1,37 @@
+"""COGS: sentences, their logical forms, and the case that each one tests."""
+
+from pathlib import Path
+
+from gradgap._data import files, streams
+
+PARTS = ("train", "dev", "gen")
+
+Example = tuple[str, str, str]
+"""The sentence, its logical form and its case."""
+
+
+def read(data_dir: Path | None) -> dict[str, list[Example]]:
+    """Each of ``PARTS``. The development part is drawn like the training part."""
+    # Many data sets have a train.tsv, so the folder is known by its gen.tsv.
+    places = (folder for folder in files.folders(data_dir) if files.find(folder, "gen.tsv"))
+    if paths := files.together(places, [f"{part}.tsv" for part in PARTS]):
+        return dict(zip(PARTS, map(_examples, paths), strict=True))
+    raise files.missing(
+        "COGS",
+        data_dir,
+        "Clone https://github.com/najoungkim/COGS and pass its folder as --data-dir. The files "
+        "are train.tsv, dev.tsv and gen.tsv, gzipped or not.",
+    )
+
+
+def _examples(path: Path) -> list[Example]:
+    examples = []
+    for number, line in streams.lines(path):
+        cells = [cell.strip() for cell in line.split("\t")]
+        if len(cells) != 3 or not all(cells):
+            problem = f"is not a sentence, a logical form and a case: {streams.excerpt(line)}"
+            raise streams.damaged(path, problem, number)
+        examples.append((cells[0], cells[1], cells[2]))
+    if not examples:
+        raise streams.damaged(path, "is empty")
+    return examples

@@ -1,0 +1,1 @@
+"""Whether layers, groups and sources point at a cause that was planted, or is known."""
