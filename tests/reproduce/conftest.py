@@ -1,6 +1,18 @@
 import json
+import os
+from pathlib import Path
 
 import pytest
+
+from gradgap._experiments.studies.catalogue import STUDIES, Entry
+
+
+@pytest.fixture
+def toy_study(monkeypatch):
+    """Adds the study "toy", which other processes can import too."""
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+    monkeypatch.setitem(STUDIES, "toy", Entry("toy", "Is it so?", "toy_study"))
 
 
 @pytest.fixture

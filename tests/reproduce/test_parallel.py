@@ -3,11 +3,15 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from gradgap._workflows.reproduce.progress import Display
 
 from cluster import local_cluster
 
-NAMES = ("onehot-fc", "scan-simple-lstm")
+NAMES = ("onehot-fc", "scan-simple-lstm", "toy")
+
+pytestmark = pytest.mark.usefixtures("toy_study")
 
 
 def numbers(folder):
@@ -15,7 +19,9 @@ def numbers(folder):
     for file in Path(folder).glob("*/*/summary.json"):
         summary = json.loads(file.read_text()) | {"seconds": None}
         found[file.relative_to(folder)] = summary, file.with_name("probes.jsonl").read_bytes()
-    assert len(found) == 4
+    for file in Path(folder).glob("toy/*.json"):
+        found[file.relative_to(folder)] = json.loads(file.read_text()) | {"seconds": None}
+    assert len(found) == 6
     return found
 
 

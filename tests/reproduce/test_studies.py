@@ -9,18 +9,10 @@ import torch
 from PIL import Image
 
 from gradgap._experiments.studies import job
-from gradgap._experiments.studies.catalogue import STUDIES, Entry
-
-from cluster import local_cluster
 
 HERE = ("--out", "here")
 
-
-@pytest.fixture(autouse=True)
-def _toy(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parent)
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=":")
-    monkeypatch.setitem(STUDIES, "toy", Entry("toy", "Is it so?", "toy_study"))
+pytestmark = pytest.mark.usefixtures("toy_study")
 
 
 @pytest.fixture
@@ -94,7 +86,7 @@ def test_set_reads_each_kind_of_field(toy):
         (["--set", "limit=1"], "does not suit toy: limit must be at least steps"),
         (["--device", "cuda"], "--device cuda does not apply to toy"),
         (["--split", "both"], "--split both does not apply to toy"),
-        (["--data-dir", "."], "Put the file offset"),
+        (["--data-dir", "."], "Put something in --data-dir"),
         (["where"], "Did you mean where-sources or where-layers"),
     ],
 )
@@ -163,13 +155,5 @@ def test_what_a_folder_holds_is_never_overwritten_or_mixed(toy, change, cause):
 def test_a_copy_is_no_further_seed_and_finished_seeds_need_no_data(toy):
     first = toy(*HERE)[1]
     shutil.copy("here/toy/seed-0.json", "here/toy/seed-0 (1).json")
-    assert toy(*HERE, "--data-dir", ".")[1]["studies"] == first["studies"]
-
-
-def test_processes_and_a_cluster_equal_a_serial_run(toy, tmp_path):
-    Path("offset").write_text("10")
-    arguments, serial = ("--seeds", 2, "--data-dir", "."), [10 + value for value in sums(3, 2)]
-    assert toy(*arguments, "--jobs", 2)[1]["studies"][0]["numbers"]["values"] == serial
-    with local_cluster(workers=1, threads=1, hidden=[tmp_path]) as cluster:
-        result = toy(*arguments, "--scheduler", cluster.address)[1]
-    assert result["studies"][0]["numbers"]["values"] == serial
+    Path("empty").mkdir()
+    assert toy(*HERE, "--data-dir", "empty")[1]["studies"] == first["studies"]

@@ -29,9 +29,9 @@ class Setting:
 
 
 def load(data_dir):
-    if data_dir and not (data_dir / "offset").exists():
-        raise MissingData("Put the file offset in --data-dir.")
-    return float((data_dir / "offset").read_text()) if data_dir else 0.0
+    if data_dir and not any(data_dir.iterdir()):
+        raise MissingData("Put something in --data-dir.")
+    return len(list(data_dir.iterdir())) if data_dir else 0
 
 
 def run(setting, seed, data, report):
