@@ -26,8 +26,8 @@ from gradgap._remedies.structure.result import Structure
 _BATCH_SIZE = 64
 
 _PADDED = (
-    "The rows come in ready-made batches of different shapes. If those are padded, the padding "
-    "counts as input. Pass a DataLoader with your collate_fn, or pad all rows to one length."
+    "The rows are stored in arrays of different widths. If those are padded, the padding counts "
+    "as input. Pass a DataLoader with your collate_fn, or pad all rows to one length."
 )
 
 

@@ -14,7 +14,8 @@ WIDTH = 256
 ABSENT = np.iinfo(np.int64).min
 """The id at a position that a shorter sequence lacks. A number there is zero."""
 
-_LARGEST_CACHED = 2**13
+_MOST_CACHED = 2**15
+"""Values, over all the shapes whose plans are kept."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Coder:
         size = WIDTH if (own < 0).any() else own.max() + 1
         matrix = csc_array((signs, columns, np.arange(len(keys) + 1)), shape=(size, len(keys)))
         plan = _Plan(keys, own, matrix)
-        if len(keys) <= _LARGEST_CACHED:
+        if len(keys) + sum(map(math.prod, self._plans)) <= _MOST_CACHED:
             self._plans[shape] = plan
         return plan
 

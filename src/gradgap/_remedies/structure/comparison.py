@@ -16,7 +16,6 @@ _MOST_TOKENS = 2**17
 """The same for an embedding, where a point is a single id."""
 
 _MOST_WAITING = 2**10
-_EPSILON = 1e-3
 
 
 class Comparison:
@@ -28,7 +27,8 @@ class Comparison:
     def __init__(self, features: int | None, rows: dict[str, int], seed: int) -> None:
         self.problem: str | None = None
         """Why the inputs cannot be compared."""
-        self.epsilon = _EPSILON
+        self.spread = 1.0
+        """Of the training inputs, in the units of the distances."""
         self._features, self._seed = features, seed
         self._most = max(_MOST_TOKENS if features == 0 else MOST_POINTS, rows[TRAIN])
         self._random = np.random.default_rng(seed)
@@ -44,9 +44,9 @@ class Comparison:
     def add(self, name: str, rows: Array, inputs: dict[Hashable, Array]) -> None:
         """One call, for these rows. An input has an entry for each, or one that all share."""
         blocks: dict[Key, Array] = {}
-        inputs = {place: values for place, values in inputs.items() if values.size}
-        if self._features is not None and not inputs:
+        if inputs and not next(iter(inputs.values())).size:  # the row was routed elsewhere
             return
+        inputs = {place: values for place, values in inputs.items() if values.size}
         each = 1
         for place, values in inputs.items():
             if self._features is not None:
@@ -57,7 +57,7 @@ class Comparison:
                 blocks |= self._coded((place, kind), part, ids=kind == "ids")
         tags = rows.repeat(each)
         blocks = {key: b if len(b) > 1 else b.repeat(len(tags), 0) for key, b in blocks.items()}
-        self._counts[name][rows] += each
+        np.add.at(self._counts[name], rows, each)
         self._waiting.append(Points(blocks, tags))
         self._waiting_points += len(tags)
         if self._waiting_points >= (self._most if name == TRAIN else _MOST_WAITING):
@@ -67,7 +67,7 @@ class Comparison:
         self._settle(name)
         if name == TRAIN and self._known is not None:
             self._weights, varying = weights(self._known, self._known.tags[:, 1])
-            self.epsilon = _EPSILON * max(varying, 1) ** 0.5
+            self.spread = max(varying, 1) ** 0.5
 
     def reached(self, name: str) -> int:
         """How many rows gave the module an input."""

@@ -2,25 +2,36 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from torch import nn
 
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN
 from gradgap._remedies.structure.comparison import Comparison
+from gradgap._remedies.structure.inputs import Array
 from gradgap._remedies.structure.result import LIMIT, Module, Structure
 from gradgap._remedies.structure.uses import Uses
+
+# Both are shares of the training inputs' spread.
+_EPSILON, _FAR = 0.001, 0.5
 
 
 @dataclass(frozen=True)
 class _Finding:
     ratio: float | None = None
     note: str | None = None
+    clearly_unseen: bool = False
+    """Beyond sampling error."""
+    blunt: bool = False
+    """Even the control lies far from training, as long texts do, so the ratio can hardly rise."""
 
     @property
     def seen(self) -> bool | None:
         return None if self.ratio is None else self.ratio <= LIMIT
+
+    def covers(self, inner: "_Finding") -> bool:
+        return bool(self.seen) and not (self.blunt and inner.clearly_unseen)
 
 
 def judge(
@@ -32,42 +43,43 @@ def judge(
 ) -> Structure:
     names = _names(model)
     findings = {module: _finding(comparisons.get(module)) for module in model.modules()}
-    seen = {module for module, finding in findings.items() if finding.seen}
-    # Per module that applies parameters: the modules whose inputs, if seen, vouch for it.
-    vouching = {m: uses.callers[m] for found in uses.appliers.values() for m in found if m}
+    # Per module that applies parameters: those that are around it, itself too, whenever it does.
+    around = {m: uses.callers[m] for ms in uses.appliers.values() for m in ms if m is not None}
     lent: dict[nn.Module, set[nn.Module]] = {}
-    outside = set()
     for module in names:
         appliers = [uses.appliers.get(id(p), set()) for p in module.parameters(recurse=False)]
         if any(None in found for found in appliers):
-            outside.add(module)
-            vouching[module] = set()
+            around[module] = set()
+            findings[module] = _Finding(note="its parameters are applied outside any forward")
         elif module in uses.callers:
             if appliers or hasattr(module, "_packed_params"):  # a quantized layer's weights
-                vouching[module] = uses.callers[module]
+                around[module] = uses.callers[module]
         elif appliers and all(appliers):
-            lent[module] = {applier for found in appliers for applier in found if applier}
+            lent[module] = {m for found in appliers for m in found if m is not None}
+            by = ", ".join(sorted(names.get(m) or "the model" for m in lent[module]))
+            findings[module] = _Finding(note=f"its parameters are applied by {by}")
         elif appliers:
-            vouching[module] = {above for above in uses.callers if module in above.modules()}
+            around[module] = {above for above in uses.callers if module in above.modules()}
+        elif module._modules:
+            findings[module] = _Finding(note="judged by its children")
+    covering = {m: {a for a in ms if findings[a].covers(findings[m])} for m, ms in around.items()}
 
     def failing(top: nn.Module) -> list[nn.Module]:
-        inside = list(top.modules())
-        vouchers = seen.intersection(inside)
-        unseen = [m for m in inside if m in vouching and not vouching[m] & vouchers]
-        return unseen + [m for m in inside if not lent.get(m, set()) - set(inside) <= seen]
+        inside = dict.fromkeys(top.modules()).keys()
+        return [
+            module
+            for module in inside
+            if (module in covering and inside.isdisjoint(covering[module]))
+            or any(not findings[m].seen for m in lent.get(module, ()) if m not in inside)
+        ]
 
     modules = {}
     for module, name in names.items():
-        finding = findings[module]
-        if module in outside:
-            finding = _Finding(note="its parameters are applied outside any module's forward")
-        elif module in lent:
-            by = ", ".join(sorted(names.get(m) or "the model" for m in lent[module]))
-            finding = _Finding(note=f"its parameters are applied by {by}")
-        elif module not in uses.callers and module not in vouching and any(module.children()):
-            finding = _Finding(note="judged by its children")
+        found, meets = findings[module], not failing(module)
+        if found.seen and found.blunt and not meets:
+            found = replace(found, note="its inputs lie too far apart to speak for its parts")
         kind = getattr(module, "original_name", type(module).__name__)
-        modules[name] = Module(kind, finding.ratio, finding.seen, not failing(module), finding.note)
+        modules[name] = Module(kind, found.ratio, found.seen, meets, found.note)
     failed = [names[module] for module in failing(model) if module in names]
     return Structure(
         meets=not failed,
@@ -94,18 +106,19 @@ def _finding(comparison: Comparison | None) -> _Finding:
     if comparison.problem is not None:
         return _Finding(note=comparison.problem)
     if comparison.reached(HELD_OUT) and not comparison.reached(TRAIN):
-        return _Finding(math.inf, "no training row reaches it")
+        return _Finding(math.inf, "no training row reaches it", clearly_unseen=True)
     for name in (HELD_OUT, CONTROL):
         if comparison.reached(name) < BLOCKS:
             return _Finding(note=f"fewer than {BLOCKS} rows of {name} reach it")
     held_out, control = (_median(comparison, name) for name in (HELD_OUT, CONTROL))
-    low, ratio, high = held_out / control[::-1]
-    close = low <= LIMIT < high
-    return _Finding(float(ratio), "another sample may fall on the other side" if close else None)
+    low, ratio, high = (held_out / control[::-1]).tolist()
+    note = "within sampling error of the limit" if low <= LIMIT < high else None
+    return _Finding(ratio, note, low > LIMIT, bool(control[1] > _FAR * comparison.spread))
 
 
-def _median(comparison: Comparison, name: str) -> np.ndarray:
+def _median(comparison: Comparison, name: str) -> Array:
     """Plus ε, between two order statistics. Ratios of those bound a ratio at about 95%."""
     distances = comparison.distances(name)
     margin = 1.96 / math.sqrt(2) * 0.5 / math.sqrt(len(distances))
-    return np.quantile(distances, [0.5 - margin, 0.5, 0.5 + margin]) + comparison.epsilon
+    found: Array = np.quantile(distances, [0.5 - margin, 0.5, 0.5 + margin])
+    return found + _EPSILON * comparison.spread

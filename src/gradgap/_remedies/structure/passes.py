@@ -5,7 +5,7 @@ row, and nothing is padded to the length of another. Batches are a shortcut, tak
 has the shapes that the first training row leads us to expect.
 """
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import partial, wraps
 from typing import Any
@@ -22,10 +22,8 @@ from gradgap._probe.sampling import derived_seed
 from gradgap._probe.trees import to_device
 from gradgap._remedies.structure.comparison import Comparison
 from gradgap._remedies.structure.inputs import Inputs, Unreadable, by_row, features, gather
+from gradgap._remedies.structure.layout import Layout, find_layout, shapes, sized
 from gradgap._remedies.structure.uses import Uses
-
-_Call = tuple[nn.Module, dict[Hashable, tuple[int, ...]]]
-"""A module and the shapes of its inputs. In a layout, the axis of the rows has size −1."""
 
 _TRACED_ROWS = 16
 """Of each data set, rounded up to whole batches."""
@@ -51,9 +49,9 @@ class Passes:
                 vars(module)["forward"] = self._watched(module, module.forward)
 
     def run(self, batch_size: int) -> tuple[dict[nn.Module, Comparison], Uses]:
-        layout = self._layout() if batch_size >= 3 else None
-        if layout is None or not self._compare(batch_size, layout):
-            self._compare(1, None)
+        layout = find_layout(self._calls(2), self._calls(3)) if batch_size >= 3 else None
+        if layout is None or not self._compare(batch_size, layout, copies=2):
+            self._compare(1, None, copies=2 if batch_size > 1 and self._needs_two() else 1)
         if not self._uses.callers:
             raise GradgapError(
                 "loss_fn called no module of the model, so there are no inputs to compare. "
@@ -61,43 +59,34 @@ class Passes:
             )
         return self._comparisons, self._uses
 
-    def _layout(self) -> list[_Call] | None:
-        """Run one row twice over and thrice over. The axis that grows with it holds the rows."""
-        part, row = next(self._data[TRAIN].batches(self._drawn[TRAIN][:1], 1))
-        two, three = (self._calls(part, row.repeat(count)) for count in (2, 3))
-        layout = [
-            (
-                module,
-                {
-                    p: tuple(
-                        -1 if n == 2 != m else n for n, m in zip(s, larger.get(p, s), strict=False)
-                    )
-                    for p, s in shapes.items()
-                },
-            )
-            for (module, shapes), (_, larger) in zip(two, three, strict=False)
-        ]
-        plain = all(shape.count(-1) <= 1 for _, shapes in layout for shape in shapes.values())
-        return layout if plain and _sized(layout, 2) == two and _sized(layout, 3) == three else None
+    def _needs_two(self) -> bool:
+        """BatchNorm may refuse a lone row, and squeeze() misreads it. Twice the row will do."""
+        try:
+            self._calls(1)
+        except GradgapError:
+            return True
+        return False
 
-    def _calls(self, part: Part, rows: Indices) -> list[_Call]:
-        calls: list[_Call] = []
-        self._listener = lambda module, inputs: calls.append((module, _shapes(inputs)))
-        self._forward(TRAIN, part, rows)
+    def _calls(self, copies: int) -> Layout:
+        """Of a batch that repeats the first training row."""
+        part, row = next(self._data[TRAIN].batches(self._drawn[TRAIN][:1], 1))
+        calls: Layout = []
+        self._listener = lambda module, inputs: calls.append((module, shapes(inputs)))
+        self._forward(TRAIN, part, row.repeat(copies))
         return calls
 
-    def _compare(self, batch_size: int, layout: list[_Call] | None) -> bool:
-        """Whether every batch had the layout."""
+    def _compare(self, batch_size: int, layout: Layout | None, *, copies: int) -> bool:
+        """Whether every batch had the layout. A lone row is run as ``copies`` of itself."""
         self._comparisons = {}
         for name, drawn in self._drawn.items():
             done = 0
             for part, rows in self._data[name].batches(drawn, batch_size):
-                calls: list[_Call] = []
-                expected = layout and _sized(layout, len(rows))
-                places = np.arange(done, done + len(rows))
+                calls: Layout = []
+                repeats = copies if len(rows) == 1 else 1
+                places = np.arange(done, done + len(rows)).repeat(repeats if layout else 1)
                 self._listener = partial(self._record, name, places, layout, calls)
-                self._forward(name, part, rows, traced=done < _TRACED_ROWS)
-                if layout is not None and calls != expected:
+                self._forward(name, part, rows.repeat(repeats), traced=done < _TRACED_ROWS)
+                if layout is not None and calls != sized(layout, len(places)):
                     return False
                 done += len(rows)
             for comparison in self._comparisons.values():
@@ -108,16 +97,16 @@ class Passes:
         self,
         name: str,
         rows: Indices,
-        layout: list[_Call] | None,
-        calls: list[_Call],
+        layout: Layout | None,
+        calls: Layout,
         module: nn.Module,
         inputs: Inputs,
     ) -> None:
         axes = {}
         if layout is not None:
             call = layout[len(calls) : len(calls) + 1]
-            calls.append((module, _shapes(inputs)))
-            if calls[-1:] != _sized(call, len(rows)):
+            calls.append((module, shapes(inputs)))
+            if calls[-1:] != sized(call, len(rows)):
                 return
             axes = {place: shape.index(-1) for place, shape in call[0][1].items() if -1 in shape}
         comparison = self._comparison(module)
@@ -156,20 +145,7 @@ class Passes:
         except GradgapError:
             raise
         except Exception as error:
-            alone = " Rows are run alone where a module's input has no fixed shape per row."
             raise GradgapError(
                 f"loss_fn raised {describe(error)} (on a batch of {len(rows)} from {name}). It is "
                 "called as loss_fn(model, batch), in eval mode; check it on such a batch."
-                f"{alone * (len(rows) == 1)}"
             ) from error
-
-
-def _shapes(inputs: Inputs) -> dict[Hashable, tuple[int, ...]]:
-    return {place: tuple(value.shape) for place, value in inputs.items()}
-
-
-def _sized(layout: list[_Call], rows: int) -> list[_Call]:
-    return [
-        (module, {p: tuple(rows if n < 0 else n for n in shape) for p, shape in shapes.items()})
-        for module, shapes in layout
-    ]

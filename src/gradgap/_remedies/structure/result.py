@@ -19,7 +19,7 @@ _KEY = (
 )
 _CAVEAT = (
     "The requirement is necessary, not sufficient: a model can meet it and still fail on held-out "
-    "data. One that narrowly breaks this check can also score well."
+    "data. One that breaks this check can also score well."
 )
 
 
@@ -85,7 +85,7 @@ class Structure:
             label = f"{indent}{name.rpartition('.')[2] or 'model'} ({module.kind})"
             ratio = "-" if module.ratio is None else f"{module.ratio:,.2f}"
             inputs = {True: "seen", False: "unseen", None: "-"}[module.seen]
-            status = self._status(name) + (f": {module.note}" if module.note else "")
+            status = self._status(name) + (f" ({module.note})" if module.note else "")
             rows.append((label, ratio, inputs, status))
         return rows
 
@@ -96,8 +96,11 @@ class Structure:
         if name in self.unjudged:
             return "NOT JUDGED"
         if module.meets:
-            return "met, by no parameters of its own" if module.seen is False else "met"
-        return "not met"
+            return "met, with no parameters of its own" if module.seen is False else "met"
+        steps = name.split(".")
+        above = (self.modules.get(".".join(steps[:depth])) for depth in range(len(steps)))
+        covered = any(parent and parent.meets for parent in above)
+        return "covered by a parent" if covered else "not met"
 
     def _card(self) -> Card:
         if self.meets:
