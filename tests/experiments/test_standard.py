@@ -10,11 +10,12 @@ from gradgap._experiments.corpus import END, PAD, START, UNKNOWN
 from gradgap._experiments.objectives import SEQUENCES
 from gradgap._experiments.standard import twins
 from gradgap._experiments.standard.material import Features, Translations
+from gradgap._experiments.standard.parts import Parts
 from gradgap._experiments.standard.tokens import Tokens, words_and_pairs
 from gradgap._results.errors import ABSOLUTE_ERROR, ERROR_RATE, WRONG_SEQUENCES, WRONG_TOKENS
 
 TRAIN, CONTROL, ADDED, SCORED = np.split(np.arange(100), [60, 80, 90])
-PARTS = twins.Parts(TRAIN, CONTROL, ADDED, SCORED, np.arange(100))
+PARTS = Parts(TRAIN, CONTROL, ADDED, SCORED, np.arange(100))
 
 
 def material(task, changed=()):

@@ -60,9 +60,10 @@ def test_a_layers_row_has_only_the_columns_that_are_known():
         ([group(0.1, "loss", loss=2.0), TINY_GROUP], "1 of 1 tested group differs"),
         (
             [group(0.1, "direction", "loss", loss=1.0), group(0.5, "loss", loss=3.0)],
-            '2 with a higher loss, above all "b" (3.00 against the control\'s 0.400).',
+            'each with a higher loss, above all "b" (3.00 against the control\'s 0.400).',
         ),
-        ([group(0.1, "loss", loss=0.3)], "1 with a higher loss on the rows tested."),
+        ([group(0.1, "direction"), group(0.2, "loss")], '1 with a higher loss: "b" (0.500 against'),
+        ([group(0.1, "loss", loss=0.3)], "chance, with a higher loss on the rows tested."),
         ([group(0.1), group(0.2)], "None of 2 groups differs from the control by more than chance"),
         ([group(0.1)], "The one group tested does not differ"),
         ([group(0.1, verdict="no_control"), TINY_GROUP], "Without a control"),
@@ -151,3 +152,6 @@ def test_a_measurement_and_a_run_show_the_tables_that_they_have():
         assert text.index("north") < text.index("web") < text.index("forecast")
         assert "layers" not in text.lower()
     assert run.listings[0].rows[-1][3] == f"{plain.losses['control']:#.3g}"
+    # Only one of the two probes measured the groups, and the control's cosine pools both.
+    assert "From 1 of the 2 probes" in run.listings[0].remark
+    assert run.listings[0].rows[-1][2] == "-"

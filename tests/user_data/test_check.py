@@ -93,17 +93,17 @@ def test_a_handful_of_rows_is_too_few_to_tell(result, cars):
 
 
 def test_clusters_reach_the_halves_and_the_test(result, cars, monkeypatch):
-    from gradgap._experiments.standard import twins
+    from gradgap._experiments.standard import watching
 
-    seen, probing = [], twins._probing
+    seen, probing = [], watching.whole
 
     def watched(learner, parts, *others):
         seen.append((parts, probing(learner, parts, *others)))
         return seen[-1][1]
 
-    monkeypatch.setattr(twins, "_probing", watched)
+    monkeypatch.setattr(watching, "whole", watched)
     result(*CARS, *BRIEF, "--rule", "random", "--cluster", "owner")
-    ((parts, data),) = seen
+    parts, data = seen[0]
     assert not set(cars.owner[parts.added]) & set(cars.owner[parts.scored])
     for name in ("held_out", "control"):
         owners = cars.owner[getattr(parts, name)]
@@ -164,6 +164,7 @@ def test_a_word_that_training_never_combines_is_worse_and_adding_it_helps(result
     )
     assert (found["finding"], found["verdict"]) == ("helps", "systematic")
     assert found["scores"][0]["held_out"] == 1
+    assert found["layers"] != found["groups"] == found["sources"] == {}
 
 
 def test_the_manuals_commands_run(command, cars, photos, orders):

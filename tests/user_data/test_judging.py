@@ -3,8 +3,8 @@
 import numpy as np
 
 from gradgap._experiments.standard.material import Features, Translations
+from gradgap._experiments.standard.parts import Parts
 from gradgap._experiments.standard.tokens import Tokens
-from gradgap._experiments.standard.twins import Parts
 from gradgap._results.errors import ERROR_RATE, LOG_LOSS, WRONG_SEQUENCES, WRONG_TOKENS
 from gradgap._workflows.user_data.judging import judge
 

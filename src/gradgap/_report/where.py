@@ -67,11 +67,9 @@ def _groups(where: Where, listing: Listing) -> Chart:
     caption = "Each held-out group's cosine with the training gradient, the lowest first."
     if where.control_cosine is None:
         return Chart(listing, dots, caption)
-    caption += (
-        " Blue is the control's. A filled dot differs from the control, by a test that allows for "
-        "the number of groups."
-    )
-    control = _control(where.control_cosine)
+    control = _control(where.groups_control)
+    caption += " Blue is the control's." if control else ""
+    caption += " A filled dot differs from the control, by a test that allows for their number."
     return Chart(listing, [*dots, control], caption, band=next(iter(control), None))
 
 

@@ -56,7 +56,12 @@ class Overview:
         succeeded = self.succeeded
         control = self.control_cosine, succeeded[-1].losses.get("control") if succeeded else None
         results = self.layers, self.groups, self.sources
-        return Where(*results, self.outcome.verdict, *control, pooled=len(succeeded) > 1)
+        thinned = {
+            kind: (count, len(succeeded))
+            for kind in ("groups", "sources")
+            if 0 < (count := sum(bool(getattr(p, kind)) for p in succeeded)) < len(succeeded)
+        }
+        return Where(*results, self.outcome.verdict, *control, len(succeeded) > 1, thinned)
 
     def card(self) -> Card:
         succeeded = self.succeeded

@@ -1,7 +1,7 @@
 """The results per layer, group and source as three tables. ``where_words`` has their sentences."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gradgap._results import where_words as words
 from gradgap._results.card import Listing
@@ -28,6 +28,13 @@ class Where:
     control_loss: float | None
     pooled: bool = False
     """True for several probes, whose losses are those of the last."""
+    thinned: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    """For groups or sources that only some probes measured: how many did, and of how many."""
+
+    @property
+    def groups_control(self) -> Estimate | None:
+        """The control's cosine, unless it is pooled over other probes than the groups' are."""
+        return None if "groups" in self.thinned else self.control_cosine
 
     def listings(self, *, whole: bool = False) -> tuple[Listing, ...]:
         """Those that have rows. ``whole`` is for a page: every row, and more digits."""
@@ -65,8 +72,7 @@ def _groups(where: Where, whole: bool) -> Listing:
         numbers = f"{group.rows:,}", _cosine(group.cosine, whole), _loss(group.loss)
         return name, *numbers, verdict, *(_p(group.p_value),) * (whole and compared)
 
-    outcome = "differs in" if compared else "verdict"
-    header = "group", "rows", "cosine", _loss_heading(where), outcome
+    header = "group", "rows", "cosine", _loss_heading(where), "shift"
     shown, rest = list(groups), []
     if not whole and _left_out(shown):
         # The rank is by cosine, which alone would hide a group of very hard rows.
@@ -80,13 +86,14 @@ def _groups(where: Where, whole: bool) -> Listing:
         of_which = f", of which {words.differ(flagged)}" if flagged else ""
         rows.append((f"... and {len(rest):,} more{of_which}",))
     if compared:
-        control = _cosine(where.control_cosine, whole), _loss(where.control_loss)
+        control = _cosine(where.groups_control, whole), _loss(where.control_loss)
         rows.append(("(the control)", "", *control, "", *("",) * whole))
     sentence = words.groups(groups, where.control_loss, pooled=where.pooled)
     remark = _remark(
-        "To differ from the control is not to fail: read each loss beside the control's."
+        "A shift need not be a failure: read each loss beside the control's."
         * any(group.verdict == SYSTEMATIC for group in groups.values()),
         (group.cosine for group in groups.values()),
+        where.thinned.get("groups"),
     )
     return Listing("Groups", sentence, (*header, *("p",) * (whole and compared)), (*rows,), remark)
 
@@ -114,11 +121,17 @@ def _sources(where: Where, whole: bool) -> Listing:
     remark = _remark(
         "An effect is first-order and local: retraining without a source may disagree.",
         (source.cosine for source in sources.values()),
+        where.thinned.get("sources"),
     )
     return Listing("Sources", words.sources(sources), header, tuple(rows), remark)
 
 
-def _remark(text: str, cosines: Iterable[Estimate | None]) -> str:
+def _remark(
+    text: str, cosines: Iterable[Estimate | None], thinned: tuple[int, int] | None = None
+) -> str:
+    if thinned:
+        few = "From {:,} of the {:,} probes, so not comparable with the whole run's cosines."
+        return f"{text} {few.format(*thinned)}".lstrip()
     needed = max((cosine.samples_needed or 0 for cosine in cosines if cosine), default=0)
     return f"{text} For what is not resolved, try samples={needed}.".lstrip() if needed else text
 

@@ -54,7 +54,8 @@ def groups(results: Mapping[str, Group], control_loss: float | None, *, pooled: 
             "clearly higher."
         )
     name, loss = higher[0], results[higher[0]].loss
-    found += f" by more than chance, {len(higher):,} with a higher loss"
+    some = f"{len(higher):,} " if len(higher) < flagged else "each " * (flagged > 1)
+    found += f" by more than chance, {some}with a higher loss"
     # A run's test pools its probes, so the last one alone need not show what it found.
     if loss is None or control_loss is None or loss <= control_loss:
         return f"{found} {'over the run' if pooled else 'on the rows tested'}."

@@ -1,9 +1,8 @@
 """Train a model, and a twin that also gets some held-out rows, and score both."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
@@ -12,38 +11,19 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
-from torch.utils.data import DataLoader
 
-import gradgap
 from gradgap._errors import GradgapError
 from gradgap._experiments.corpus import Batch, Rows
-from gradgap._experiments.standard import predictor, translator
+from gradgap._experiments.standard import predictor, translator, watching
 from gradgap._experiments.standard.learner import Budget, Learner
 from gradgap._experiments.standard.material import Material, Translations
+from gradgap._experiments.standard.parts import Parts
 from gradgap._experiments.training import train
 
 _WARM_UP = 0.05
 
 Scores = dict[str, NDArray[np.float64]]
 """Per measure, repeats × all rows of the data, with NaN for the rows that were not scored."""
-
-
-@dataclass(frozen=True, eq=False)
-class Parts:
-    """Row numbers. The held-out rows are in two halves."""
-
-    train: Rows
-    control: Rows
-    added: Rows
-    """The half that the twin also trains on."""
-    scored: Rows
-    """The half that neither model trains on."""
-    clusters: NDArray[np.intp]
-    """An id for each row of the data."""
-
-    @property
-    def held_out(self) -> Rows:
-        return np.union1d(self.added, self.scored)
 
 
 def budget(material: Material, rows: int) -> Budget:
@@ -66,8 +46,12 @@ def train_both(
     seed: int,
     out: Path,
     on_step: Callable[[], None],
+    aside: Path | None = None,
 ) -> tuple[Scores, Scores]:
-    """The scores of the model and of its twin. The model's first training is the run in ``out``."""
+    """The scores of the model and of its twin. The model's first training is the run in ``out``.
+
+    The runs that measure its groups and sources go into folders of those names in ``aside``.
+    """
     model = learner(material, parts.train)
     twin = learner(material, np.union1d(parts.train, parts.added))
     unseen = [(model, parts.held_out), (twin, parts.scored)]
@@ -76,9 +60,12 @@ def train_both(
         for turn in range(budget.repeats):
             for (each, rows), found in zip(unseen, scores, strict=True):
                 watched = each is model and turn == 0
-                probing = _probing(model, parts, budget, seed, out) if watched else None
+                probing = watching.whole(model, parts, budget, seed, out) if watched else None
+                more = (
+                    watching.named(model, parts, budget, seed, aside) if watched and aside else ()
+                )
                 rng = np.random.default_rng([seed, turn])
-                trained = _trained(each, budget, rng, probing, on_step)
+                trained = _trained(each, budget, rng, probing, more, on_step)
                 scored = np.union1d(rows, parts.control)
                 found.append(_scores(each, trained, scored, len(parts.clusters)))
     first, second = ({m: np.stack([s[m] for s in found]) for m in found[0]} for found in scores)
@@ -90,6 +77,7 @@ def _trained(
     budget: Budget,
     rng: np.random.Generator,
     probing: Mapping[str, Any] | None,
+    more: Sequence[Mapping[str, Any]],
     on_step: Callable[[], None],
 ) -> nn.Module:
     """For a fixed number of steps: stopping early on the control would flatter the control."""
@@ -97,7 +85,7 @@ def _trained(
     model = learner.model()
     optimizer = learner.optimizer(model)
 
-    def batches() -> Iterator[Batch]:
+    def batches(step_others: Callable[[], None]) -> Iterator[Batch]:
         epochs = (learner.epoch(budget.batch_size, rng) for _ in repeat(None))
         for step, rows in enumerate(islice(chain.from_iterable(epochs), budget.steps)):
             done = (step + 0.5) / budget.steps
@@ -105,23 +93,12 @@ def _trained(
                 rate = min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
                 group["lr"] = optimizer.defaults["lr"] * rate
             yield learner.batch(rows)
+            step_others()
             on_step()
 
-    train(model, learner.loss_fn, optimizer, batches(), probing=probing)
+    with watching.quietly(model, learner.loss_fn, more) as step_others:
+        train(model, learner.loss_fn, optimizer, batches(step_others), probing=probing)
     return model
-
-
-def _probing(
-    learner: Learner, parts: Parts, budget: Budget, seed: int, out: Path
-) -> dict[str, Any]:
-    def data(rows: Any) -> Any:
-        loader = DataLoader(rows, learner.widest_batch, collate_fn=learner.batch)
-        ids = parts.clusters[rows]
-        return loader if len(np.unique(ids)) == len(ids) else gradgap.Clustered(loader, ids)
-
-    sets = {name: data(getattr(parts, name)) for name in ("train", "held_out", "control")}
-    every = math.ceil(budget.steps / budget.probes)
-    return {**sets, "samples": budget.samples, "every": every, "seed": seed, "out": out}
 
 
 @torch.no_grad()

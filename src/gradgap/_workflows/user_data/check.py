@@ -16,6 +16,7 @@ from gradgap._evidence import BLOCKS
 from gradgap._experiments.standard import twins
 from gradgap._experiments.standard.learner import Budget
 from gradgap._experiments.standard.material import Material
+from gradgap._experiments.standard.parts import Parts
 from gradgap._report.page import check_page
 from gradgap._results.finding import Finding, too_few
 from gradgap._runs import load, subject
@@ -23,9 +24,11 @@ from gradgap._runs.format import HEADER_FILE, LOG_FILE
 from gradgap._workflows.output import PAGE, bars, fresh_folder, require_free, write_whole, writing
 from gradgap._workflows.user_data import loading, splitting
 from gradgap._workflows.user_data.judging import judge
+from gradgap._workflows.user_data.members import members
+from gradgap._workflows.user_data.merging import merge
 from gradgap._workflows.user_data.options import SEQUENCE, Options
 from gradgap._workflows.user_data.plan import Plan
-from gradgap._workflows.user_data.reading import read, some
+from gradgap._workflows.user_data.reading import Reading, read, some
 from gradgap._workflows.user_data.result import Checked, Trained
 from gradgap._workflows.user_data.task import choose
 
@@ -51,7 +54,9 @@ def check(
     if (finding := _too_few(parts, clustered=options.cluster is not None)) is None:
         budget = twins.budget(material, len(parts.train))
         budget = replace(budget, **{k: value for k, value in changes.items() if value is not None})
+        parts, notes = _named(parts, plan.reading)
         finding, trained = _train(material, parts, budget, options.seed, folder)
+        trained = replace(trained, notes=(*trained.notes, *notes))
 
     result = Checked(plan, finding, trained, folder)
     run = subject(trained.run, "The gradients") if trained else None
@@ -81,15 +86,23 @@ def _prepare(options: Options, dry_run: bool) -> tuple[Plan, Material | None]:
     return Plan(reading, chosen, usable, split), material
 
 
-def _parts(split: splits.Split, clusters: splitting.Rows, seed: int) -> twins.Parts:
+def _parts(split: splits.Split, clusters: splitting.Rows, seed: int) -> Parts:
     """Halve the held-out rows at random, cluster by cluster."""
     ids = np.random.default_rng([seed, *b"halves"]).permutation(np.unique(clusters[split.held_out]))
     added = np.isin(clusters[split.held_out], ids[: len(ids) // 2])
     halves = split.held_out[added], split.held_out[~added]
-    return twins.Parts(split.train, split.control, *halves, clusters)
+    return Parts(split.train, split.control, *halves, clusters)
 
 
-def _too_few(parts: twins.Parts, *, clustered: bool) -> Finding | None:
+def _named(parts: Parts, reading: Reading) -> tuple[Parts, tuple[str, ...]]:
+    """With its groups and sources, and any notes on how they were formed."""
+    factors = {name: reading.fields.levels(name) for name in reading.factors}
+    groups = members(factors, parts.held_out, parts.clusters, "groups")
+    sources = members(factors, parts.train, parts.clusters, "sources")
+    return replace(parts, groups=groups.rows, sources=sources.rows), groups.notes + sources.notes
+
+
+def _too_few(parts: Parts, *, clustered: bool) -> Finding | None:
     named = {"held-out part": parts.held_out, "control": parts.control, "train part": parts.train}
     for name, rows in named.items():
         if (count := len(np.unique(parts.clusters[rows]))) < BLOCKS:
@@ -98,13 +111,20 @@ def _too_few(parts: twins.Parts, *, clustered: bool) -> Finding | None:
 
 
 def _train(
-    material: Material, parts: twins.Parts, budget: Budget, seed: int, folder: Path
+    material: Material, parts: Parts, budget: Budget, seed: int, folder: Path
 ) -> tuple[Finding, Trained]:
-    with bars() as progress, warnings.catch_warnings(record=True) as caught:
+    with (
+        bars() as progress,
+        warnings.catch_warnings(record=True) as caught,
+        tempfile.TemporaryDirectory(prefix="aside-", dir=folder) as name,
+    ):
         warnings.simplefilter("always", GradgapWarning)
         bar = progress.add_task("training", total=2 * budget.repeats * budget.steps)
-        on_step = partial(progress.advance, bar)
-        scores = twins.train_both(material, parts, budget, seed=seed, out=folder, on_step=on_step)
+        on_step, aside = partial(progress.advance, bar), Path(name)
+        scores = twins.train_both(
+            material, parts, budget, seed=seed, out=folder, on_step=on_step, aside=aside
+        )
+        merge(folder, aside, parts)
     finding, errors = judge(material, parts, *scores)
     notes = tuple(str(each.message) for each in caught if each.category is GradgapWarning)
     return finding, Trained(budget, parts, errors, load(folder), notes)

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from gradgap._experiments.standard.material import Features, Material
+from gradgap._experiments.standard.parts import Parts
 from gradgap._experiments.standard.tokens import Tokens
-from gradgap._experiments.standard.twins import Parts, Scores
+from gradgap._experiments.standard.twins import Scores
 from gradgap._results.errors import (
     ABSOLUTE_ERROR,
     ERROR_RATE,

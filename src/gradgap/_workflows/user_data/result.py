@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gradgap._experiments.standard.learner import Budget
-from gradgap._experiments.standard.twins import Parts
+from gradgap._experiments.standard.parts import Parts
 from gradgap._results.card import Card, printable
 from gradgap._results.errors import Errors
 from gradgap._results.finding import Finding
@@ -76,6 +76,8 @@ class Checked:
         run = trained.run.to_dict() if trained else {}
         for key in ("verdict", "p_value", "fired", "cosine", "control_cosine"):
             summary[key] = run.get(key)
+        for key in ("layers", "groups", "sources"):
+            summary[key] = run.get(key, {})
         training = trained and {
             **{key: getattr(trained.budget, key) for key in ("model", "steps", "repeats")},
             "added_rows": len(trained.parts.added),
@@ -100,7 +102,7 @@ class Checked:
                 ("cosine, held-out", str(overview.cosine)),
                 ("cosine, control", str(overview.control_cosine)),
             )
-            cards.append(Card(overview.card().sentence, cosines, (CAVEAT,)))
+            cards.append(replace(overview.card(), table=cosines, remarks=(CAVEAT,)))
         cards += filter(None, [self.scores(), replace(self.plan.card(), remarks=self._notes())])
         opening = f"Open {printable(str(self.folder / PAGE))} for the page."
         return "\n\n".join([*(card.text() for card in cards), opening])
