@@ -6,7 +6,7 @@ from typing import Any
 from gradgap import _stats
 from gradgap._errors import GradgapError, describe, warn
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN
-from gradgap._monitor.options import one_of, whole_number
+from gradgap._options import one_of, whole_number
 from gradgap._probe import LossFn, Prober, Team
 from gradgap._runs import Record
 

@@ -11,8 +11,8 @@ from torch.optim import Optimizer
 from gradgap._errors import GradgapError
 from gradgap._monitor.instrument import Instrument
 from gradgap._monitor.log import Log
-from gradgap._monitor.options import whole_number
 from gradgap._monitor.schedule import Schedule
+from gradgap._options import whole_number
 from gradgap._probe import Layers, LossFn, NotFinite, NotReady, team_of, uncompiled
 from gradgap._results import Measurement
 from gradgap._runs import Run
@@ -75,7 +75,7 @@ class Monitor:
                 self._every = whole_number("every", every, least=1, word="auto")
                 resuming = resume_step is not None
                 start = whole_number("resume_step", resume_step, least=0) if resuming else 0
-                self._step, self._schedule = start or 0, Schedule(self._every, team)
+                self._step, self._schedule = start, Schedule(self._every, team)
                 self._log = Log(out, team, resuming=resuming)
                 self._instrument = Instrument(
                     model,

@@ -72,8 +72,7 @@ class Collected:
     def _require_finite(self, names: Sequence[str]) -> None:
         own = [(i, piece.name) for i, piece in enumerate(self.pieces) if piece.name in names]
         for index, name in own:
-            if not np.isfinite(loss := self.losses[index]):
-                raise NotFinite(f"The loss on {name} is {loss}, which is not finite.")
+            require_finite(self.losses[index], name)
         for index, name in own:
             if not np.isfinite(self.grams[:, index, index].sum()):
                 raise NotFinite(f"The gradient on {name} is not finite (NaN or infinite).")
@@ -98,6 +97,11 @@ class Collected:
         np.divide(losses, counts, out=means, where=counts > 0)
         gram = self.grams[:, tested][:, :, tested].sum(axis=0)
         return Contrast(_mirrored(gram), means, BLOCKS * len(pieces[tested[0]].rows))
+
+
+def require_finite(loss: float, name: str) -> None:
+    if not np.isfinite(loss):
+        raise NotFinite(f"The loss on {name} is {loss}, which is not finite.")
 
 
 def _mirrored(gram: Floats) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gradgap._evidence import HELD_OUT, TRAIN
 from gradgap._probe import pieces as cutting
-from gradgap._probe.collected import Collected
+from gradgap._probe.collected import Collected, require_finite
 from gradgap._probe.gradients import Passes, Tally
 from gradgap._probe.onepass.shortcut import Shortcut
 from gradgap._probe.optimizers import Stepper
@@ -31,10 +31,12 @@ def collect(
     shortcut: Shortcut,
     stepper: Stepper | None = None,
     layers: Sequence[str] = (),
+    strict: bool = False,
 ) -> Collected:
     """The first data set is the one that the others are compared with.
 
-    ``layers`` has a name for each of the passes' parameters, or none at all.
+    ``layers`` has a name for each of the passes' parameters, or none at all. If ``strict``,
+    the first loss that is not finite ends the work, with an error that names its rank.
     """
     pieces, names = cutting.cut(chunks, mode), list(chunks)
     owners = cutting.deal(pieces, team.size)
@@ -50,7 +52,7 @@ def collect(
     new_sums = partial(
         passes.sums, owners, team=team, totals=totals, layers=[numbers[name] for name in layers]
     )
-    sums, found = _run(passes, shortcut, data, own, batch_size, new_sums)
+    sums, found = _run(passes, shortcut, data, own, batch_size, new_sums, strict)
     tallies = [found.get(index, Tally()) for index in range(len(pieces))]
     told = team.exchange([(tally.loss, tally.count) for tally in tallies])
     losses, counts = np.array([told[owner][index] for index, owner in enumerate(owners)]).T
@@ -86,6 +88,7 @@ def _run(
     pieces: Mapping[int, Piece],
     batch_size: int,
     new_sums: Callable[..., ChunkSums],
+    strict: bool,
 ) -> tuple[ChunkSums, dict[int, Tally]]:
     """Add each piece's gradient to its sum: several in a pass where that is proved right."""
     sums = new_sums(products=shortcut.proved)
@@ -97,4 +100,6 @@ def _run(
         if index not in tallies:
             name, rows = piece.name, piece.rows
             tallies[index] = passes.add(sums, index, name, data[name], rows, batch_size, piece.key)
+        if strict:
+            require_finite(tallies[index].loss, piece.name)
     return sums, tallies

@@ -100,3 +100,10 @@ def _require_real(loss: torch.Tensor) -> None:
         raise GradgapError(
             f"loss_fn returned a tensor of {loss.dtype}. Return a real floating-point loss."
         )
+
+
+def require_function(loss_fn: object) -> None:
+    if not callable(loss_fn):
+        raise GradgapError(
+            f"loss_fn is a {type(loss_fn).__name__}. Pass a function loss_fn(model, batch)."
+        )

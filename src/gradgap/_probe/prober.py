@@ -1,7 +1,7 @@
 """One probe from end to end: draw the chunks, take their gradients, hand over the Gram matrix."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import astuple, replace
 from functools import partial
 from typing import Any
@@ -12,11 +12,9 @@ from gradgap._errors import GradgapError
 from gradgap._evidence import CONTROL, HELD_OUT, TRAIN, Evidence
 from gradgap._probe.collection import collect
 from gradgap._probe.forms import as_rows
-from gradgap._probe.generators import owned_generators
 from gradgap._probe.gradients import Passes
-from gradgap._probe.isolation import Isolated, isolated
 from gradgap._probe.layers import Layering
-from gradgap._probe.loss import LossFn
+from gradgap._probe.loss import LossFn, require_function
 from gradgap._probe.loss_check import LossKind, check_loss
 from gradgap._probe.members import Chunks, Members
 from gradgap._probe.models import Wrapped, merged_notes, model_notes, trainable
@@ -27,8 +25,8 @@ from gradgap._probe.ranks import likeness
 from gradgap._probe.ranks.shards import Shards, is_sharded
 from gradgap._probe.ranks.team import Team
 from gradgap._probe.room import require_room
-from gradgap._probe.rows import Examples
 from gradgap._probe.sampling import Sampler, derived_seed
+from gradgap._probe.sandbox import Sandbox
 from gradgap._probe.sums.chunk_sums import is_large
 
 _BATCH_SIZE = 64
@@ -62,10 +60,7 @@ class Prober:
         team: Team | None = None,
     ) -> None:
         self._model, self._team = Wrapped(model).model, team or Team()
-        if not callable(loss_fn):
-            raise GradgapError(
-                f"loss_fn is a {type(loss_fn).__name__}. Pass a function loss_fn(model, batch)."
-            )
+        require_function(loss_fn)
         self._stepper: Stepper | None = None
         self._notes: list[str] = []
         try:
@@ -88,9 +83,7 @@ class Prober:
         check_rows = batch_size or self._data[TRAIN].batch_size or _BATCH_SIZE
         self._check_rows = min(check_rows, samples or check_rows)
         self._all_drawn = samples is None or samples >= self.rows[TRAIN]
-        self._parts = [part for rows in self._data.values() for part in rows.parts]
-        self._generators = self._find_generators(in_code=True)
-        self._kept_in_eval: set[nn.Module] = set()
+        self._sandbox = Sandbox(self._model, loss_fn, self._data.values())
         self._loss_kind: LossKind | None = None
         self._changing: list[str] = []
         self._shortcut = Shortcut(self._data | self.members.data, self.batch_size)
@@ -128,7 +121,7 @@ class Prober:
             trainable(shards)
         except GradgapError:  # the probe will say so
             return None
-        with self._isolated(shards, "eval") as model:
+        with self._sandbox.isolated("eval", shards, team) as model:
             likeness.mirror(team, model.copies)
             # Under FSDP2 the ranks cannot have mistaken each other's calls, so the loss is not run.
             loss_fn = None if team.needed else self._loss_fn
@@ -154,8 +147,6 @@ class Prober:
                 "Copies of the trainable parameters",
                 "measure on a machine with more memory",
             )
-            if self._model.training:
-                self._kept_in_eval = {m for m in self._model.modules() if not m.training}
             if self._loss_kind is None:
                 self._loss_kind = self._check_loss(shards, step)
             summed = self._loss_kind is not None and self._loss_kind.summed
@@ -166,7 +157,7 @@ class Prober:
                 self._shortcut.prepare(trial, chunks, seed)
             if checked is not None:
                 checked()
-            with self._isolated(shards, self._mode) as model:
+            with self._sandbox.isolated(self._mode, shards, team) as model:
                 likeness.mirror(team, model.copies)
                 seed = derived_seed(self._seed, "probe", step)
                 passes = Passes(model, self._loss_fn, seed=seed, summed=summed)
@@ -193,7 +184,8 @@ class Prober:
             shortcut=self._shortcut,
         )
         whole = {name: chunks[name] for name in self._data}
-        collected = run(whole, stepper=self._stepper, layers=self.layering.of_trainable())
+        layers = self.layering.of_trainable()
+        collected = run(whole, stepper=self._stepper, layers=layers, strict=True)
         tested = (HELD_OUT, CONTROL) if CONTROL in whole else ()
         evidence = collected.evidence({name: name for name in whole}, tested)
         members, notes = self.members.measure(chunks, run, frugal=is_large(passes.layout))
@@ -217,21 +209,6 @@ class Prober:
 
     @contextmanager
     def _passes(self, shards: Shards, seed: int, mode: str, summed: bool) -> Iterator[Passes]:
-        with self._isolated(shards, mode) as model:
+        with self._sandbox.isolated(mode, shards, self._team) as model:
             model.generators.seed_all(seed)
             yield Passes(model, self._loss_fn, seed=seed, summed=summed)
-
-    def _isolated(self, shards: Shards, mode: str) -> AbstractContextManager[Isolated]:
-        return isolated(
-            self._model,
-            shards=shards,
-            team=self._team,
-            in_training=lambda module: mode == "train" and module not in self._kept_in_eval,
-            datasets=[part.dataset for part in self._parts if isinstance(part, Examples)],
-            # Attributes are searched again, since a dataset may make a new generator each epoch.
-            owned=self._find_generators(in_code=False) + self._generators,
-        )
-
-    def _find_generators(self, *, in_code: bool) -> list[Any]:
-        groups = [*self._parts, self._loss_fn], self._model.modules()
-        return [found for roots in groups for found in owned_generators(*roots, in_code=in_code)]

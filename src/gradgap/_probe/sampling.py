@@ -28,6 +28,13 @@ def covers(chunks: list[Chunk], data: Rows) -> bool:
     return sum(len(chunk.rows) for chunk in chunks) == len(data)
 
 
+def drawn(rows: int, most: int | None, seed: int) -> Indices:
+    """A plain random sample in order of row, for work that needs no blocks."""
+    if most is None or most >= rows:
+        return np.arange(rows)
+    return np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))
+
+
 def derived_seed(seed: int, *purpose: int | str) -> int:
     """An independent seed for each purpose."""
     keys = [zlib.crc32(key.encode()) if isinstance(key, str) else key for key in purpose]

@@ -1,0 +1,67 @@
+"""Isolation for one model, loss and data, as often as it is needed."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import nn
+
+from gradgap._errors import GradgapError
+from gradgap._probe.generators import owned_generators
+from gradgap._probe.isolation import Isolated, isolated
+from gradgap._probe.models import Wrapped
+from gradgap._probe.ranks.shards import Shards
+from gradgap._probe.ranks.team import Team
+from gradgap._probe.rows import Examples, Rows
+
+
+class Sandbox:
+    def __init__(self, model: nn.Module, loss_fn: Any, data: Iterable[Rows]) -> None:
+        self._model, self._loss_fn = model, loss_fn
+        self._parts = [part for rows in data for part in rows.parts]
+        self._generators = self._find_generators(in_code=True)
+        self._kept_in_eval: set[nn.Module] = set()
+
+    def isolated(
+        self, mode: str = "eval", shards: Shards | None = None, team: Team | None = None
+    ) -> AbstractContextManager[Isolated]:
+        """Modules that the user keeps in eval mode while training stay in it."""
+        if self._model.training:
+            self._kept_in_eval = {m for m in self._model.modules() if not m.training}
+        return isolated(
+            self._model,
+            shards=shards or Shards(self._model),
+            team=team or Team(),
+            in_training=lambda module: mode == "train" and module not in self._kept_in_eval,
+            datasets=[part.dataset for part in self._parts if isinstance(part, Examples)],
+            # Attributes are searched again, since a dataset may make a new generator each epoch.
+            owned=self._find_generators(in_code=False) + self._generators,
+        )
+
+    def _find_generators(self, *, in_code: bool) -> list[Any]:
+        groups = [*self._parts, self._loss_fn], self._model.modules()
+        return [found for roots in groups for found in owned_generators(*roots, in_code=in_code)]
+
+
+class MaybeFrozen(Shards):
+    """For work that needs no parameter's gradient, though isolation insists on a trainable one."""
+
+    def parameters(self) -> list[nn.Parameter]:
+        return [*super().parameters(), nn.Parameter(torch.zeros(()))]
+
+
+def unsharded(given: Any, caller: str) -> nn.Module:
+    """The module inside any parallel wrapper, for work that one process does alone."""
+    model = Wrapped(given).model
+    if Shards(model).units:
+        raise GradgapError(
+            f"The model is sharded by FSDP2, and {caller} runs in one process. "
+            "Load a checkpoint into the plain model, and pass that."
+        )
+    if next(model.parameters(), None) is None:
+        raise GradgapError(
+            f"The model has no parameters, so {caller} has nothing to work on. "
+            "If it is quantized, pass the model that it was made from."
+        )
+    return model

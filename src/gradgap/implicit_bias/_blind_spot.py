@@ -1,0 +1,137 @@
+"""The part of the held-out gradient that no mix of training gradients can follow."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import nn
+
+from gradgap._errors import GradgapError, warn
+from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN, Floats
+from gradgap._options import whole_number
+from gradgap._probe import LossFn, uncompiled
+from gradgap._probe.forms import as_rows
+from gradgap._probe.gradients import Passes
+from gradgap._probe.loss import require_function
+from gradgap._probe.overlap import overlap_notes
+from gradgap._probe.rows import Indices, Rows
+from gradgap._probe.sampling import derived_seed, drawn
+from gradgap._probe.sandbox import Sandbox, unsharded
+from gradgap._results.blind_spot import BlindSpot
+from gradgap.implicit_bias._linear_layer import linear_shares, lone_linear_layer, not_finite
+
+_SAMPLES, _MOST_SAMPLES, _BATCH_SIZE = 256, 2048, 64
+
+
+@uncompiled
+def blind_spot(
+    model: nn.Module,
+    loss_fn: LossFn,
+    *,
+    train: Any,
+    held_out: Any,
+    control: Any = None,
+    samples: int | Literal["all", "auto"] = "auto",
+    batch_size: int | None = None,
+    seed: int = 0,
+) -> BlindSpot:
+    """The share of the held-out gradient's squared length outside the training gradients' span.
+
+    Plain gradient descent cannot move the weights that way. If all that trains is one
+    ``nn.Linear``, the span is that of its inputs, for each output, and holds for all of training.
+    Else it is that of the sampled rows' own gradients at the present weights: it moves as they do,
+    and the value means something only beside the control's. The model is not changed.
+
+    Args:
+        model, loss_fn, train, held_out, control, batch_size, seed: as for ``gradgap.measure``.
+        samples: rows drawn from each data set. By default all for a linear model, and else 256.
+            A network's span can be made of at most 2,048.
+
+    >>> model, x = nn.Linear(2, 1, bias=False), torch.ones(8, 2)
+    >>> def loss_fn(model, batch):
+    ...     return model(batch).mean()
+    >>> round(blind_spot(model, loss_fn, train=x * torch.tensor([1, 0]), held_out=x).held_out, 6)
+    0.5
+    """
+    model = unsharded(model, "blind_spot")
+    require_function(loss_fn)
+    automatic = isinstance(samples, str) and samples == "auto"
+    most = None if automatic else whole_number("samples", samples, least=BLOCKS, word="all")
+    seed = whole_number("seed", seed, least=0)
+    given = {TRAIN: train, HELD_OUT: held_out} | ({} if control is None else {CONTROL: control})
+    data = {n: as_rows(rows, n, derived_seed(seed, n, "stream")) for n, rows in given.items()}
+    if batch_size is None:
+        batch_size = min((r.batch_size for r in data.values() if r.batch_size), default=_BATCH_SIZE)
+    batch_size = whole_number("batch_size", batch_size, least=1)
+
+    with Sandbox(model, loss_fn, data.values()).isolated() as isolation:
+        passes, found = Passes(isolation, loss_fn, seed=seed, summed=False), None
+        if layer := lone_linear_layer(model):
+            rows = {n: drawn(len(data[n]), most, derived_seed(seed, n)) for n in data}
+            found = linear_shares(passes, layer, data, rows, batch_size)
+        sketch, linear = None, found is not None
+        if found is None:
+            rows = _equal_samples(data, _SAMPLES if automatic else most, seed)
+            shares, rank, sketch = _sampled_shares(passes, data, rows, batch_size)
+        else:
+            shares, rank = found
+    notes = (*(note for one in data.values() for note in one.notes), *overlap_notes(data))
+    for note in notes:
+        warn(note)
+    sizes = {name: len(own) for name, own in rows.items()}
+    whole = {name: len(own) for name, own in data.items()}
+    return BlindSpot(
+        shares[HELD_OUT], shares.get(CONTROL), linear, rank, sizes, whole, sketch, notes
+    )
+
+
+def _equal_samples(data: Mapping[str, Rows], most: int | None, seed: int) -> dict[str, Indices]:
+    """The noise in a mean gradient lies mostly outside the span, so both sides need as much."""
+    if min(most or len(data[TRAIN]), len(data[TRAIN])) > _MOST_SAMPLES:
+        raise GradgapError(
+            f"The span would be made of more than {_MOST_SAMPLES:,} rows' gradients, each of "
+            f"which takes a pass and is kept. Pass samples={_MOST_SAMPLES} or fewer."
+        )
+    each = min(len(rows) for name, rows in data.items() if name != TRAIN)
+    sizes = {name: most if name == TRAIN else min(each, most or each) for name in data}
+    return {name: drawn(len(data[name]), sizes[name], derived_seed(seed, name)) for name in data}
+
+
+def _sampled_shares(
+    passes: Passes, data: Mapping[str, Rows], rows: Mapping[str, Indices], batch_size: int
+) -> tuple[dict[str, float | None], int, int | None]:
+    """Each share, the span's dimension, and the length of the sketches if there were any."""
+    others, count = [name for name in data if name != TRAIN], len(rows[TRAIN])
+    work = [(TRAIN, row) for row in rows[TRAIN][:, None]] + [(n, rows[n]) for n in others]
+    sums = passes.sums([0] * len(work))
+    for index, (name, own) in enumerate(work):
+        passes.add(sums, index, name, data[name], own, batch_size, index)
+    gram = sums.gram(precise=True)
+    if not np.isfinite(np.diag(gram)).all():
+        name = work[int(np.argmin(np.isfinite(np.diag(gram))))][0]
+        raise not_finite(name)
+    lengths = np.sqrt(np.diag(gram))
+    units = np.where(lengths > 0, lengths, 1)
+    cosines = gram / units / units[:, None]
+    rounding = max(torch.finfo(leaf.dtype).eps for leaf in passes.leaves)
+    basis = _orthonormal(cosines[:count, :count], rounding)
+    outside = 1 - ((basis.T @ cosines[:count, count:]) ** 2).sum(axis=0)
+    shares = {
+        name: float(np.clip(share, 0, 1)) if length else None
+        for name, share, length in zip(others, outside, lengths[count:], strict=True)
+    }
+    return shares, basis.shape[1], sums.sketch
+
+
+def _orthonormal(cosines: Floats, rounding: float) -> Floats:
+    """Columns that mix the unit gradients into an orthonormal basis of their span.
+
+    A direction that is no stronger than the gradients' rounding, or than that of these products,
+    is left out.
+    """
+    values, vectors = np.linalg.eigh(cosines)
+    products = 10 * len(cosines) * np.finfo(np.float64).eps
+    kept = values > max((4 * rounding) ** 2, products) * max(values[-1], 1)
+    basis: Floats = vectors[:, kept] / np.sqrt(values[kept])
+    return basis
