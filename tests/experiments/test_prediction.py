@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 from gradgap import GradgapError
 from gradgap._experiments.figures import png
 from gradgap._experiments.studies.forecast import ranks
-from gradgap._experiments.studies.forecast.analysis import LOOKS, analyse
+from gradgap._experiments.studies.forecast.analysis import HARD, LOOKS, analyse
 from gradgap._experiments.studies.forecast.grid import MODELS, Branches, Material
 from gradgap._experiments.studies.forecast.scores import predictors
 from gradgap._experiments.studies.prediction import STUDY, Setting, follow
@@ -168,6 +168,16 @@ def test_an_effect_between_models_is_not_taken_for_one_within_them():
     found = analyse([made_up(drop, -np.array([3.0, 2, 1, 0, 7, 6, 5, 4]), drop)])
     assert found["looks"]["early"]["cosine"][0] > 0.5
     assert found["within"]["model: a"]["cosine"] == found["within"]["model: b"]["cosine"] == [-1]
+
+
+def test_the_hard_runs_leave_out_branches_and_one_hot_labels():
+    seed = made_up([0, 0, 1, 2, 3, 4], [1, 1, 0.1, 0.2, 0.3, 0.4], [9, 9, 1, 2, 4, 3])
+    for run, model in zip(seed["runs"], ["branches", *"abcde"], strict=True):
+        run["model"] = model
+    seed["runs"][1]["data"] = "one-hot"
+    found = analyse([seed])
+    assert found["within"][HARD]["cosine"] == [-1]
+    assert found["partial_hard"]["values"] == pytest.approx([-1])
 
 
 @pytest.mark.parametrize(("sign", "word"), [(-1, "better"), (1, "worse")])

@@ -21,6 +21,8 @@ LOOKS = {"start": 0.0, "early": 0.1, "halfway": 0.5}
 HARMLESS = 0.02
 """A final drop in accuracy below this counts as none."""
 
+HARD = "images, no branches"
+
 
 def analyse(seeds: Sequence[Numbers]) -> Numbers:
     """Correlations are listed per seed, without the seeds in which they are undefined."""
@@ -32,18 +34,25 @@ def analyse(seeds: Sequence[Numbers]) -> Numbers:
         for name, label in [("data", "data: {}"), ("model", "model: {}"), ("seen", "seen: {:.0%}")]
         for (value,), places in levels(seeds, name).items()
     }
-    by_family = resamples(families)
+    # Chosen after the results were seen: the runs that have no easy way to a drop of zero.
+    hard = [
+        place
+        for place, run in enumerate(seeds[0]["runs"])
+        if run["data"] != "one-hot" and run["model"] != "branches"
+    ]
+    scopes[HARD] = hard
     return {
         "runs": drop.size,
         "configurations": len(every),
         "looks": {look: _compare(predictors(seeds, look), drop, every) for look in LOOKS},
         "within": {scope: _compare(early, drop, places) for scope, places in scopes.items()},
-        "lead_by_family": interval(_lead(early, drop, by_family)),
+        "lead_by_family": interval(_lead(early, drop, resamples(families))),
         "partial": {
             "cosine": _partial(early["cosine"], drop, early["loss_gap"]),
             "cosine_gap": _partial(early["cosine_gap"], drop, early["loss_gap"]),
             "loss_gap": _partial(early["loss_gap"], drop, early["cosine"]),
         },
+        "partial_hard": _partial(*(x[:, hard] for x in (early["cosine"], drop, early["loss_gap"]))),
         "resolved_only": _resolved_only(seeds, early, drop),
         "unresolved": {look: _unresolved(seeds, look) for look in LOOKS},
         "verdicts": {look: _verdicts(seeds, look) for look in LOOKS},

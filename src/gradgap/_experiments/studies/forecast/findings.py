@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from gradgap._experiments.studies.forecast.analysis import HARMLESS, LOOKS, analyse
+from gradgap._experiments.studies.forecast.analysis import HARD, HARMLESS, LOOKS, analyse
 from gradgap._experiments.studies.forecast.scores import PREDICTORS
 from gradgap._experiments.studies.study import Findings, Numbers, spread
 
@@ -15,12 +15,15 @@ def findings(seeds: Sequence[Numbers]) -> Findings:
     for scope, row in (rows | numbers["within"]).items():
         lead = f"{fmean(row['lead']):+.2f} {_ends(row['interval'])}" if row["lead"] else "undefined"
         table.append([scope, *(_spread(row[name]) for name in PREDICTORS), lead])
+    hard = numbers["partial_hard"]
     remarks = [
         f"Spearman's correlation with the final drop in accuracy, over {numbers['configurations']} "
         f"runs per seed. Rows for a part of the runs are at {LOOKS['early']:.0%} of the steps, as "
         "is all that follows. The 95% intervals resample configurations.",
         _winner(numbers),
         _partial(numbers["partial"]),
+        f"The row '{HARD}' was chosen after the results were seen. There, the partial correlation "
+        f"of 1 − cosine is {_spread(hard['values'])} {_ends(hard['interval'])}.",
         _unresolved(numbers),
         _verdicts(numbers["verdicts"]["early"]),
     ]
