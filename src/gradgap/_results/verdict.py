@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 SYSTEMATIC, NOT_DETECTED, NO_CONTROL = "systematic", "not_detected", "no_control"
 
-CAVEAT = "A gap is a statement about gradients, not a forecast of accuracy."
+CAVEAT = (
+    "A gap is a statement about gradients, not a forecast of accuracy. For that, once training "
+    "is under way, compare the held-out loss with the control's."
+)
 
 
 @dataclass(frozen=True)

@@ -90,8 +90,8 @@ class Run:
         import pandas as pd
 
         if of in ("layers", "groups", "sources"):
-            parts = ((p.step, *part) for p in self._probes for part in getattr(p, of).items())
-            return pd.DataFrame([flat_part(*part) for part in parts])
+            parts = ((p.step, part) for p in self._probes for part in getattr(p, of).items())
+            return pd.DataFrame([flat_part(step, *part) for step, part in parts])
         if of != "probes":
             raise GradgapError(f"of is {of!r}. Pass 'probes', 'layers', 'groups' or 'sources'.")
         # A resumed run may have gained an optimizer that its header does not name.

@@ -12,7 +12,7 @@ from gradgap._evidence import TRAIN, Floats
 from gradgap._probe.gradients import Passes
 from gradgap._probe.rows import Indices, Rows
 from gradgap._probe.sums.blocks import Block, Product
-from gradgap.implicit_bias._row_space import RowSpace
+from gradgap.implicit_bias._row_space import RowSpace, triangle
 
 
 def lone_linear_layer(model: nn.Module) -> nn.Linear | None:
@@ -87,7 +87,7 @@ class _Inputs:
         self.finite &= bool(np.isfinite(rows).all())
         self.blocks.append(np.hstack([rows, np.ones((len(rows), self._ones))]))
         if sum(map(len, self.blocks)) > max(3 * self._width, 1024):
-            self.blocks = [np.linalg.qr(np.vstack(self.blocks), mode="r")]
+            self.blocks = [triangle(np.vstack(self.blocks))]
 
 
 class _Gradient:

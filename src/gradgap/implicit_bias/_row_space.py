@@ -39,7 +39,7 @@ class RowSpace:
         """The singular values that count, and their right vectors as rows, in ``small``'s terms."""
         matrix = self.small
         if len(matrix) > matrix.shape[1]:
-            matrix = np.linalg.qr(matrix, mode="r")
+            matrix = triangle(matrix)
         _, values, right = linalg.svd(matrix, check_finite=False)
         kept = values > self.cutoff * values[0]
         return values[kept], right[kept]
@@ -61,6 +61,11 @@ class RowSpace:
             return columns
         product: Floats = lapack.dgemqrt(*self._reflections, columns, trans=transposed)[0]
         return product
+
+
+def triangle(rows: Floats) -> Floats:
+    """No more rows than columns, with the same span and singular values."""
+    return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
 def min_norm(X: Any, y: Any, *, cutoff: float | None = None) -> Floats:

@@ -97,7 +97,8 @@ def _memory(tensor: Tensor) -> int:
 
 
 def _split(batch: Any) -> tuple[Any, Tensor]:
-    inputs = labels = None
+    inputs: Any = None
+    labels = None
     if isinstance(batch, Mapping) and "labels" in batch:
         inputs, labels = {k: v for k, v in batch.items() if k != "labels"}, batch["labels"]
     elif isinstance(batch, list | tuple) and len(batch) > 1:
