@@ -33,5 +33,9 @@ STUDIES = {
         Entry("mixer-adult", "Mixer, on Adult's groups by sex and income", ".mixing", "ADULT"),
         Entry("mixer-swapped", "Mixer, on sources with swapped labels", ".mixing", "SWAPPED"),
         Entry("predict", "Does the early cosine predict the drop in accuracy?", ".prediction"),
+        Entry("bias-min-norm", "Does descent pick the best exact fit?", ".bias.min_norm"),
+        Entry("bias-max-margin", "How fast does descent turn to max margin?", ".bias.max_margin"),
+        Entry("bias-bounds", "Do four bounds lie above the true gap?", ".bias.bounds"),
+        Entry("bias-blind-spot", "Does the blind spot name what will fail?", ".bias.blind_spot"),
     ]
 }
