@@ -69,7 +69,7 @@ def _groups(where: Where, listing: Listing) -> Chart:
         return Chart(listing, dots, caption)
     control = _control(where.groups_control)
     caption += " Blue is the control's." if control else ""
-    caption += " A filled dot differs from the control, by a test that allows for their number."
+    caption += " A filled dot differs from the control, after a correction for many groups."
     return Chart(listing, [*dots, control], caption, band=next(iter(control), None))
 
 

@@ -27,8 +27,10 @@ def merge(folder: Path, aside: Path, parts: Parts) -> None:
             both = replace(
                 record.evidence, groups=groups.get(step, {}), sources=sources.get(step, {})
             )
-            results = {"groups": where.groups([both]), "sources": where.sources([both])}
-            record = Record(replace(record.measurement, **results), both)
+            probe = replace(
+                record.measurement, groups=where.groups([both]), sources=where.sources([both])
+            )
+            record = Record(probe, both)
         lines.append(encode_record(record).decode())
     write_whole(folder / LOG_FILE, "".join(lines))
 
