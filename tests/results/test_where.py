@@ -26,7 +26,8 @@ def names(found):
 @pytest.mark.parametrize(
     ("layers", "verdict", "words"),
     [
-        ([layer(0.2), layer(0.8)], "systematic", 'control\'s in "a" (0.200 against 0.900).'),
+        ([layer(0.2), layer(0.85)], "systematic", 'in 1 of 2 layers: "a" (0.200 against 0.900).'),
+        ([layer(0.2), layer(0.3)], "systematic", '2 layers, furthest in "a" (0.200 against 0.900)'),
         ([layer(0.2), layer(None)], "systematic", "0.900); 1 of 2 cannot be compared."),
         ([layer(0.2, margin=0), layer(0.8)], "not_detected", "0.900), which may be chance"),
         ([layer(0.2, margin=0.4), layer(0.7)], "systematic", "No layer clearly leads"),

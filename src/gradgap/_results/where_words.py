@@ -23,17 +23,22 @@ def layers(results: Mapping[str, Layer], verdict: str | None) -> str:
     aside = f"; {unknown:,} of {len(results):,} cannot be compared" if unknown else ""
     if first.difference <= 0:
         return f"No layer's held-out cosine was found to be below the control's{aside}."
-    if first.cosine.high >= first.control_cosine.low:
+    if not _is_clearly_lower(first):
         return f"No layer clearly leads: the largest difference has overlapping intervals{aside}."
     # An interval is about these rows. With all of them drawn it has no width, shift or no shift.
     doubt = (
         "" if verdict == SYSTEMATIC else ", which may be chance, as the whole shows no clear shift"
     )
     both = f"{number(first.cosine.value)} against {number(first.control_cosine.value)}"
-    return (
-        f"The held-out cosine is furthest below the control's in {_named(name)} "
-        f"({both}){doubt}{aside}."
-    )
+    lower = sum(map(_is_clearly_lower, results.values()))
+    where = f"clearly below the control's in {lower:,} of {len(results):,} layers"
+    where += ", furthest in" if lower > 1 else ":"
+    return f"The held-out cosine is {where} {_named(name)} ({both}){doubt}{aside}."
+
+
+def _is_clearly_lower(layer: Layer) -> bool:
+    control = layer.control_cosine
+    return control is not None and layer.difference is not None and layer.cosine.high < control.low
 
 
 def groups(results: Mapping[str, Group], control_loss: float | None, *, pooled: bool) -> str:
