@@ -1,0 +1,94 @@
+"""Each source's cosine with the target's gradient, taken so that training cannot tell."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from gradgap._evidence import Floats
+from gradgap._probe.generators import owned_generators
+from gradgap._probe.gradients import Passes
+from gradgap._probe.isolation import isolated
+from gradgap._probe.loss import LossFn
+from gradgap._probe.ranks.shards import Shards
+from gradgap._probe.ranks.team import Team
+from gradgap._probe.rows import Examples, Indices, Rows
+from gradgap._probe.sampling import derived_seed
+
+TARGET_SAMPLES = 4
+"""The target gives this many times a source's rows, since its noise is in every cosine."""
+
+# Sources whose gradients are held at a time. With the target's, they take a probe's memory.
+_AT_ONCE = 23
+
+
+class Cosines:
+    """``samples=None`` uses every row."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        loss_fn: LossFn,
+        sources: Mapping[str, Rows],
+        target: Rows,
+        *,
+        samples: int | None,
+        batch_size: int,
+        mode: str,
+    ) -> None:
+        self._model, self._loss_fn, self._mode = model, loss_fn, mode
+        self._data = [("target", target), *sources.items()]
+        self._samples, self._batch_size = samples, batch_size
+        self._parts = [part for _, rows in self._data for part in rows.parts]
+        self._generators = self._find_generators(in_code=True)
+        self._kept_in_eval: set[nn.Module] = set()
+
+    def at(self, seed: int) -> Floats | None:
+        """A zero or non-finite gradient gives NaN for a source, and ``None`` for the target."""
+        if self._model.training:
+            self._kept_in_eval = {m for m in self._model.modules() if not m.training}
+        with isolated(
+            self._model,
+            shards=Shards(self._model),
+            team=Team(),
+            in_training=lambda module: self._mode == "train" and module not in self._kept_in_eval,
+            datasets=[part.dataset for part in self._parts if isinstance(part, Examples)],
+            owned=self._find_generators(in_code=False) + self._generators,
+        ) as model:
+            # A cosine has no scale, so a summed loss does no harm.
+            passes = Passes(model, self._loss_fn, seed=seed, summed=False)
+            drawn, cosines = list(self._draw(seed)), []
+            for first in range(1, len(drawn), _AT_ONCE):
+                places = [0, *range(first, len(drawn))[:_AT_ONCE]]
+                products, lengths = self._compare(passes, {place: drawn[place] for place in places})
+                if math.isnan(lengths[0]):
+                    return None
+                cosines.append(products[1:] / lengths[1:] / lengths[0])
+        return np.concatenate(cosines).clip(-1, 1)
+
+    def _draw(self, seed: int) -> Iterator[Indices]:
+        generator = np.random.default_rng(derived_seed(seed, "rows"))
+        for place, (_, rows) in enumerate(self._data):
+            size = (self._samples or len(rows)) * (1 if place else TARGET_SAMPLES)
+            if size >= len(rows):
+                yield np.arange(len(rows))
+            else:
+                yield generator.choice(len(rows), size, replace=False)
+
+    def _compare(self, passes: Passes, drawn: Mapping[int, Indices]) -> tuple[Floats, Floats]:
+        """Each gradient's product with the first, and its length: NaN if that is of no use."""
+        sums, losses = passes.sums([0] * len(drawn)), []
+        for index, (place, rows) in enumerate(drawn.items()):
+            name, data = self._data[place]
+            losses.append(passes.add(sums, index, name, data, rows, self._batch_size, place).loss)
+        with passes.without_autocast():
+            gram = sums.gram(precise=False)
+        squares = np.diag(gram)
+        usable = np.isfinite(losses) & np.isfinite(squares) & (squares > 0)
+        return gram[0], np.sqrt(np.where(usable, squares, np.nan))
+
+    def _find_generators(self, *, in_code: bool) -> list[Any]:
+        groups = [*self._parts, self._loss_fn], self._model.modules()
+        return [found for roots in groups for found in owned_generators(*roots, in_code=in_code)]

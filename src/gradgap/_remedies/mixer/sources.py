@@ -1,0 +1,74 @@
+"""The training sources: as rows to take gradients on, and as one dataset for a loader."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from torch.utils.data import ConcatDataset, Dataset, Subset
+
+from gradgap._errors import GradgapError
+from gradgap._probe.forms import Clustered, as_rows
+from gradgap._probe.rows import Columns, Part, Rows
+from gradgap._probe.streams import Batches
+from gradgap._probe.trees import ARRAYS, map_leaves
+
+
+def read_sources(train: Any) -> Rows:
+    """A part per source. They are read as one data set, since a source may have a single row."""
+    if not isinstance(train, Mapping) or len(train) < 2:
+        raise GradgapError(
+            "train is not a dict of two or more sources, so there is nothing to mix. "
+            'Pass train={"clean": first_set, "scraped": second_set}.'
+        )
+    for name, source in train.items():
+        _require_source(source, f"train[{name!r}]")
+    rows = as_rows(train, "train", 0)
+    for name, part in zip(train, rows.parts, strict=True):
+        if not len(part):
+            raise GradgapError(f"train[{name!r}] is empty. Leave that source out.")
+    return rows
+
+
+def joined(rows: Rows) -> ConcatDataset[Any]:
+    return ConcatDataset([_dataset(part) for part in rows.parts])
+
+
+def _require_source(source: Any, name: str) -> None:
+    while isinstance(source, Clustered):
+        source = source.data
+    if isinstance(source, Batches):
+        raise GradgapError(
+            f"{name} holds ready-made batches, but a Mixer draws single rows. "
+            "Pass a map-style dataset, a list of examples, or a tuple of tensors."
+        )
+    if _is_array(source):
+        raise GradgapError(
+            f"{name} is a column, not a source. Pass a data set per name, such as (inputs, labels)."
+        )
+    if isinstance(source, Mapping) and not any(map(_is_array, source.values())):
+        raise GradgapError(
+            f"{name} is a dict that holds no column. Give each data set a name of its own in train."
+        )
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, ARRAYS) or hasattr(value, "to_numpy")
+
+
+def _dataset(part: Part) -> Any:
+    if isinstance(part, Columns):
+        return _ByRow(part)
+    if np.array_equal(part.indices, np.arange(len(part.dataset))):
+        return part.dataset
+    return Subset(part.dataset, part.indices.tolist())
+
+
+class _ByRow(Dataset[Any]):
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+    def __getitem__(self, row: int) -> Any:
+        return map_leaves(lambda column: column[row], self._columns.tree)
