@@ -2,12 +2,12 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-import gradgap
 from gradgap._experiments.corpus import Corpus
 from gradgap._experiments.figures import png
 from gradgap._experiments.models.branches import shape_and_colour
@@ -43,13 +43,18 @@ def test_on_one_hot_labels_only_the_per_factor_model_meets_the_requirement():
 
 
 def test_on_fashion_the_per_factor_model_does_as_well_on_unseen_pairs(fashion_dir):
-    models = quick(FASHION, fashion_dir, rate=0.01)["models"]
+    models = quick(FASHION, fashion_dir, rate=0.01, steps=100, samples=256)["models"]
     ours, standard = models["per_factor"]["accuracy"], models["standard"]["accuracy"]
     assert models["per_factor"]["meets"]
     assert ours["held_out"] == pytest.approx(ours["control"], abs=0.04)
     assert standard["held_out"] < ours["held_out"] / 2
 
 
-def test_a_setting_of_zero_is_refused():
-    with pytest.raises(gradgap.GradgapError, match="above zero"):
-        quick(ONE_HOT, layers=0)
+@pytest.mark.parametrize(("name", "study"), [("onehot", ONE_HOT), ("fashion", FASHION)])
+def test_the_manual_gives_the_stored_results(name, study):
+    docs = Path(__file__).parents[2] / "docs"
+    files = sorted((docs / "studies" / f"structure-{name}").glob("seed-*.json"))
+    seeds = [json.loads(file.read_text(encoding="utf-8"))["numbers"] for file in files]
+    assert len(seeds) == 5
+    for row in study.findings(seeds).table[1:]:
+        assert " | ".join(row) in (docs / "structure.md").read_text(encoding="utf-8")

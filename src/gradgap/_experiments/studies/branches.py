@@ -1,7 +1,7 @@
 """One branch per factor beside its standard twin: accuracy, the structure check and the cosines."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import fmean
 
@@ -12,7 +12,6 @@ from matplotlib.ticker import NullFormatter, PercentFormatter
 from torch import nn
 
 import gradgap
-from gradgap._errors import GradgapError
 from gradgap._experiments import data_sets
 from gradgap._experiments.corpus import Batch, Corpus
 from gradgap._experiments.models import branches
@@ -36,23 +35,21 @@ _HELD_OUT, _CONTROL = "#D55E00", "#0072B2"
 @dataclass(frozen=True)
 class Setting:
     steps: int
-    layers: int
-    width: int
+    layers: int = field(metadata={"most": 32})
+    width: int = field(metadata={"most": 1024})
     """Of one branch. The standard network is twice as wide."""
-    samples: int
+    samples: int = field(metadata={"least": 8})
     """Rows per data set, for the check and the cosines."""
-    batch_size: int = 128
-    rate: float = 0.001
+    batch_size: int = field(default=128, metadata={"most": 8192})
+    rate: float = field(default=0.001, metadata={"most": 1})
 
 
 @dataclass(frozen=True)
 class ImageSetting(Setting):
-    side: int = 14
+    side: int = field(default=14, metadata={"most": 28})
 
 
 def run(setting: Setting, seed: int, corpus: Corpus, report: Report) -> Numbers:
-    if min(vars(setting).values()) <= 0:
-        raise GradgapError("A setting is zero or less. Each of this study's must be above zero.")
     if isinstance(setting, ImageSetting):
         corpus = replace(corpus, width=setting.side)
     rows = corpus.deal("paper", np.random.default_rng(seed))
@@ -178,7 +175,7 @@ def draw(seeds: Sequence[Numbers]) -> Figure:
     left.xaxis.set_major_formatter(PercentFormatter(1))
     left.invert_yaxis()
     right.axvline(_LIMIT, color="#555555", linestyle=":", label=f"seen up to {_LIMIT}")
-    right.set_xlabel("check_structure's ratio, at the input of the body or branches")
+    right.set_xlabel("ratio at the body's or branches' input")
     if right.get_xlim()[1] > 20:
         right.set_xscale("log")
         right.xaxis.set_major_formatter("{x:,g}")
@@ -197,7 +194,7 @@ ONE_HOT = Study(
     draw,
 )
 FASHION = Study(
-    {"quick": ImageSetting(100, 2, 32, 256, side=7), "paper": ImageSetting(2000, 2, 128, 2048)},
+    {"quick": ImageSetting(300, 2, 32, 2048, side=7), "paper": ImageSetting(2000, 2, 128, 2048)},
     partial(data_sets.load, "fashion"),
     run,
     findings,
