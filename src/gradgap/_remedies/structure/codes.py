@@ -95,5 +95,5 @@ def _mixed(keys: Array) -> Array:
     keys = keys + np.uint64(0x9E3779B97F4A7C15)
     keys = (keys ^ keys >> 30) * np.uint64(0xBF58476D1CE4E5B9)
     keys = (keys ^ keys >> 27) * np.uint64(0x94D049BB133111EB)
-    keys ^= keys >> 31
-    return keys
+    mixed: Array = keys ^ keys >> 31
+    return mixed
