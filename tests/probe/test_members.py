@@ -22,7 +22,8 @@ def measure(data, **options):
 
 @pytest.mark.parametrize("sketch", [None, 16])
 @pytest.mark.parametrize("batch_size", [5, 64])
-def test_each_is_exact_on_all_rows(sketch, batch_size):
+def test_each_is_exact_on_all_rows(sketch, batch_size, monkeypatch):
+    monkeypatch.setattr("gradgap._probe.members._AT_A_TIME", 5)
     model, data = samples.network(), samples.named_sets()
     data["held_out"] |= {f"more {k}": samples.columns(9 + 7 * k, k / 4) for k in range(6)}
     with sketching(sketch):

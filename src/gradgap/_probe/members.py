@@ -17,8 +17,8 @@ from gradgap._probe.sampling import Chunk, MemberSampler, Sampler, covers
 MOST = 64
 """On each side. With many more, Holm's correction would ask for a p-value that no test gives."""
 
-# Members that share one pass over the other side. More would only be sketched sooner.
-_AT_A_TIME = 6
+# Members that share one pass over the other side. The Gram matrix grows with their square.
+_AT_A_TIME = 16
 
 _KIND = {TRAIN: "sources", HELD_OUT: "groups"}
 

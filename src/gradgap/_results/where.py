@@ -69,4 +69,6 @@ def flat_part(step: int, name: str, part: Layer | Group | Source) -> dict[str, A
             row |= {field: value.value, **ends}
         else:
             row[field] = "+".join(value) if isinstance(value, tuple) else value
+    if isinstance(part, Layer):
+        row["difference"] = part.difference
     return {field: math.nan if value is None else value for field, value in row.items()}

@@ -2,22 +2,18 @@
 
 from typing import Any, Literal
 
-import numpy as np
-import torch
 from torch import nn
 
 from gradgap._errors import GradgapError, warn
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN
-from gradgap._monitor.options import whole_number
-from gradgap._probe import LossFn, Team, uncompiled
+from gradgap._options import whole_number
+from gradgap._probe import LossFn, uncompiled
 from gradgap._probe.forms import as_rows
-from gradgap._probe.generators import owned_generators
-from gradgap._probe.isolation import isolated
-from gradgap._probe.models import Wrapped
+from gradgap._probe.loss import require_function
 from gradgap._probe.overlap import overlap_notes
-from gradgap._probe.ranks.shards import Shards
-from gradgap._probe.rows import Columns, Examples, Indices, Rows
-from gradgap._probe.sampling import derived_seed
+from gradgap._probe.rows import Columns, Rows
+from gradgap._probe.sampling import derived_seed, drawn
+from gradgap._probe.sandbox import MaybeFrozen, Sandbox, unsharded
 from gradgap._probe.trees import ARRAYS, leaves
 from gradgap._remedies.structure.judging import judge
 from gradgap._remedies.structure.passes import Passes
@@ -73,12 +69,9 @@ def check_structure(
     most = whole_number("samples", samples, least=BLOCKS, word="all")
     if batch_size is not None:
         batch_size = whole_number("batch_size", batch_size, least=1)
-    seed = whole_number("seed", seed, least=0) or 0
-    model = _plain(model)
-    if not callable(loss_fn):
-        raise GradgapError(
-            f"loss_fn is a {type(loss_fn).__name__}. Pass a function loss_fn(model, batch)."
-        )
+    seed = whole_number("seed", seed, least=0)
+    model = unsharded(model, "check_structure")
+    require_function(loss_fn)
     if control is None:
         raise GradgapError(
             "control is None, but it sets how near a seen input lies. Pass data like the training "
@@ -86,51 +79,15 @@ def check_structure(
         )
     given = {TRAIN: train, HELD_OUT: held_out, CONTROL: control}
     data = {n: as_rows(rows, n, derived_seed(seed, n, "stream")) for n, rows in given.items()}
-    drawn = {n: _draw(len(rows), most, derived_seed(seed, n)) for n, rows in data.items()}
+    chosen = {n: drawn(len(rows), most, derived_seed(seed, n)) for n, rows in data.items()}
     own_sizes = [rows.batch_size for rows in data.values() if rows.batch_size]
-    parts = [part for rows in data.values() for part in rows.parts]
-    with isolated(
-        model,
-        shards=_Frozen(model),
-        team=Team(),
-        in_training=lambda _module: False,
-        datasets=[part.dataset for part in parts if isinstance(part, Examples)],
-        owned=[*owned_generators(*parts, loss_fn), *owned_generators(*model.modules())],
-    ) as isolation:
-        passes = Passes(isolation, loss_fn, data, drawn, seed)
+    with Sandbox(model, loss_fn, data.values()).isolated(shards=MaybeFrozen(model)) as isolation:
+        passes = Passes(isolation, loss_fn, data, chosen, seed)
         comparisons, uses = passes.run(batch_size or min(own_sizes, default=_BATCH_SIZE))
     notes = _notes(data)
     for note in notes:
         warn(note)
-    return judge(model, comparisons, uses, {n: len(rows) for n, rows in drawn.items()}, notes)
-
-
-class _Frozen(Shards):
-    """Isolation insists on a trainable parameter. No gradient is taken here, so any will do."""
-
-    def parameters(self) -> list[nn.Parameter]:
-        return [*super().parameters(), nn.Parameter(torch.zeros(()))]
-
-
-def _plain(given: Any) -> nn.Module:
-    model = Wrapped(given).model
-    if Shards(model).units:
-        raise GradgapError(
-            "The model is sharded by FSDP2, and check_structure runs in one process. "
-            "Load a checkpoint into the plain model, and pass that."
-        )
-    if next(model.parameters(), None) is None:
-        raise GradgapError(
-            "The model has no parameters, so there is nothing to check. "
-            "If it is quantized, pass the model that it was made from."
-        )
-    return model
-
-
-def _draw(rows: int, most: int | None, seed: int) -> Indices:
-    if most is None or most >= rows:
-        return np.arange(rows)
-    return np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))
+    return judge(model, comparisons, uses, {n: len(rows) for n, rows in chosen.items()}, notes)
 
 
 def _notes(data: dict[str, Rows]) -> tuple[str, ...]:
