@@ -145,9 +145,8 @@ def draw(seeds: Sequence[Numbers]) -> Figure:
     ]
     for row, (key, when, label, norm) in zip(figure.subplots(2, len(PARTS)), looks, strict=True):
         for axes, split in zip(row, splits, strict=True):
-            grid = np.full(LEVELS**2, np.nan)
-            grid[split["places"]] = np.maximum(split[key], norm.vmin)
-            grid = grid.reshape(LEVELS, LEVELS)
+            grid = np.full((LEVELS, LEVELS), np.nan)
+            grid.flat[split["places"]] = np.clip(split[key], norm.vmin, None)
             image = axes.imshow(grid, cmap="Oranges", norm=norm)
             axes.plot(*np.nonzero(np.isnan(grid))[::-1], "ko", markersize=4, label="training pair")
             parts = "connected" if split["parts"] == 1 else f"{split['parts']} parts"

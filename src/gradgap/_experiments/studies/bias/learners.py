@@ -42,10 +42,11 @@ def trial(n: int, rng: np.random.Generator) -> dict[str, Trial]:
     shares = rng.multinomial(n, CHANCES) / n
     weights = logistic_regression(shares)
     noisy_mean = shares @ ROWS + NOISE * rng.normal(size=_WIDTH)
+    kl = float(weights @ weights) / (2 * SPREAD**2)
     bounds = {
         "uniform": ib.uniform_convergence_bound(rademacher(shares, n), n=n, delta=DELTA),
         "stability": ib.stability_bound(lipschitz=1, alpha=ALPHA, n=n),
-        "pac_bayes": ib.pac_bayes_bound(weights @ weights / (2 * SPREAD**2), n=n, delta=DELTA),
+        "pac_bayes": ib.pac_bayes_bound(kl, n=n, delta=DELTA),
         "information": ib.mutual_information_bound(information(n), n=n),
     }
     return {
