@@ -20,8 +20,9 @@ METHODS = {
 }
 _RIVALS = [name for name in METHODS if not name.startswith("mixer")]
 
-# From Okabe and Ito's palette, which colour-blind readers can tell apart.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7")
+# From Okabe and Ito's palette, which colour-blind readers can tell apart. In this order, red
+# and blue shirts get lines of their own colour.
+_COLOURS = ("#D55E00", "#0072B2", "#CC79A7", "#56B4E9")
 
 
 def findings(seeds: Sequence[Numbers]) -> Findings:
@@ -79,7 +80,7 @@ def _lead(points: Sequence[float]) -> str:
 
 def _scores(axes: Axes, seeds: Sequence[Numbers]) -> None:
     for place, (name, values) in enumerate(_per_seed(seeds, min).items()):
-        colour = "#555555" if name in _RIVALS else _COLOURS[0]
+        colour = "#555555" if name in _RIVALS else _COLOURS[1]
         axes.plot(values, [place] * len(values), "o", color=colour, alpha=0.45, markersize=5)
         axes.plot(fmean(values), place, "|", color=colour, markersize=18, markeredgewidth=2)
     axes.set_yticks(range(len(METHODS)), list(METHODS.values()))
