@@ -219,6 +219,7 @@ def test_the_bounds_have_their_formulas():
         lambda: ib.pac_bayes_bound(1, n=7),
         lambda: ib.mutual_information_bound(1, n=0),
         lambda: ib.gradient_descent([[1]], [1], step_size=0),
+        lambda: ib.gradient_descent([[1e170]], [1]),
         lambda: ib.gradient_descent([[1]], [1], start=[1, 2]),
         lambda: ib.logistic_descent([[1], [-1]], [1, 0], steps=0),
         lambda: ib.max_margin([[1], [2]], [1, 1]),
@@ -259,3 +260,18 @@ def test_bad_data_is_refused_by_name(call, x, y, message):
 def test_the_linear_half_needs_no_torch():
     code = "import sys, gradgap; gradgap.implicit_bias.min_norm; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_an_unscaled_column_hides_no_other_in_float32():
+    rng = np.random.default_rng(0)
+    x = np.column_stack([rng.normal(2e6, 1e6, 500).round(), np.eye(9)[rng.integers(9, size=500)]])
+    truth = rng.normal(size=10)
+    assert ib.min_norm(x.astype("f"), x @ truth) == pytest.approx(truth, abs=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("rows", [20, 500])
+def test_rounding_is_no_part_of_the_span(dtype, rows):
+    x, held_out = torch.tensor(matrix(rows, 30, [50] * 5)), torch.randn(9, 30)
+    expected = ib.linear_blind_spot(x, held_out)
+    assert ib.linear_blind_spot(x.to(dtype), held_out) == pytest.approx(expected, abs=0.01)

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import gradgap
 from gradgap import GradgapError
 from gradgap import implicit_bias as ib
 
@@ -91,7 +92,7 @@ def test_a_converged_head_on_a_frozen_body_is_linear_and_descent_never_entered_i
 
 def test_a_penalty_on_the_weights_makes_it_no_linear_problem():
     def penalised(model, batch):
-        return samples.loss_fn(model, batch) + model.weight.abs().sum()
+        return samples.loss_fn(model, batch) + 1e-9 * model.weight.square().sum()
 
     assert not ib.blind_spot(nn.Linear(6, 3).double(), penalised, **flat_training_data(30)).linear
 
@@ -200,3 +201,65 @@ def test_what_cannot_be_reported_on_is_refused(change, message):
     model, data = samples.network(), samples.columns(9)
     with pytest.raises(GradgapError, match=message):
         ib.simplicity(model, **{"data": data} | change(model, *data))
+
+
+def test_positions_that_are_ignored_are_no_part_of_the_span():
+    def loss_fn(model, batch):
+        x, y = batch
+        total = F.cross_entropy(model(x).flatten(0, 1), y.flatten(), reduction="sum")
+        return gradgap.Sum(total, (y >= 0).sum())
+
+    (train, held_out), y = torch.randn(2, 16, 2, 4), torch.tensor([[0, -100], [1, -100]] * 8)
+    train[:, 0, 2:], held_out[:, 0, :2] = 0, 0
+    model = nn.Linear(4, 2, bias=False)
+    found = ib.blind_spot(model, loss_fn, train=(train, y), held_out=(held_out, y))
+    assert (found.held_out, found.linear) == (pytest.approx(1), True)
+
+
+def test_a_summed_loss_is_read_as_one():
+    first, second = torch.eye(2)
+    held_out = {"a": (first.repeat(64, 1),), "b": (second.repeat(16, 1),)}
+    with pytest.warns(gradgap.GradgapWarning, match="sum"):
+        found = ib.blind_spot(
+            nn.Linear(2, 1, bias=False),
+            lambda model, batch: model(batch[0]).sum(),
+            train=(first * torch.rand(32, 1),),
+            held_out=held_out,
+        )
+    assert found.held_out == pytest.approx(1 / 17)
+
+
+@pytest.mark.filterwarnings("ignore::gradgap.GradgapWarning")
+def test_a_contrastive_loss_has_no_span():
+    def loss_fn(model, batch):
+        z = model(batch[0])
+        return F.cross_entropy(z @ z.T, torch.arange(len(z)))
+
+    with pytest.raises(GradgapError, match="compares a batch's rows"):
+        ib.blind_spot(samples.network(), loss_fn, **samples.data_sets(20))
+
+
+def test_outputs_that_only_look_like_scores_are_refused():
+    x, tokens = torch.randn(8, 2), torch.randint(5, (8, 4))
+    with pytest.raises(GradgapError, match="ends in a sigmoid"):
+        ib.simplicity(nn.Sequential(nn.Linear(2, 1), nn.Sigmoid(), nn.Flatten(0)), (x, x[:, 0] > 0))
+    with pytest.raises(GradgapError, match="shifted left"):
+        ib.simplicity(nn.Embedding(5, 5), (tokens, tokens))
+
+
+def test_rows_of_weight_0_are_no_part_of_the_span_and_rows_that_are_fitted_are():
+    model, x = nn.Linear(3, 1, bias=False), torch.eye(3).repeat(4, 1)
+    nn.init.zeros_(model.weight)
+    found = ib.blind_spot(
+        model,
+        lambda m, b: b[2] * (m(b[0])[:, 0] - b[1]) ** 2,
+        train=(x, x[:, 0], 1 - x[:, 2]),
+        held_out=(x, torch.ones(12), torch.ones(12)),
+    )
+    assert (found.held_out, found.rank) == (pytest.approx(1 / 3), 2)
+
+
+def test_dropout_before_a_linear_layer_gets_a_warning():
+    model = nn.Sequential(nn.Dropout(), nn.Linear(6, 3)).double()
+    with pytest.warns(gradgap.GradgapWarning, match="lets descent leave"):
+        ib.blind_spot(model, samples.loss_fn, **samples.data_sets())

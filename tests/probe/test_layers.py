@@ -155,3 +155,21 @@ def test_a_pattern_fits_a_module_and_not_a_longer_name():
 def test_a_bad_option_is_refused(option, message):
     with pytest.raises(GradgapError, match=message):
         gradgap.measure(holder(h=stack(70)), torch.sum, **samples.data_sets(), layers=option)
+
+
+def test_a_pattern_may_name_a_tied_parameter_beside_its_twin():
+    model = holder(embed=nn.Embedding(2, 2), body=nn.Linear(2, 2), head=nn.Linear(2, 2, bias=False))
+    model.head.weight = model.embed.weight
+    assert names(model, {"ends": ["embed", "head"]}) == ["ends", "(other)"]
+
+
+def test_a_run_is_resumed_only_with_its_own_layers(tmp_path):
+    def watch(**options):
+        gradgap.Monitor(model, samples.loss_fn, **data, out=tmp_path, **options).close()
+
+    model, data = samples.network(), samples.data_sets()
+    watch(layers=0)
+    watch(layers={"first": "0"}, resume_step=1)
+    watch(layers={"first": "0"}, resume_step=2)
+    with pytest.raises(GradgapError, match=r'has layers {"first": .*the same layers'):
+        watch(resume_step=3)

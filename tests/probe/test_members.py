@@ -152,3 +152,20 @@ def test_training_cannot_tell(mode):
         return snapshot(model, optimizer)
 
     assert trained(True) == trained(False)
+
+
+def test_small_members_under_batch_statistics_get_a_warning():
+    model = nn.Sequential(nn.BatchNorm1d(6), samples.network()).double()
+    with pytest.warns(GradgapWarning, match=r"train\['wrong'\] and 2 more run in batches"):
+        gradgap.measure(model, samples.loss_fn, **samples.named_sets(), mode="train")
+
+
+def test_a_group_that_fails_in_the_last_probe_has_no_last_loss():
+    data = samples.data_sets(held_out=20_000)
+    data["held_out"] = {"bad": samples.columns(8), "good": data["held_out"]}
+    monitor = gradgap.Monitor(samples.network(), samples.loss_fn, **data, samples=16, every=1)
+    data["held_out"]["bad"][0][:] = torch.nan
+    with pytest.warns(GradgapWarning, match="no result"):
+        monitor.step()
+    bad = monitor.run.groups["bad"]
+    assert (bad.loss, bad.p_value) == (None, monitor.run.probes[0].groups["bad"].p_value)

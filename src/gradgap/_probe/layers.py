@@ -30,7 +30,7 @@ class Layering:
         self._paths: list[_Path] = []
         self._names: list[str] = []
         if isinstance(self.option, dict):
-            _require_matches(self.option, [".".join(_path(n)) for n, _ in model.named_parameters()])
+            _require_matches(self.option, model)
         if (count := len(set(self.of_trainable()))) > _MOST:
             raise GradgapError(
                 f"layers gives {count:,} layers, and at most {_MOST} can be measured. Pass a "
@@ -90,11 +90,15 @@ def _first_match(name: str, layers: Mapping[str, list[str]]) -> str:
     return next(fitting, _REST)
 
 
-def _require_matches(layers: Mapping[str, list[str]], names: list[str]) -> None:
+def _require_matches(layers: Mapping[str, list[str]], model: nn.Module) -> None:
+    names, with_tied = (
+        [".".join(_path(name)) for name, _ in model.named_parameters(remove_duplicate=once)]
+        for once in (True, False)
+    )
     taken = {_first_match(name, layers) for name in names}
     for layer, patterns in layers.items():
         for pattern in patterns:
-            if names and not any(_matches(name, pattern) for name in names):
+            if names and not any(_matches(name, pattern) for name in with_tied):
                 raise GradgapError(
                     f"The pattern {pattern!r} in layers fits no parameter. Their names run from "
                     f"{names[0]!r} to {names[-1]!r}. Pass a module's name, or a pattern with * "
@@ -102,8 +106,8 @@ def _require_matches(layers: Mapping[str, list[str]], names: list[str]) -> None:
                 )
         if names and layer not in taken:
             raise GradgapError(
-                f"Every parameter of {layer!r} in layers fits an earlier name too, and the first "
-                "that fits takes it. Put the narrower pattern first."
+                f"Every parameter of {layer!r} in layers fits an earlier name too, or is tied to "
+                "an earlier parameter. Put the narrower pattern first, or leave this name out."
             )
 
 

@@ -20,6 +20,8 @@ MOST = 64
 # Members that share one pass over the other side. The Gram matrix grows with their square.
 _AT_A_TIME = 16
 
+_FULL_BATCHES = 8 * BLOCKS
+
 _KIND = {TRAIN: "sources", HELD_OUT: "groups"}
 
 Chunks = dict[str, list[Chunk]]
@@ -79,6 +81,18 @@ class Members:
             for side, members in self._listed.items()
             if members
         }
+
+    def small_batch_notes(self, samples: int | None) -> list[str]:
+        """For a model that normalises over each batch."""
+        usual = min(samples or _FULL_BATCHES, _FULL_BATCHES)
+        small = [entry.label for entry in self._entries if len(self.data[entry.label]) < usual]
+        if not small:
+            return []
+        more = f" and {len(small) - 1} more" if len(small) > 1 else ""
+        return [
+            f"With batch statistics on, {small[0]}{more} run in batches of under 8 rows, which "
+            'distorts their cosines and losses. Compare with mode="eval", or merge small ones.'
+        ]
 
     def draw(self, step: int) -> Chunks:
         chunks = {}

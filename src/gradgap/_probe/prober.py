@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from gradgap._errors import GradgapError
 from gradgap._evidence import CONTROL, HELD_OUT, TRAIN, Evidence
@@ -94,6 +95,8 @@ class Prober:
             *overlap_notes(self._data),
             *model_notes(self._model, mode),
         ]
+        if mode == "train" and any(isinstance(m, _BatchNorm) for m in self._model.modules()):
+            self._notes += self.members.small_batch_notes(samples)
         if not all(rows.complete for name, rows in self._data.items() if name != CONTROL):
             self._notes.append(_SIZE_UNKNOWN)
 

@@ -22,8 +22,8 @@ class Simplicity:
         distance_from_start: the length of their change, if ``start`` was given.
         normalised_margin: the least, over rows, of the right class's lead divided by the length of
             that lead's gradient in the input. To first order it is how far the input must move to
-            change the answer, and for a linear model the geometric margin. Negative if a row is
-            classed wrongly.
+            change the answer, and for a linear model of two classes the geometric margin. Negative
+            if a row is classed wrongly.
         median_margin: the median of the same.
         wrong: the share of rows in which the right class does not lead.
         input_gradient_norm: the mean length of that gradient; for numbers, the mean Frobenius

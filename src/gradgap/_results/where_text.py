@@ -7,7 +7,7 @@ from gradgap._results import where_words as words
 from gradgap._results.card import Listing
 from gradgap._results.estimate import Estimate, number
 from gradgap._results.verdict import SYSTEMATIC
-from gradgap._results.where import Group, Layer, Source
+from gradgap._results.where import TOO_SMALL, Group, Layer, Source
 
 MOST_ROWS = 8
 """In a terminal or a notebook. A page has them all."""
@@ -108,7 +108,7 @@ def _sources(where: Where, whole: bool) -> Listing:
     rows = [row(*each) for each in sources.items()]
     if not whole and (rest := _left_out(rows)):
         # Both ends of the ranking matter, and those that were not measured come after it.
-        measured = sum(source.loss is not None for source in sources.values())
+        measured = sum(source.effect not in (TOO_SMALL, None) for source in sources.values())
         half, end = MOST_ROWS // 2, max(measured, MOST_ROWS)
         between, after = end - MOST_ROWS, rest - (end - MOST_ROWS)
         rows = [

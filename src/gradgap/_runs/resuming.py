@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gradgap._errors import GradgapError
+from gradgap._errors import DAMAGE, GradgapError
 from gradgap._runs.format import HEADER_FILE, LOG_FILE, Record
 from gradgap._runs.reader import read
 
@@ -39,9 +39,24 @@ def history(folder: Path, header: Mapping[str, Any], step: int) -> History:
                 f"its probes cannot be pooled with new ones. Pass {fix}, or another folder as out."
             )
     earlier = stored.get("resumes")
+    if any(record.measurement.layers for record in records if record.measurement.step < step):
+        _require_same_layers(folder, stored, header["settings"].get("layers"))
     resume = {"step": step} | {key: header[key] for key in ("created", "settings", "versions")}
     return History(
         stored | {"resumes": [*(earlier if isinstance(earlier, list) else ()), resume]},
         tuple(record for record in records if record.measurement.step < step),
         tuple(record for record in records if record.measurement.step >= step),
     )
+
+
+def _require_same_layers(folder: Path, stored: Mapping[str, Any], now: Any) -> None:
+    try:
+        before = stored["resumes"][-1]["settings"].get("layers")
+    except (*DAMAGE, IndexError):
+        before = stored["settings"].get("layers")
+    if before != now:
+        was = "the default layers" if before is None else f"layers {json.dumps(before)}"
+        raise GradgapError(
+            f"The run in {folder} has {was}, so its layers cannot be pooled with others. Pass the "
+            "same layers, or another folder as out."
+        )

@@ -67,7 +67,7 @@ def groups(probes: Sequence[Evidence]) -> dict[str, Group]:
             if p_value <= permutation.LEVEL:
                 fired = [s for s, p in tests[name].items() if p * factor <= permutation.LEVEL]
             verdict = SYSTEMATIC if fired else NOT_DETECTED
-        loss = evidence[-1].samples[HELD_OUT].loss if evidence else None
+        loss = last.evidence.samples[HELD_OUT].loss if last.evidence else None
         found[name] = Group(_cosine(evidence), verdict, p_value, tuple(fired), loss, last.rows)
     return {name: found[name] for name in sorted(found, key=lambda n: _value(found[n].cosine))}
 
@@ -78,12 +78,12 @@ def sources(probes: Sequence[Evidence]) -> dict[str, Source]:
     for name, (last, evidence) in _over_run([probe.sources for probe in probes]).items():
         cosine, loss, effect = _cosine(evidence), None, TOO_SMALL if last.too_small else None
         if evidence:
-            loss = evidence[-1].samples[TRAIN].loss
+            loss = last.evidence.samples[TRAIN].loss if last.evidence else None
             effect = HELPS if cosine.low > 0 else HARMS if cosine.high < 0 else UNCLEAR
         found[name] = Source(cosine, loss, last.rows, effect)
 
     def rank(name: str) -> tuple[bool, float]:
-        return found[name].loss is None, -_value(found[name].cosine, otherwise=0.0)
+        return found[name].effect in (TOO_SMALL, None), -_value(found[name].cosine, otherwise=0.0)
 
     return {name: found[name] for name in sorted(found, key=rank)}
 

@@ -1,11 +1,12 @@
 """The part of the held-out gradient that no mix of training gradients can follow."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Literal
 
 import numpy as np
-import torch
 from torch import nn
+from torch.nn.modules.dropout import _DropoutNd
 
 from gradgap._errors import GradgapError, warn
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN, Floats
@@ -14,14 +15,25 @@ from gradgap._probe import LossFn, uncompiled
 from gradgap._probe.forms import as_rows
 from gradgap._probe.gradients import Passes
 from gradgap._probe.loss import require_function
+from gradgap._probe.loss_check import check_loss
 from gradgap._probe.overlap import overlap_notes
 from gradgap._probe.rows import Indices, Rows
 from gradgap._probe.sampling import derived_seed, drawn
 from gradgap._probe.sandbox import Sandbox, unsharded
 from gradgap._results.blind_spot import BlindSpot
+from gradgap.implicit_bias._inputs import noise
 from gradgap.implicit_bias._linear_layer import linear_shares, lone_linear_layer, not_finite
 
 _SAMPLES, _MOST_SAMPLES, _BATCH_SIZE = 256, 2048, 64
+
+_DROPOUT = (
+    "The span is that of the inputs in eval mode. Dropout before the layer gives it others in "
+    "training, and so lets descent leave that span."
+)
+_HALF = (
+    "The model has 16-bit weights, whose rounding hides the span's weak directions, so the blind "
+    "spot can be too large. Pass a float32 copy for a sharper value."
+)
 
 
 @uncompiled
@@ -65,8 +77,21 @@ def blind_spot(
         batch_size = min((r.batch_size for r in data.values() if r.batch_size), default=_BATCH_SIZE)
     batch_size = whole_number("batch_size", batch_size, least=1)
 
-    with Sandbox(model, loss_fn, data.values()).isolated() as isolation:
-        passes, found = Passes(isolation, loss_fn, seed=seed, summed=False), None
+    sandbox = Sandbox(model, loss_fn, data.values())
+
+    @contextmanager
+    def isolated(mode: str, summed: bool) -> Iterator[Passes]:
+        with sandbox.isolated(mode) as isolation:
+            isolation.generators.seed_all(seed)
+            yield Passes(isolation, loss_fn, seed=seed, summed=summed)
+
+    kind = check_loss(
+        isolated, data[TRAIN], most_rows=batch_size, mode="eval", all_drawn=False, seed=seed
+    )
+    notes = [*(note for one in data.values() for note in one.notes), *overlap_notes(data)]
+    notes += kind.notes if kind else ()
+    with isolated("eval", summed=kind is not None and kind.summed) as passes:
+        found = None
         if layer := lone_linear_layer(model):
             rows = {n: drawn(len(data[n]), most, derived_seed(seed, n)) for n in data}
             found = linear_shares(passes, layer, data, rows, batch_size)
@@ -76,13 +101,16 @@ def blind_spot(
             shares, rank, sketch = _sampled_shares(passes, data, rows, batch_size)
         else:
             shares, rank = found
-    notes = (*(note for one in data.values() for note in one.notes), *overlap_notes(data))
+        if linear and any(isinstance(m, _DropoutNd) and m.p for m in model.modules()):
+            notes.append(_DROPOUT)
+        if any(leaf.itemsize < 4 for leaf in passes.leaves):
+            notes.append(_HALF)
     for note in notes:
         warn(note)
     sizes = {name: len(own) for name, own in rows.items()}
     whole = {name: len(own) for name, own in data.items()}
     return BlindSpot(
-        shares[HELD_OUT], shares.get(CONTROL), linear, rank, sizes, whole, sketch, notes
+        shares[HELD_OUT], shares.get(CONTROL), linear, rank, sizes, whole, sketch, tuple(notes)
     )
 
 
@@ -112,9 +140,15 @@ def _sampled_shares(
         name = work[int(np.argmin(np.isfinite(np.diag(gram))))][0]
         raise not_finite(name)
     lengths = np.sqrt(np.diag(gram))
+    if lengths[count:].any() and not lengths[:count].any():
+        raise GradgapError(
+            "No training row has a gradient of its own, so there is no span. Either the model fits "
+            "them exactly, or the loss compares a batch's rows. Pass a loss that is a mean over "
+            "rows."
+        )
     units = np.where(lengths > 0, lengths, 1)
     cosines = gram / units / units[:, None]
-    rounding = max(torch.finfo(leaf.dtype).eps for leaf in passes.leaves)
+    rounding = max(noise(leaf.dtype) for leaf in passes.leaves)
     basis = _orthonormal(cosines[:count, :count], rounding)
     outside = 1 - ((basis.T @ cosines[:count, count:]) ** 2).sum(axis=0)
     shares = {
@@ -132,6 +166,6 @@ def _orthonormal(cosines: Floats, rounding: float) -> Floats:
     """
     values, vectors = np.linalg.eigh(cosines)
     products = 10 * len(cosines) * np.finfo(np.float64).eps
-    kept = values > max((4 * rounding) ** 2, products) * max(values[-1], 1)
+    kept = values > max(rounding**2, products * max(values[-1], 1))
     basis: Floats = vectors[:, kept] / np.sqrt(values[kept])
     return basis

@@ -15,6 +15,7 @@ from gradgap.implicit_bias._row_space import RowSpace
 _MOST_STEPS = 100_000
 _TOLERANCE = 1e-12
 _GROWTH = 1.1
+_LARGEST = 1e100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,13 +61,16 @@ def gradient_descent(
     >>> gradient_descent([[1, 1]], [4], start=[1, 0]).weights.round(9)
     array([2.5, 1.5])
     """
-    x, rounding = _inputs.features(X)
+    x, noise = _inputs.features(X)
     wanted = _inputs.targets(y, len(x))
     shape = (x.shape[1], *wanted.shape[1:])
     theta = np.zeros(shape) if start is None else _inputs.weights(start, "start", shape).copy()
-    space = RowSpace(x, rounding)
+    space = RowSpace(x, noise)
     limit = theta + space.solve(wanted - x @ theta)
-    squares = space.spectrum()[0] ** 2 / len(x)
+    values = space.spectrum()[0]
+    if len(values) and not 1 / _LARGEST < values[0] < _LARGEST:
+        raise GradgapError(f"X's scale of {values[0]:.3g} cannot be squared. Pass it rescaled.")
+    squares = values**2 / len(x)
     step_size = _safe(step_size, 1 / squares[0] if len(squares) else math.inf)
     rate = float(np.abs(1 - 2 * step_size * squares).max(initial=0))
     count = _enough(rate) if steps is None else whole_number("steps", steps, least=0)

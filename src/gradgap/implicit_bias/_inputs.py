@@ -10,6 +10,8 @@ from scipy import sparse
 from gradgap._errors import GradgapError, describe
 from gradgap._evidence import Floats
 
+_NOISE = {"float32": 2.0**-20, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+
 
 def features(given: Any, name: str = "X") -> tuple[Floats, float]:
     """Rows × features in float64, and the relative error that its values may have come with.
@@ -22,8 +24,15 @@ def features(given: Any, name: str = "X") -> tuple[Floats, float]:
             f"{name} has shape {array.shape}. Pass a row per example and a column per feature; "
             f"for a single feature, {name}[:, None]."
         )
-    short = array.dtype.kind == "f" and array.dtype.itemsize < 8
-    return _finite(array, name), float(np.finfo(np.float32 if short else np.float64).eps)
+    return _finite(array, name), noise(getattr(given, "dtype", array.dtype))
+
+
+def noise(dtype: Any) -> float:
+    """The relative error of a value in this type of NumPy's or torch's, if it is not float64's.
+
+    A float32 value may have been through a few operations. Those on 16 bits are done in 32.
+    """
+    return _NOISE.get(str(dtype).removeprefix("torch."), 0.0)
 
 
 def targets(given: Any, rows: int) -> Floats:

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from gradgap._errors import GradgapError
 from gradgap._evidence import TRAIN, Floats
 from gradgap._probe.gradients import Passes
-from gradgap._probe.rows import Indices, Rows
+from gradgap._probe.rows import Indices, Part, Rows
 from gradgap._probe.sums.blocks import Block, Product
+from gradgap.implicit_bias._inputs import noise
 from gradgap.implicit_bias._row_space import RowSpace, triangle
 
 
@@ -31,28 +32,22 @@ def linear_shares(
 ) -> tuple[dict[str, float | None], int] | None:
     """Each share, and the dimension of the span for one output.
 
-    ``None`` if the weights have a gradient that does not come through the layer's inputs, as
-    from a penalty in the loss.
+    ``None`` if the loss reaches the weights other than through the layer, as a penalty does.
     """
-
-    def gradient(name: str, own: Indices) -> Floats:
-        total = _Gradient(passes, layer)
-        passes.add(total, 0, name, data[name], own, batch_size, list(data).index(name))
-        if not (np.isfinite(total.values).all() and inputs.finite):
-            raise not_finite(name)
-        return total.values
-
-    inputs = _Inputs(layer)
-    with layer.register_forward_pre_hook(inputs.add, with_kwargs=True):
-        gradient(TRAIN, rows[TRAIN])
-    if not inputs.blocks:
+    inputs = _Inputs(passes, layer)
+    for part, some in data[TRAIN].batches(rows[TRAIN], batch_size):
+        if not inputs.add(part, some.repeat(2 if len(some) == 1 < batch_size else 1)):
+            return None
+    if not any(map(len, inputs.blocks)):
         return None
-    rounding = torch.finfo(layer.weight.dtype).eps
-    space = RowSpace(np.vstack(inputs.blocks), min(rounding, torch.finfo(torch.float32).eps))
-    # One row's, since at a minimum the sum over all of them is nothing but rounding error.
-    if (_share(space, gradient(TRAIN, rows[TRAIN][:1])) or 0) > max(rounding, 1e-6):
-        return None
-    shares = {name: _share(space, gradient(name, rows[name])) for name in data if name != TRAIN}
+    space, shares = RowSpace(np.vstack(inputs.blocks), inputs.noise), {}
+    for key, name in enumerate(data):
+        if name != TRAIN:
+            total = _Gradient(passes, layer)
+            passes.add(total, 0, name, data[name], rows[name], batch_size, key)
+            if not np.isfinite(total.values).all():
+                raise not_finite(name)
+            shares[name] = _share(space, total.values)
     return shares, len(space.spectrum()[0])
 
 
@@ -65,7 +60,7 @@ def _share(space: RowSpace, gradient: Floats) -> float | None:
         return None
     gradient = gradient / np.abs(gradient).max()
     share = float((space.outside(gradient.T) ** 2).sum() / (gradient**2).sum())
-    return min(share, 1.0) if share > space.cutoff else 0.0
+    return min(share, 1.0) if share > space.floor else 0.0
 
 
 def _trains_bias(layer: nn.Linear) -> bool:
@@ -73,21 +68,58 @@ def _trains_bias(layer: nn.Linear) -> bool:
 
 
 class _Inputs:
-    """Rows with the same span and singular values as all that the layer was given."""
+    """Rows with the same span and singular values as the layer's inputs that the loss depends on.
 
-    def __init__(self, layer: nn.Linear) -> None:
-        self._ones = int(_trains_bias(layer))
-        self._width = layer.in_features + self._ones
+    Padding and rows of weight 0 get no gradient. Nor, for now, do rows that are fitted exactly or
+    lie past a hinge. To tell these apart, the layer's outputs are replaced by random ones.
+    """
+
+    def __init__(self, passes: Passes, layer: nn.Linear) -> None:
+        self._passes, self._layer, self._ones = passes, layer, int(_trains_bias(layer))
         self.blocks: list[Floats] = []
-        self.finite = True
+        self.noise = 0.0
 
-    def add(self, _layer: nn.Module, args: tuple[Any, ...], options: dict[str, Any]) -> None:
-        given = (args[0] if args else options["input"]).detach().to_dense().cpu()
-        rows = given.reshape(-1, given.shape[-1]).double().numpy()
-        self.finite &= bool(np.isfinite(rows).all())
-        self.blocks.append(np.hstack([rows, np.ones((len(rows), self._ones))]))
-        if sum(map(len, self.blocks)) > max(3 * self._width, 1024):
+    def add(self, part: Part, rows: Indices) -> bool:
+        """Whether the loss reaches the weights through the layer alone."""
+        found = [self._with_random_outputs(part, rows, sign) for sign in (1, -1)]
+        if found[0] is None or found[1] is None:
+            return False
+        for (given, used), (_, used_too) in zip(found[0], found[1], strict=True):
+            kept = given[used | used_too].double().numpy()
+            if not np.isfinite(kept).all():
+                raise not_finite(TRAIN)
+            self.blocks.append(np.hstack([kept, np.ones((len(kept), self._ones))]))
+        if sum(map(len, self.blocks)) > max(3 * self._layer.in_features, 1024):
             self.blocks = [triangle(np.vstack(self.blocks))]
+        return True
+
+    def _with_random_outputs(
+        self, part: Part, rows: Indices, sign: int
+    ) -> list[tuple[Tensor, Tensor]] | None:
+        """Per call of the layer: its input vectors, and which of them got a gradient."""
+        inputs, outputs, passes = list[Tensor](), list[Tensor](), self._passes
+
+        def replaced(_: nn.Module, args: Any, options: dict[str, Any], output: Tensor) -> Tensor:
+            given = (args[0] if args else options["input"]).detach().to_dense()
+            self.noise = max(self.noise, noise(given.dtype), noise(output.dtype))
+            inputs.append(given.reshape(-1, given.shape[-1]).to("cpu", copy=True))
+            outputs.append((sign * torch.randn_like(output)).requires_grad_())
+            return outputs[-1].clone()
+
+        with self._layer.register_forward_hook(replaced, with_kwargs=True):
+            loss = passes.loss(passes.batch(part, rows, TRAIN, 0), len(rows), TRAIN)
+        if not loss.count:
+            return []
+        if not loss.value.requires_grad:
+            return None
+        slopes = torch.autograd.grad(loss.value, [*outputs, *passes.leaves], allow_unused=True)
+        if any(slope is not None for slope in slopes[len(outputs) :]):
+            return None
+        return [
+            (given, slope.any(dim=-1).flatten().cpu())
+            for given, slope in zip(inputs, slopes, strict=False)
+            if slope is not None
+        ]
 
 
 class _Gradient:

@@ -21,18 +21,36 @@ class RowSpace:
     square the condition number.
     """
 
-    def __init__(self, x: Floats, rounding: float = _EPSILON, cutoff: float | None = None) -> None:
+    def __init__(self, x: Floats, noise: float = 0.0, cutoff: float | None = None) -> None:
+        """``noise`` is the relative error of X's entries."""
         rows, self._width = x.shape
-        self.cutoff = max(max(x.shape) * _EPSILON, 8 * rounding) if cutoff is None else cutoff
-        """Singular values up to this share of the largest are rounding errors, and count as 0."""
         self.small, self._reflections = x, None
         if self._width > rows:
             vectors, factors, _ = lapack.dgeqrt(min(_BLOCK, rows), x.T)
             self.small, self._reflections = np.triu(vectors[:rows]).T, (vectors, factors)
+        self._cutoff = max(x.shape) * _EPSILON if cutoff is None else cutoff
+        """Singular values up to this share of the largest are rounding errors, and count as 0."""
+        self.floor = max(self._cutoff, min(noise, 1e-6), noise**2)
+        """So does a share of a squared length up to this."""
+        if noise and cutoff is None:
+            self._raise_cutoff(x, noise)
+
+    def _raise_cutoff(self, x: Floats, noise: float) -> None:
+        """Rounding is relative to each entry, so what it hides depends on no column's scale."""
+        values = linalg.svdvals(self.small, check_finite=False)
+        level = noise * (1 + np.sqrt(x.shape[1] / len(x)))
+        if not (values[values <= level * values[0]] > self._cutoff * values[0]).any():
+            return
+        lengths = np.linalg.norm(x, axis=0)
+        even = RowSpace(x / np.where(lengths > 0, lengths, 1)).small
+        rank = max(np.count_nonzero(linalg.svdvals(even, check_finite=False) > level), 1)
+        if rank < len(values):
+            between = np.sqrt(values[rank - 1] * values[rank]) / values[0]
+            self._cutoff = max(self._cutoff, float(between))
 
     def solve(self, y: Floats) -> Floats:
         """X⁺y."""
-        found = linalg.lstsq(self.small, y.reshape(len(y), -1), self.cutoff, check_finite=False)[0]
+        found = linalg.lstsq(self.small, y.reshape(len(y), -1), self._cutoff, check_finite=False)[0]
         return self.lifted(found).reshape(self._width, *y.shape[1:])
 
     def spectrum(self) -> tuple[Floats, Floats]:
@@ -41,7 +59,7 @@ class RowSpace:
         if len(matrix) > matrix.shape[1]:
             matrix = triangle(matrix)
         _, values, right = linalg.svd(matrix, check_finite=False)
-        kept = values > self.cutoff * values[0]
+        kept = values > self._cutoff * values[0]
         return values[kept], right[kept]
 
     def outside(self, vectors: Floats) -> Floats:
@@ -75,7 +93,8 @@ def min_norm(X: Any, y: Any, *, cutoff: float | None = None) -> Floats:
         X: rows × features, of any rank. There is no intercept: add a column of ones for one.
         y: a value per row, or rows × targets.
         cutoff: singular values up to this share of the largest count as 0. By default
-            max(rows, features) · 2⁻⁵², and at least 10⁻⁶ for float32.
+            max(rows, features) · 2⁻⁵², or higher where X has fewer bits and only their
+            rounding keeps its columns from being dependent.
 
     Returns:
         A weight per feature, or features × targets, in float64.
@@ -83,11 +102,11 @@ def min_norm(X: Any, y: Any, *, cutoff: float | None = None) -> Floats:
     >>> min_norm([[1, 1]], [4]).round(9)
     array([2., 2.])
     """
-    x, rounding = _inputs.features(X)
+    x, noise = _inputs.features(X)
     wanted = _inputs.targets(y, len(x))
     if cutoff is not None:
         cutoff = _inputs.number("cutoff", cutoff, below=1)
-    return np.ascontiguousarray(RowSpace(x, rounding, cutoff).solve(wanted))
+    return np.ascontiguousarray(RowSpace(x, noise, cutoff).solve(wanted))
 
 
 def linear_blind_spot(X: Any, held_out: Any) -> Floats:
@@ -100,7 +119,7 @@ def linear_blind_spot(X: Any, held_out: Any) -> Floats:
     >>> linear_blind_spot([[1, 0, 0], [0, 1, 0]], [[2, 3, 0], [1, 0, 1]]).round(9)
     array([0. , 0.5])
     """
-    (x, rounding), (rows, _) = _inputs.features(X), _inputs.features(held_out, "held_out")
+    (x, noise), (rows, _) = _inputs.features(X), _inputs.features(held_out, "held_out")
     if rows.shape[1] != x.shape[1]:
         raise GradgapError(
             f"X has {x.shape[1]:,} features, but held_out has {rows.shape[1]:,}. Pass the same "
@@ -108,7 +127,7 @@ def linear_blind_spot(X: Any, held_out: Any) -> Floats:
         )
     largest = np.abs(rows).max(axis=1, keepdims=True)
     rows = rows / np.where(largest > 0, largest, 1)
-    space = RowSpace(x, rounding)
+    space = RowSpace(x, noise)
     # A scaled row's squared length is at least 1, unless it is all zeros.
     shares = (space.outside(rows.T) ** 2).sum(axis=0) / np.maximum((rows**2).sum(axis=1), 1)
-    return np.where(shares > space.cutoff, np.minimum(shares, 1), 0.0)
+    return np.where(shares > space.floor, np.minimum(shares, 1), 0.0)

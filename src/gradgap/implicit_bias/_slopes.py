@@ -76,6 +76,8 @@ def margins_and_slopes(forward: Forward, batch: Any, task: str) -> Floats:
     if outputs.shape[:1] != (rows,):
         raise _unlike(outputs, labels)
     if task == "classes" or (task == "auto" and not labels.is_floating_point()):
+        if forward.given is None:
+            _require_scores(outputs, inputs, labels)
         margins = _margins(outputs, labels)
         counted = margins.isfinite()
         slopes = _squares(margins[counted].sum(), points, rows)
@@ -109,6 +111,29 @@ def _split(batch: Any) -> tuple[Any, Tensor]:
             "whose batches are (inputs, labels)."
         )
     return inputs, labels
+
+
+def _require_scores(outputs: Tensor, inputs: Any, labels: Tensor) -> None:
+    """Two common kinds of model whose outputs have the right shape, and another meaning."""
+    node = outputs.grad_fn
+    while node is not None and node.name().startswith(("View", "Squeeze", "UnsafeView")):
+        node = node.next_functions[0][0]
+    if node is not None and node.name().startswith("Sigmoid") and outputs.numel() == labels.numel():
+        raise GradgapError(
+            "The model ends in a sigmoid, so its classes part at ½ and not at 0. Pass "
+            "forward=lambda model, inputs: model(inputs).logit(eps=1e-7)."
+        )
+    counted = labels != _IGNORED
+    for leaf in leaves(inputs) if labels.ndim > 1 and counted.sum() > len(labels) else ():
+        alike = isinstance(leaf, Tensor) and (leaf.shape, leaf.dtype) == (
+            labels.shape,
+            labels.dtype,
+        )
+        if alike and torch.equal(leaf[counted], labels[counted]) and labels.max() > 1:
+            raise GradgapError(
+                "The labels repeat the input's tokens, so the model presumably predicts each next "
+                "one. Pass labels that are shifted left by one, and end in -100."
+            )
 
 
 def _margins(scores: Tensor, labels: Tensor) -> Tensor:
