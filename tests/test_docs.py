@@ -44,8 +44,10 @@ def test_the_api_pages_examples_run(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out.startswith("Systematic")
 
 
-def test_the_splits_pages_examples_run():
-    examples = blocks(ROOT / "docs" / "splits.md", "python")
+@pytest.mark.parametrize("page", ["splits", "where", "structure", "mixer", "implicit-bias"])
+def test_a_pages_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    examples = blocks(ROOT / "docs" / f"{page}.md", "python")
     assert examples
     exec("\n".join(examples), {})
 
@@ -71,7 +73,8 @@ def test_the_table_of_what_is_supported_names_real_tests():
 
 
 def test_every_public_name_imports_and_is_in_the_manual():
-    for module, page in [(gradgap, "api"), (gradgap.theory, "api"), (gradgap.splits, "splits")]:
+    pages = {gradgap: "api", gradgap.theory: "api", gradgap.splits: "splits"}
+    for module, page in (pages | {gradgap.implicit_bias: "implicit-bias"}).items():
         manual = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
         for name in set(module.__all__) - {"__version__"}:
             assert getattr(module, name)

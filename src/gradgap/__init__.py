@@ -7,9 +7,11 @@ from gradgap._errors import GradgapError, GradgapWarning
 from gradgap._version import __version__
 
 if _TYPE_CHECKING:
-    from gradgap import splits, theory
+    from gradgap import implicit_bias, splits, theory
     from gradgap._monitor import Monitor, measure
     from gradgap._probe import Batches, Clustered, Sum
+    from gradgap._remedies.mixer import Mixer
+    from gradgap._remedies.structure import check_structure
     from gradgap._results import Estimate, Measurement
     from gradgap._runs import Run, load
 
@@ -20,10 +22,13 @@ __all__ = [
     "GradgapError",
     "GradgapWarning",
     "Measurement",
+    "Mixer",
     "Monitor",
     "Run",
     "Sum",
     "__version__",
+    "check_structure",
+    "implicit_bias",
     "load",
     "measure",
     "splits",
@@ -36,16 +41,18 @@ _HOMES = {
     "Clustered": "_probe",
     "Estimate": "_results",
     "Measurement": "_results",
+    "Mixer": "_remedies.mixer",
     "Monitor": "_monitor",
     "Run": "_runs",
     "Sum": "_probe",
+    "check_structure": "_remedies.structure",
     "load": "_runs",
     "measure": "_monitor",
 }
 
 
 def __getattr__(name: str) -> object:
-    if name in ("splits", "theory"):
+    if name in ("implicit_bias", "splits", "theory"):
         return _import_module(f"gradgap.{name}")
     if name in _HOMES:
         return getattr(_import_module(f"gradgap.{_HOMES[name]}"), name)

@@ -43,7 +43,7 @@ class RowSpace:
             return
         lengths = np.linalg.norm(x, axis=0)
         even = RowSpace(x / np.where(lengths > 0, lengths, 1)).small
-        rank = max(np.count_nonzero(linalg.svdvals(even, check_finite=False) > level), 1)
+        rank = max(int((linalg.svdvals(even, check_finite=False) > level).sum()), 1)
         if rank < len(values):
             between = np.sqrt(values[rank - 1] * values[rank]) / values[0]
             self._cutoff = max(self._cutoff, float(between))
