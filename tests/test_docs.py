@@ -1,17 +1,25 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import argparse
 import doctest
 import importlib
 import pkgutil
 import re
+import runpy
+import shlex
+import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.utils.data import DataLoader, TensorDataset
+from typer.main import get_command
 
 import gradgap
+from gradgap import _cli
+from gradgap._workflows.reproduce.request import Request
 
 import samples
 
@@ -23,8 +31,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
-def test_the_readmes_three_lines_make_a_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_readmes_three_lines_make_a_run_that_its_commands_show(command):
     (diff,) = blocks(ROOT / "README.md", "diff")
     assert sum(line.startswith("+") for line in diff.splitlines()) == 3
     train_set, test_set, val_set = (TensorDataset(*data) for data in samples.data_sets().values())
@@ -36,6 +43,8 @@ def test_the_readmes_three_lines_make_a_run(tmp_path, monkeypatch):
         names | {"loader": DataLoader(train_set, 30)},
     )
     assert gradgap.load("runs/baseline").probes[-1].step == 3
+    shown = [words for words in commands("gradgap ") if words[1:] == ["runs/baseline"]]
+    assert [command(*words)[0] for words in shown] == [0, 0]
 
 
 def test_the_api_pages_examples_run(tmp_path, monkeypatch, capsys):
@@ -44,12 +53,55 @@ def test_the_api_pages_examples_run(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out.startswith("Systematic")
 
 
-@pytest.mark.parametrize("page", ["splits", "where", "structure", "mixer", "implicit-bias"])
+@pytest.mark.parametrize(
+    "page",
+    [p for p in PAGES if blocks(p, "python") and p.stem not in ("api", "trainers", "processes")],
+    ids=lambda page: page.stem,
+)
 def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    examples = blocks(ROOT / "docs" / f"{page}.md", "python")
-    assert examples
-    exec("\n".join(examples), {})
+    exec("\n".join(blocks(page, "python")), {})
+
+
+def commands(program):
+    """Each command of the manual's shell blocks that starts so, as its further words."""
+    text = "".join(block for page in PAGES for block in blocks(page, "sh")).replace("\\\n", " ")
+    lines = dict.fromkeys(re.split(r"\n| && ", text))
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith(program)]
+
+
+@pytest.mark.parametrize("words", commands("gradgap "), ids=" ".join)
+def test_every_command_is_understood(words):
+    """Other tests run those of ``check`` to the end, and every recipe at a small size."""
+    name, *rest = words
+    given = get_command(_cli.app).commands[name].make_context(name, rest).params
+    if name == "reproduce":
+        asked = (given[key] for key in ("names", "preset", "seeds", "split"))
+        assert Request.of(*asked, given["changes"] or (), given["device"]).fingerprint()
+
+
+@pytest.mark.parametrize("words", commands("python "), ids=" ".join)
+def test_every_script_starts_and_takes_its_arguments(words, monkeypatch):
+    """It is stopped there, since most take many minutes."""
+
+    class Parsed(BaseException):
+        pass
+
+    def parse_and_stop(parser):
+        parse(parser)
+        raise Parsed
+
+    parse = argparse.ArgumentParser.parse_args
+    monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
+    monkeypatch.setattr(sys, "argv", words)
+    with pytest.raises(Parsed):
+        runpy.run_path(str(ROOT / words[0]), run_name="__main__")
+
+
+def test_every_extra_that_the_manual_installs_exists():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    extras = {extra for words in commands("pip ") for extra in re.findall(r"\[(\w+)]", words[-1])}
+    assert {"paper", "test"} <= extras <= set(project["optional-dependencies"])
 
 
 def test_the_docstrings_examples_run():

@@ -60,6 +60,7 @@ def blind_spot(
         samples: rows drawn from each data set. By default all for a linear model, and else 256.
             A network's span can be made of at most 2,048.
 
+    >>> import torch
     >>> model, x = nn.Linear(2, 1, bias=False), torch.ones(8, 2)
     >>> def loss_fn(model, batch):
     ...     return model(batch).mean()

@@ -59,6 +59,7 @@ def check_structure(
     Returns:
         The answer, the modules that break the requirement, and each module's ratio.
 
+    >>> import torch
     >>> model, x = nn.Sequential(nn.Linear(2, 1)), torch.rand(300, 2)
     >>> def loss_fn(model, batch):
     ...     return model(batch).square().mean()
