@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -144,10 +145,10 @@ def draw(seeds: Sequence[Numbers]) -> Figure:
     titles = {"cosine": "cosine, pooled over the run", "loss": "last loss", "exact": "exact match"}
     for axes, (key, title) in zip(panels, titles.items(), strict=True):
         for place, case in enumerate(cases):
-            values = _column(seeds, case, key)
-            own = {"color": common.OTHER, "alpha": 0.5, "markersize": 4, "label": "a seed"}
-            axes.plot(values, [place] * len(values), "o", **own)
-            axes.plot([common.known_mean(values)], [place], "k|", markersize=11, label="the mean")
+            if values := [value for value in _column(seeds, case, key) if value is not None]:
+                places = [place] * len(values)
+                axes.plot(values, places, "o", color=common.OTHER, alpha=0.5, ms=4, label="a seed")
+                axes.plot([fmean(values)], [place], "k|", markersize=11, label="the mean")
         axes.set_xlabel(title)
     panels[1].set_xscale("log")
     panels[2].xaxis.set_major_formatter("{x:.0%}")

@@ -113,8 +113,12 @@ def findings(seeds: Sequence[Numbers]) -> Findings:
             )
     remarks = [
         "A false alarm is a repeat in which any group without a shift is flagged. Found: shifted "
-        "groups that are flagged. Exact: repeats that flag the shifted groups and no other."
+        "groups that are flagged. Exact: repeats that flag the shifted groups and no other.",
     ]
+    repeats = [repeat for seed in seeds for repeat in seed["some"]]
+    for kind in repeats[0]["shifted"]:
+        found = sum(repeat["shifted"][kind] in repeat["run"] for repeat in repeats)
+        remarks.append(f"A run flags the group that is {kind} in {found} of {len(repeats)}.")
     return Findings(table, remarks, numbers)
 
 
@@ -145,7 +149,7 @@ def draw(seeds: Sequence[Numbers]) -> Figure:
     ticks = (20, 50, 100, 250, 1000)
     power.set_xticks(ticks, list(map(str, ticks)))
     power.minorticks_off()
-    power.legend(frameon=False, loc="lower right")
+    power.legend(frameon=False, loc="center right")
     return figure
 
 

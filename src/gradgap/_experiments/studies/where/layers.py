@@ -90,12 +90,17 @@ def _successes(runs: Sequence[Mapping[str, Numbers]]) -> dict[str, int]:
         "first": sum(next(iter(run)) in _ROLES[:2] for run in runs),
         "both_lead": sum(set(list(run)[:2]) == set(_ROLES[:2]) for run in runs),
         "above_other": sum({*[r for r in run if r != "head"][:2]} == {*_ROLES[:2]} for run in runs),
+        "above_twins": sum(
+            all(roles.index(f"shifted {n}") < roles.index(f"other {n}") for n in (1, 2))
+            for roles in map(list, runs)
+        ),
         "both_lead_by_share": sum(set(roles[:2]) == set(_ROLES[:2]) for roles in by_share),
     }
 
 
 def findings(seeds: Sequence[Numbers]) -> Findings:
-    table, numbers = [("shift", "accuracy", *_ROLES, "first", "both lead")], {}
+    table: list[Sequence[str]] = [("shift", "accuracy", *_ROLES, "first", "both lead")]
+    numbers = {}
     for kind in seeds[0]["shifts"]:
         runs = [_by_role(seed, kind) for seed in seeds]
         numbers[kind] = _successes(runs)
@@ -113,8 +118,8 @@ def findings(seeds: Sequence[Numbers]) -> Findings:
         "Each layer's column is the control's cosine minus the held-out one, pooled over a run.",
         f"Of {len(control)} runs, a layer of the shifted branch is first in {total['first']}, and "
         f"its two layers lead in {total['both_lead']}. Both are above the other branch's in "
-        f"{total['above_other']}. By share of the disagreement they would "
-        f"lead in {total['both_lead_by_share']}.",
+        f"{total['above_other']}, and each is above its twin there in {total['above_twins']}. "
+        f"By share of the disagreement they would lead in {total['both_lead_by_share']}.",
         f"The control's accuracy is {spread(control, '.0%')}.",
     ]
     return Findings(table, remarks, {"runs": len(control), **total, "shifts": numbers})
