@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 import torch
 
-from gradgap import GradgapError
-from gradgap._data.files import MissingData
 from gradgap._experiments.figures import png
 from gradgap._experiments.studies import mixing
 from gradgap._experiments.studies.mixing import methods, tasks
@@ -63,24 +61,15 @@ def test_four_sources_have_two_labels_swapped(numbered):
 
 
 def test_adults_rows_are_dealt_out_once_by_sex_and_income(shared_data):
-    task = tasks.adult(tasks.load_adult(shared_data), np.random.default_rng(0))
+    task = tasks.adult(mixing.ADULT.load(shared_data), np.random.default_rng(0))
     totals = np.sum([sizes(p) for p in (task.sources, task.target, task.validation, task.test)], 0)
     assert totals.tolist() == [9592, 1179, 15128, 6662]
     assert (sizes(task.target), sum(sizes(task.test))) == ([50] * 4, 10_000)
     assert [part.labels.unique().tolist() for part in task.test.values()] == [[0], [1], [0], [1]]
 
 
-def test_a_missing_or_wrong_table_is_named(tmp_path):
-    with pytest.raises(MissingData, match="from https:"):
-        mixing.ADULT.load(tmp_path)
-    for text in ("", "1, 2\n"):
-        (tmp_path / "adult.data").write_text(text)
-        with pytest.raises(GradgapError, match="is not UCI's adult"):
-            mixing.ADULT.load(tmp_path)
-
-
 def test_test_rows_steer_nothing(shared_data):
-    task = tasks.adult(tasks.load_adult(shared_data), np.random.default_rng(100))
+    task = tasks.adult(mixing.ADULT.load(shared_data), np.random.default_rng(100))
     flipped = {name: tasks.Labelled(x, 1 - y) for name, (x, y) in task.test.items()}
     setting, found = replace(mixing.ADULT.settings["quick"], steps=30, target_steps=10), []
     for each in (task, replace(task, test=flipped)):

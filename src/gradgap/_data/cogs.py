@@ -27,11 +27,16 @@ def read(data_dir: Path | None) -> dict[str, list[Example]]:
 def _examples(path: Path) -> list[Example]:
     examples = []
     for number, line in streams.lines(path):
-        cells = [cell.strip() for cell in line.split("\t")]
-        if len(cells) != 3 or not all(cells):
+        cells = streams.cells(line, "\t")
+        if len(cells) != 3 or not all(cells) or not _in_order(*cells):
             problem = f"is not a sentence, a logical form and a case: {streams.excerpt(line)}"
             raise streams.damaged(path, problem, number)
         examples.append((cells[0], cells[1], cells[2]))
     if not examples:
         raise streams.damaged(path, "is empty")
     return examples
+
+
+def _in_order(sentence: str, form: str, case: str) -> bool:
+    """Only a form has brackets, and a bare name is its own form. A header is neither."""
+    return ("(" in form or form == sentence) and "(" not in sentence and " " not in case

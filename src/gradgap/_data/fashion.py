@@ -58,6 +58,13 @@ def read(data_dir: Path | None) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     return np.concatenate(arrays[:2]), np.concatenate(arrays[2:]).astype(np.int64)
 
 
+def read_small(data_dir: Path | None, side: int) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    """Like ``read``, with pixels in [−0.5, 0.5], averaged down to a ``side`` that divides 28."""
+    images, classes = read(data_dir)
+    blocks = images.reshape(-1, side, 28 // side, side, 28 // side)
+    return blocks.mean(axis=(2, 4), dtype=np.float32) / 255 - 0.5, classes
+
+
 def _locate(data_dir: Path | None) -> list[Path]:
     # MNIST's files have the same names, so a folder below data_dir must say that it is Fashion.
     given = list(files.folders(data_dir))

@@ -90,3 +90,12 @@ def lines(path: Path) -> Iterator[tuple[int, str]]:
                 ) from None
             except UnicodeError:
                 raise damaged(path, f"is not valid {encoding.upper()} text") from None
+
+
+def cells(line: str, separator: str) -> list[str]:
+    """For data in which no cell holds a quote or the separator. Spreadsheets add quotes.
+
+    >>> cells('39," Never  married" , ?', ",")
+    ['39', 'Never married', '?']
+    """
+    return [" ".join(cell.replace('"', "").split()) for cell in line.split(separator)]

@@ -54,11 +54,10 @@ class Material:
 
 def materials(data_dir: Path | None) -> dict[str, Material]:
     digits = load_digits()
-    images, classes = fashion.read(data_dir)
-    small = images.reshape(-1, 7, 4, 7, 4).mean(axis=(2, 4), dtype=np.float32)
+    small, classes = fashion.read_small(data_dir, 7)
     return {
         "digits": Material(digits.target.astype(np.int64), np.float32(digits.images / 16 - 0.5)),
-        "fashion": Material(classes, small / 255 - 0.5),
+        "fashion": Material(classes, small),
         "one-hot": Material(np.arange(len(classes)) % LEVELS, None),
     }
 

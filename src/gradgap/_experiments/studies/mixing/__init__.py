@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from gradgap._data import adult
 from gradgap._experiments.studies.mixing import tasks
 from gradgap._experiments.studies.mixing.methods import Setting, compare
 from gradgap._experiments.studies.mixing.summary import draw, findings
@@ -42,7 +43,7 @@ SHIRTS = _study(
     ),
 )
 ADULT = _study(
-    tasks.load_adult,
+    adult.read,
     tasks.adult,
     Setting(
         plain_rate=0.03,

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gradgap._data import fashion, files, streams
+from gradgap._data import fashion
 
 TARGET_ROWS = 200
 CLASSES = (
@@ -24,8 +24,7 @@ CLASSES = (
 
 _T_SHIRT, _SHIRT = CLASSES.index("T-shirt"), CLASSES.index("shirt")
 _FASHION_TRAINING_PART = 60_000
-_ADULT_ROWS, _ADULT_TEST_ROWS = 32_561, 10_000
-_ADULT_URL = "https://archive.ics.uci.edu/dataset/2/adult"
+_ADULT_TEST_ROWS = 10_000
 
 _Indices = NDArray[np.intp]
 
@@ -51,26 +50,8 @@ class Task:
 
 def load_fashion(data_dir: Path | None) -> Labelled:
     """At 14×14, in [−0.5, 0.5]."""
-    images, classes = fashion.read(data_dir)
-    small = images.reshape(-1, 14, 2, 14, 2).mean(axis=(2, 4), dtype=np.float32) / 255 - 0.5
+    small, classes = fashion.read_small(data_dir, 14)
     return Labelled(torch.from_numpy(small).flatten(1), torch.from_numpy(classes))
-
-
-def load_adult(data_dir: Path | None) -> pd.DataFrame:
-    found = files.together(files.folders(data_dir), ["adult.data"])
-    if found is None:
-        advice = f"Get adult.data from {_ADULT_URL} and pass its folder as --data-dir."
-        raise files.missing("The Adult table", data_dir, advice)
-    with streams.open_bytes(found[0]) as stream:
-        try:
-            table = pd.read_csv(stream, header=None, skipinitialspace=True, na_filter=False)
-        except ValueError:
-            table = pd.DataFrame()
-    if table.shape != (_ADULT_ROWS, 15) or table.groupby([9, 14]).ngroups != 4:
-        raise streams.damaged(
-            found[0], f"is not UCI's adult.data, with {_ADULT_ROWS:,} rows of 15 columns"
-        )
-    return table
 
 
 def shirts(data: Labelled, generator: np.random.Generator) -> Task:
@@ -98,15 +79,16 @@ def adult(table: pd.DataFrame, generator: np.random.Generator) -> Task:
     """Income above $50,000, from the other 14 columns. The groups are sex × income."""
     test, others = np.split(np.random.default_rng(0).permutation(len(table)), [_ADULT_TEST_ROWS])
     validation, rest = np.split(generator.permutation(others), [8000])
-    features = table.drop(columns=14)
+    features = table.drop(columns="income")
     numbers = features.select_dtypes("number")
     scaled = (numbers - numbers.iloc[rest].mean()) / numbers.iloc[rest].std()
     levels = pd.get_dummies(features.drop(columns=numbers.columns))
     inputs = np.hstack([scaled.to_numpy(np.float32), levels.to_numpy(np.float32)])
-    data = Labelled(torch.from_numpy(inputs), torch.tensor((table[14] == ">50K").to_numpy()).long())
+    labels = torch.tensor((table["income"] == ">50K").to_numpy()).long()
+    data = Labelled(torch.from_numpy(inputs), labels)
 
     task = Task({}, {}, {}, {}, classes=2)
-    groups = (table[9].str.lower() + ", " + table[14]).to_numpy()
+    groups = (table["sex"].str.lower() + ", " + table["income"]).to_numpy()
     for name in sorted(set(groups)):
         target, train = np.split(rest[groups[rest] == name], [TARGET_ROWS // 4])
         task.sources[name], task.target[name] = data.take(train), data.take(target)
