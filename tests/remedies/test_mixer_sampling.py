@@ -11,7 +11,9 @@ import torch
 from torch import nn
 from torch.utils.data import ConcatDataset, DataLoader, SubsetRandomSampler, TensorDataset
 
-from gradgap import GradgapError, Mixer
+import gradgap
+from gradgap import GradgapError, GradgapWarning, Mixer
+from gradgap._probe.forms import as_rows
 
 from oracles import snapshot
 from samples import columns, loss_fn, network
@@ -64,6 +66,28 @@ def test_a_look_at_the_loader_cuts_no_epoch_short():
     rows = iter(mixer)
     begun = list(islice(rows, 10))
     assert len(list(mixer)) == len(begun) + len(list(rows)) == len(mixer)
+
+
+def test_a_probe_of_its_loader_says_that_the_weights_do_not_count():
+    mixer = mixer_of()
+    loader = DataLoader(mixer.dataset, 8, sampler=mixer)
+    with pytest.warns(GradgapWarning, match="The sampler of train has weights"):
+        gradgap.measure(network(), loss_fn, train=loader, held_out=columns(20))
+
+
+def test_batches_of_its_loader_follow_the_weights_and_take_no_draw_from_training():
+    sources = {"a": (torch.zeros(900),), "b": (torch.ones(100),)}
+    mixer = Mixer(network(), loss_fn, train=sources, target=columns(20))
+    mixer.load_state_dict(mixer.state_dict() | {"weights": [0.2, 0.8]})
+    loader = DataLoader(mixer.dataset, 50, sampler=mixer)
+    next(iter(loader))
+    before = mixer.state_dict()
+    (read,) = as_rows(gradgap.Batches(loader), "train", seed=0).parts
+    assert mixer.state_dict() == before
+    assert len(read) == 1000
+    assert float(read.tree[0].mean()) == pytest.approx(0.8, abs=0.05)
+    with pytest.raises(GradgapError, match="a loader that shuffles"):
+        as_rows(gradgap.Clustered(gradgap.Batches(loader), range(1000)), "train", seed=0)
 
 
 def test_its_dataset_holds_sources_of_every_form_end_to_end():

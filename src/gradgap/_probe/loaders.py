@@ -1,7 +1,7 @@
 """What a DataLoader would load on all ranks together, found without iterating it.
 
-Iterating would advance the user's generators and reset their persistent workers. Trainers' classes
-are known by name, so that none of the trainers is imported.
+Iterating would advance the user's generators and reset their persistent workers. Trainers' classes,
+and the Mixer, are known by name, so that none of them is imported.
 """
 
 import copy
@@ -26,6 +26,7 @@ from gradgap._probe.trees import ARRAYS
 _LISTS = (list, tuple, range, *ARRAYS)
 _SHUFFLING = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
 _TRAINERS = {"accelerate", "lightning", "lightning_fabric", "pytorch_lightning", "transformers"}
+_PACKAGES = {*_TRAINERS, "gradgap"}
 
 # Classes that deal out, skip or record what another one gives, and where they keep that other one.
 _WRAPPERS = {
@@ -125,6 +126,10 @@ def _samplers(loader: Any) -> list[Any]:
 def _whole(sampler: Any, *, drop_generator: bool = False) -> Any:
     """The sampler or batch sampler that one process would have, at the start of an epoch."""
     sampler = _unwrapped(sampler)
+    if _is(sampler, "Mixer"):  # drawing from it would change which rows training gets
+        sizes = [len(source) for source in sampler.dataset.datasets]
+        weights: Any = np.repeat(np.divide(list(sampler.weights.values()), sizes), sizes)
+        return WeightedRandomSampler(weights, len(sampler))
     if _only_deals_out(sampler):
         rows = range(len(sampler.dataset))
         return RandomSampler(rows) if sampler.shuffle else SequentialSampler(rows)
@@ -184,10 +189,10 @@ def _unwrapped(value: Any) -> Any:
 
 
 def _is(value: Any, name: str) -> bool:
-    """Whether it is of a trainer's class with this name."""
+    """Whether it is of a trainer's class, or one of ours, with this name."""
     # Not __class__, for which Accelerate's loaders give that of the loader inside.
     return any(
-        kind.__name__ == name and kind.__module__.partition(".")[0] in _TRAINERS
+        kind.__name__ == name and kind.__module__.partition(".")[0] in _PACKAGES
         for kind in type(value).__mro__
     )
 
