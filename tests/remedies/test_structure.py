@@ -92,6 +92,12 @@ def test_a_linear_layer_is_judged_by_position_wherever_the_rows_lie(wiring):
     assert_ratio(found.modules[""], data, lambda x: x.reshape(1, -1))
 
 
+def test_the_linear_layer_of_gpt2_is_judged_by_position():
+    layer = pytest.importorskip("transformers.pytorch_utils").Conv1D(2, 3)
+    data = numbers(4, 3)
+    assert_ratio(gradgap.check_structure(layer, call, **data).modules[""], data, lambda x: x)
+
+
 def test_a_time_first_sequence_is_one_point_and_still_runs_in_batches():
     model, data = Wired(lambda m, x: m.gru(x.transpose(0, 1)), gru=nn.GRU(2, 3)), numbers(4, 2)
     sizes = []

@@ -1,5 +1,6 @@
 """What a module was called with, as arrays."""
 
+import sys
 import zlib
 from collections.abc import Hashable, Iterator
 from enum import Enum
@@ -40,11 +41,17 @@ def features(module: nn.Module) -> int | None:
     forward = type(module).forward if not isinstance(module, torch.jit.ScriptModule) else None
     if forward is nn.Embedding.forward:
         return 0
-    if forward is nn.Linear.forward:
+    if forward is nn.Linear.forward or forward is _gpt2_linear():
         return 1
     if forward in (nn.LayerNorm.forward, nn.RMSNorm.forward):
         return len(module.normalized_shape)  # type: ignore[arg-type]
     return None
+
+
+def _gpt2_linear() -> Any:
+    """The forward of transformers' ``Conv1D``, which is a linear layer with a transposed weight."""
+    layer = getattr(sys.modules.get("transformers.pytorch_utils"), "Conv1D", nn.Linear)
+    return layer.forward
 
 
 def by_row(value: Any, axis: int | None) -> Array:
