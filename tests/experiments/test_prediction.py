@@ -10,11 +10,12 @@ from torch.nn.functional import cross_entropy
 
 from gradgap import GradgapError
 from gradgap._experiments.figures import png
-from gradgap._experiments.studies.forecast import ranks
-from gradgap._experiments.studies.forecast.analysis import HARD, LOOKS, analyse
-from gradgap._experiments.studies.forecast.grid import MODELS, Branches, Material
-from gradgap._experiments.studies.forecast.scores import predictors
-from gradgap._experiments.studies.prediction import STUDY, Setting, follow
+from gradgap._experiments.models.branches import shape_and_colour
+from gradgap._experiments.studies.prediction import STUDY, ranks
+from gradgap._experiments.studies.prediction.analysis import HARD, LOOKS, analyse
+from gradgap._experiments.studies.prediction.grid import MODELS, Material
+from gradgap._experiments.studies.prediction.runs import Setting, follow
+from gradgap._experiments.studies.prediction.scores import predictors
 
 TINY = Setting(shares=1, steps=10, batch_size=16, rows=64, samples=64)
 
@@ -61,7 +62,7 @@ def test_held_out_pairs_are_the_ones_that_training_and_the_control_lack(images, 
 def test_branches_get_back_each_image_once_and_a_colour_that_ignores_it(images):
     parts = images.deal(5, 2000, np.random.default_rng(0))
     inputs, _, colours = (torch.cat(column) for column in zip(*parts.values(), strict=True))
-    shapes, tints = Branches.separate(inputs)
+    shapes, tints = shape_and_colour(inputs)
     expected = np.sort(2 * images.grey.reshape(2000, -1), axis=0)
     np.testing.assert_allclose(np.sort(shapes.numpy(), axis=0), expected, atol=1e-6)
     assert len(tints.unique(dim=0)) == len(torch.cat([tints, colours[:, None]], 1).unique(dim=0))

@@ -1,10 +1,11 @@
 """Classifiers with one branch per factor, and the fixed rules that hand each branch its input."""
 
 from collections.abc import Callable
-from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+
+from gradgap._experiments.models.parts import dense
 
 Separation = Callable[[Tensor], tuple[Tensor, Tensor]]
 
@@ -31,7 +32,7 @@ class Standard(nn.Module):
 
     def __init__(self, example: Tensor, *, layers: int, width: int, levels: int) -> None:
         super().__init__()
-        self.body = _dense(example[0].numel(), *[2 * width] * layers, 2 * levels)
+        self.body = _network(example[0].numel(), *[2 * width] * layers, 2 * levels)
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
         return torch.chunk(self.body(inputs.flatten(1)), 2, dim=1)
@@ -46,7 +47,7 @@ class Branches(nn.Module):
         super().__init__()
         self._separate = separate
         self.first, self.second = (
-            _dense(part.shape[1], *[width] * layers, levels) for part in separate(example)
+            _network(part.shape[1], *[width] * layers, levels) for part in separate(example)
         )
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
@@ -54,6 +55,5 @@ class Branches(nn.Module):
         return self.first(first), self.second(second)
 
 
-def _dense(*widths: int) -> nn.Sequential:
-    layers = [layer for shape in pairwise(widths) for layer in (nn.Linear(*shape), nn.ReLU())]
-    return nn.Sequential(*layers[:-1])
+def _network(*widths: int) -> nn.Sequential:
+    return nn.Sequential(*dense(*widths)[:-1])

@@ -10,7 +10,7 @@ from torch import nn
 
 from gradgap._errors import GradgapError
 from gradgap._experiments.corpus import PAD, Corpus
-from gradgap._experiments.models.parts import Encoder
+from gradgap._experiments.models.parts import Encoder, dense
 
 
 class Classifier(nn.Module):
@@ -34,7 +34,7 @@ class Classifier(nn.Module):
 
 def fully_connected(corpus: Corpus, layers: int) -> Classifier:
     inputs = corpus.width if corpus.form == "one_hot" else 3 * corpus.width**2
-    body = nn.Sequential(nn.Flatten(), *_dense(inputs, *[256] * layers))
+    body = nn.Sequential(nn.Flatten(), *dense(inputs, *[256] * layers))
     return Classifier(body, 256, corpus.outputs)
 
 
@@ -42,7 +42,7 @@ def convolutional(corpus: Corpus, layers: int) -> Classifier:
     body = nn.Sequential()
     for channels in pairwise([3, *[16] * layers]):
         body += nn.Sequential(nn.Conv2d(*channels, 3, padding=1), nn.ReLU(inplace=True))
-    body += nn.Sequential(_FlattenPixels(), *_dense(16 * corpus.width**2, 32, 16))
+    body += nn.Sequential(_FlattenPixels(), *dense(16 * corpus.width**2, 32, 16))
     return Classifier(body, 16, corpus.outputs)
 
 
@@ -85,10 +85,6 @@ class _FlattenPixels(nn.Module):
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return images.permute(0, 2, 3, 1).flatten(1)
-
-
-def _dense(*widths: int) -> list[nn.Module]:
-    return [layer for shape in pairwise(widths) for layer in (nn.Linear(*shape), nn.ReLU())]
 
 
 def transformers() -> Any:

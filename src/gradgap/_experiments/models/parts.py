@@ -1,11 +1,17 @@
-"""What the Transformer classifier and the sequence Transformer share."""
+"""The layers that several models are built from."""
 
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import nn
 
 from gradgap._experiments.corpus import PAD
+
+
+def dense(*widths: int) -> list[nn.Module]:
+    """A linear layer and a ReLU from each width to the next."""
+    return [layer for shape in pairwise(widths) for layer in (nn.Linear(*shape), nn.ReLU())]
 
 
 class Embedding(nn.Module):

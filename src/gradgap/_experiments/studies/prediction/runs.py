@@ -1,4 +1,4 @@
-"""Does an early gap predict the final drop in accuracy, and better than the early losses do?"""
+"""Trains each model of the grid, measures it on the way, and scores it at the end."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,11 +12,9 @@ import gradgap
 from gradgap._errors import GradgapError
 from gradgap._experiments.corpus import Batch
 from gradgap._experiments.objectives import FACTORS
-from gradgap._experiments.studies.forecast.analysis import LOOKS
-from gradgap._experiments.studies.forecast.figure import draw
-from gradgap._experiments.studies.forecast.findings import findings
-from gradgap._experiments.studies.forecast.grid import LEVELS, MODELS, Material, materials
-from gradgap._experiments.studies.study import Numbers, Report, Study
+from gradgap._experiments.studies.prediction.analysis import LOOKS
+from gradgap._experiments.studies.prediction.grid import LEVELS, MODELS, Material
+from gradgap._experiments.studies.study import Numbers, Report
 from gradgap._experiments.training import train
 
 
@@ -108,12 +106,3 @@ def _accuracies(model: nn.Module, parts: Mapping[str, Batch], most_rows: int) ->
 
 def _short(value: float | None) -> float | None:
     return None if value is None else float(f"{value:.5g}")
-
-
-STUDY = Study(
-    settings={"quick": Setting(shares=2, steps=40, rows=512, samples=128), "paper": Setting()},
-    load=materials,
-    run=run,
-    findings=findings,
-    draw=draw,
-)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
 from math import prod
 from pathlib import Path
 
@@ -15,7 +14,9 @@ from torch.nn.functional import one_hot
 from gradgap._data import fashion
 from gradgap._data.colours import Images, Labels, paint
 from gradgap._experiments.corpus import Batch
+from gradgap._experiments.models.branches import Branches, halves, shape_and_colour
 from gradgap._experiments.models.classifiers import Classifier
+from gradgap._experiments.models.parts import dense
 
 LEVELS = 10
 _WIDTH = 64
@@ -62,41 +63,20 @@ def materials(data_dir: Path | None) -> dict[str, Material]:
     }
 
 
-class Branches(nn.Module):
-    """A shallow network per factor, each on that factor alone. The separation is built in."""
-
-    def __init__(self, shape: torch.Size) -> None:
-        super().__init__()
-        self.branches = nn.ModuleList(
-            nn.Sequential(*_dense(part.shape[1], _WIDTH), nn.Linear(_WIDTH, LEVELS))
-            for part in self.separate(torch.ones(1, *shape))
-        )
-
-    @staticmethod
-    def separate(inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        """The two one-hot labels, or an image's shape and its colour."""
-        if inputs.shape[1] == 1:
-            return inputs[:, 0].unbind(1)
-        colour = inputs.flatten(2).abs().amax(dim=2)
-        return inputs.flatten(2).sum(dim=1) / colour.sum(dim=1, keepdim=True), colour
-
-    def forward(self, inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        parts = zip(self.branches, self.separate(inputs), strict=True)
-        return tuple(branch(part) for branch, part in parts)
-
-
-def _dense(*widths: int) -> list[nn.Module]:
-    return [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
+def _branches(shape: torch.Size) -> Branches:
+    """A shallow network per factor, each on that factor alone."""
+    separate = shape_and_colour if shape[0] > 1 else lambda labels: halves(labels.flatten(1))
+    return Branches(torch.ones(1, *shape), separate, layers=1, width=_WIDTH, levels=LEVELS)
 
 
 def _fully_connected(shape: torch.Size, hidden_layers: int) -> Classifier:
     widths = [prod(shape), *[_WIDTH] * hidden_layers]
-    return Classifier(nn.Sequential(nn.Flatten(), *_dense(*widths)), widths[-1], LEVELS)
+    return Classifier(nn.Sequential(nn.Flatten(), *dense(*widths)), widths[-1], LEVELS)
 
 
 def _convolutional(shape: torch.Size) -> Classifier:
     body = nn.Sequential(nn.Conv2d(shape[0], 8, 3, padding=1), nn.ReLU(), nn.Flatten())
-    body.extend(_dense(8 * prod(shape[1:]), _WIDTH))
+    body.extend(dense(8 * prod(shape[1:]), _WIDTH))
     return Classifier(body, _WIDTH, LEVELS)
 
 
@@ -105,5 +85,5 @@ MODELS: dict[str, Callable[[torch.Size], nn.Module]] = {
     "shallow": lambda shape: _fully_connected(shape, 1),
     "deep": lambda shape: _fully_connected(shape, 3),
     "cnn": _convolutional,
-    "branches": Branches,
+    "branches": _branches,
 }

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from gradgap._experiments.studies.forecast.analysis import HARD, HARMLESS, LOOKS, analyse
-from gradgap._experiments.studies.forecast.scores import PREDICTORS
+from gradgap._experiments.studies.prediction.analysis import HARD, HARMLESS, LOOKS, analyse
+from gradgap._experiments.studies.prediction.scores import PREDICTORS
 from gradgap._experiments.studies.study import Findings, Numbers, spread
 
 

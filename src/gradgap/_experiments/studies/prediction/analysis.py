@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from gradgap._experiments.studies.forecast.ranks import (
+from gradgap._experiments.studies.prediction.ranks import (
     Floats,
     interval,
     partial_spearman,
     resamples,
     spearman,
 )
-from gradgap._experiments.studies.forecast.scores import PREDICTORS, drops, levels, predictors
+from gradgap._experiments.studies.prediction.scores import PREDICTORS, drops, levels, predictors
 from gradgap._experiments.studies.study import Numbers
 
 LOOKS = {"start": 0.0, "early": 0.1, "halfway": 0.5}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gradgap._experiments.studies.forecast.ranks import Floats
+from gradgap._experiments.studies.prediction.ranks import Floats
 from gradgap._experiments.studies.study import Numbers
 
 PREDICTORS = {

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from gradgap._experiments.studies.forecast.analysis import LOOKS
-from gradgap._experiments.studies.forecast.ranks import spearman
-from gradgap._experiments.studies.forecast.scores import PREDICTORS, drops, levels, predictors
+from gradgap._experiments.studies.prediction.analysis import LOOKS
+from gradgap._experiments.studies.prediction.ranks import spearman
+from gradgap._experiments.studies.prediction.scores import PREDICTORS, drops, levels, predictors
 from gradgap._experiments.studies.study import Numbers, spread
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
