@@ -5,12 +5,12 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
+from gradgap._experiments import drawing
 from gradgap._experiments.findings import Experiment, paper_curve
 from gradgap._experiments.recipes import STAND_INS
 from gradgap._experiments.setting import spelled
@@ -19,8 +19,7 @@ NUMBERS = (1, 4, 5, 6, 7, 8)
 
 _SIGNATURE = "gradgap reproduce"
 
-# From Okabe and Ito's palette, which colour-blind readers can tell apart.
-_TRAINING, _ALTERNATIVE = "#D55E00", "#0072B2"
+_TRAINING, _ALTERNATIVE = drawing.RED, drawing.BLUE
 _UDDRS = {
     "uddr_all": (_ALTERNATIVE, "alternative gradient"),
     "uddr_train": (_TRAINING, "training gradient"),
@@ -54,19 +53,12 @@ def _figure(shown: Sequence[Experiment], panel: Callable[[Axes, Experiment], Non
     columns = 2 if len(shown) == 4 else min(len(shown), 3)
     rows = -(-len(shown) // columns)
     figure = Figure(figsize=(max(4 * columns, 6), 3.3 * rows + 0.6), layout="constrained")
-    legend: dict[str, Artist] = {}
     for place, experiment in enumerate(shown, start=1):
         axes = figure.add_subplot(rows, columns, place)
         panel(axes, experiment)
         _title(axes, experiment)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(color="#EEEEEE")
-        axes.set_axisbelow(True)
-        handles, labels = axes.get_legend_handles_labels()
-        legend |= dict(zip(labels, handles, strict=True))
-    figure.legend(
-        list(legend.values()), list(legend), loc="outside lower center", ncols=2, frameon=False
-    )
+        drawing.style(axes)
+    drawing.legend(figure, columns=2)
     return figure
 
 

@@ -12,7 +12,7 @@ from matplotlib.ticker import NullFormatter, PercentFormatter
 from torch import nn
 
 import gradgap
-from gradgap._experiments import data_sets
+from gradgap._experiments import data_sets, drawing
 from gradgap._experiments.corpus import Batch, Corpus
 from gradgap._experiments.models import branches
 from gradgap._experiments.objectives import PRECISE_FACTORS
@@ -29,7 +29,7 @@ _PRIORS = {
     "grey": "that an image is a colour times a grey shape, and a fixed rule that parts the two",
 }
 _LIMIT = 1.25
-_HELD_OUT, _CONTROL = "#D55E00", "#0072B2"
+_HELD_OUT, _CONTROL = drawing.RED, drawing.BLUE
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,15 @@ class Study:
     draw: Callable[[Sequence[Numbers]], "Figure"]
 
 
+def rounded(value: float | None, digits: int = 4) -> float | None:
+    """To significant digits, which keeps a seed's file small.
+
+    >>> rounded(0.000123456), rounded(None)
+    (0.0001235, None)
+    """
+    return None if value is None else float(f"{value:.{digits}g}")
+
+
 def spread(values: Sequence[float], form: str = ".2f") -> str:
     """The mean and, of several values, the standard deviation.
 

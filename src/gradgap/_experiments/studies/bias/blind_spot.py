@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from torch import nn
 
 from gradgap import implicit_bias as ib
+from gradgap._experiments import drawing
 from gradgap._experiments.studies.bias import no_data
-from gradgap._experiments.studies.study import Findings, Numbers, Report, Study
-from gradgap._experiments.studies.where import common
+from gradgap._experiments.studies.study import Findings, Numbers, Report, Study, rounded
 from gradgap._experiments.training import train
 
 LEVELS, SEEN, PARTS = 12, 30, (1, 2, 3, 4)
@@ -77,11 +77,11 @@ def learn(seen: Sequence[_Pair], steps: int) -> Numbers:
     with torch.no_grad():
         fit, errors = ((model(inputs) - y).abs().flatten() for inputs, y in (rows, held_out))
     return {
-        "blind_spot": common.rounded(spot.held_out),
-        "train_error": common.rounded(float(fit.max())),
+        "blind_spot": rounded(spot.held_out),
+        "train_error": rounded(float(fit.max())),
         "places": [a * LEVELS + b for a, b in unseen],
-        "shares": [common.rounded(share) for share in shares.tolist()],
-        "errors": [common.rounded(error) for error in errors.tolist()],
+        "shares": [rounded(share) for share in shares.tolist()],
+        "errors": [rounded(error) for error in errors.tolist()],
     }
 
 
@@ -153,7 +153,7 @@ def draw(seeds: Sequence[Numbers]) -> Figure:
             axes.set_title(f"{parts}, {when}", fontsize=10)
             axes.set(xticks=[], yticks=[], xlabel="second factor", ylabel="first factor")
         figure.colorbar(image, ax=row, label=label, shrink=0.85, pad=0.02)
-    common.legend(figure)
+    drawing.legend(figure)
     return figure
 
 

@@ -8,9 +8,9 @@ from statistics import fmean
 import numpy as np
 from matplotlib.figure import Figure
 
+from gradgap._experiments import drawing
 from gradgap._experiments.studies.bias import learners, no_data
 from gradgap._experiments.studies.study import Findings, Numbers, Report, Study
-from gradgap._experiments.studies.where import common
 
 _TITLES = {
     "uniform": "uniform convergence",
@@ -99,7 +99,7 @@ def findings(seeds: Sequence[Numbers]) -> Findings:
 
 
 def draw(seeds: Sequence[Numbers]) -> Figure:
-    figure, panels = common.panels(len(_TITLES), height=3.9, sharey=True)
+    figure, panels = drawing.panels(len(_TITLES), height=3.9, sharey=True)
     figure.set_figwidth(12)
     for axes, (name, title) in zip(panels, _TITLES.items(), strict=True):
         sizes, confident = _sizes(seeds, name), name in _WITH_CONFIDENCE
@@ -107,17 +107,17 @@ def draw(seeds: Sequence[Numbers]) -> Figure:
             [size[key] for size in sizes] for key in ("n", "bound", "gap", "largest_gap")
         )
         axes.axhline(0, color="#BBBBBB", linewidth=0.8)
-        axes.plot(n, bounds, "s-", color=common.PLANTED, markersize=4, label="bound")
+        axes.plot(n, bounds, "s-", color=drawing.RED, markersize=4, label="bound")
         if confident:
             axes.plot(n, largest, "^--", color="black", linewidth=1, label="largest true gap")
         errors = [2 * (size["error"] or 0) for size in sizes]
         label = "mean true gap, ± 2 standard errors"
-        axes.errorbar(n, gaps, errors, fmt="o-", color=common.OTHER, markersize=4, label=label)
+        axes.errorbar(n, gaps, errors, fmt="o-", color=drawing.BLUE, markersize=4, label=label)
         holds = f"with chance {1 - learners.DELTA:.0%}" if confident else "in the mean"
         axes.set(title=f"{title}\n{holds}", xlabel="training rows", xscale="log")
         axes.set_yscale("symlog", linthresh=1e-3)
     panels[0].set_ylabel("true loss − training loss (linear below 0.001)")
-    common.legend(figure)
+    drawing.legend(figure)
     return figure
 
 

@@ -10,12 +10,12 @@ from matplotlib.figure import Figure
 
 from gradgap import implicit_bias as ib
 from gradgap._evidence import Floats
+from gradgap._experiments import drawing
 from gradgap._experiments.studies.bias import no_data
-from gradgap._experiments.studies.study import Findings, Numbers, Report, Study, spread
-from gradgap._experiments.studies.where import common
+from gradgap._experiments.studies.study import Findings, Numbers, Report, Study, rounded, spread
 
 _WIDTHS, _GAP = (2, 20), 0.3
-_KINDS = {"plain": (common.PLANTED, "-"), "normalised": (common.OTHER, "--")}
+_KINDS = {"plain": (drawing.RED, "-"), "normalised": (drawing.BLUE, "--")}
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ def run(setting: Setting, seed: int, _data: None, report: Report) -> Numbers:
             shortfalls = 1 - turn.margins / turn.best_margin
             problem[kind] = {
                 "steps": list(turn.path_steps),
-                "shortfalls": [common.rounded(value) for value in shortfalls.tolist()],
-                "degrees": common.rounded(float(np.degrees(np.arccos(turn.cosines[-1])))),
+                "shortfalls": [rounded(value) for value in shortfalls.tolist()],
+                "degrees": rounded(float(np.degrees(np.arccos(turn.cosines[-1])))),
                 "path": turn.path.round(4).tolist() if width == 2 else None,
             }
         if width == 2:
@@ -82,7 +82,7 @@ def findings(seeds: Sequence[Numbers]) -> Findings:
 
 
 def draw(seeds: Sequence[Numbers]) -> Figure:
-    figure, (plane, *curves) = common.panels(1 + len(_WIDTHS), height=4.4)
+    figure, (plane, *curves) = drawing.panels(1 + len(_WIDTHS), height=4.4)
     _plane(plane, seeds[0]["problems"][0])
     for place, axes in enumerate(curves):
         for kind, (colour, dashes) in _KINDS.items():
@@ -91,7 +91,7 @@ def draw(seeds: Sequence[Numbers]) -> Figure:
                 axes.plot(*line, color=colour, linewidth=1.1, label=f"{kind} descent")
         axes.set(title=f"{_WIDTHS[place]} features, a line per seed", xscale="log", yscale="log")
         axes.set(xlabel="step", ylabel="shortfall, as a share of the widest margin")
-    common.legend(figure)
+    drawing.legend(figure)
     return figure
 
 
@@ -112,7 +112,7 @@ def _plane(axes: Axes, problem: Numbers) -> None:
         if step in plain["steps"]:
             line = boundary(plain["path"][plain["steps"].index(step)]).T
             label = f"plain, at step {step}"
-            axes.plot(*line, dashes, color=common.PLANTED, linewidth=1, label=label)
+            axes.plot(*line, dashes, color=drawing.RED, linewidth=1, label=label)
     for kind, (colour, dashes) in _KINDS.items():
         axes.plot(*boundary(problem[kind]["path"][-1]).T, dashes, color=colour, linewidth=1.3)
     axes.set(title="Boundaries, first seed", xlim=(-reach, reach), ylim=(-reach, reach))

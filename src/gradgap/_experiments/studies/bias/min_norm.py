@@ -11,9 +11,9 @@ from scipy import linalg, optimize
 
 from gradgap import implicit_bias as ib
 from gradgap._evidence import Floats
+from gradgap._experiments import drawing
 from gradgap._experiments.studies.bias import no_data
-from gradgap._experiments.studies.study import Findings, Numbers, Report, Study, spread
-from gradgap._experiments.studies.where import common
+from gradgap._experiments.studies.study import Findings, Numbers, Report, Study, rounded, spread
 
 _NEAR, _TEST_ROWS, _FEW = 1e-8, 2000, 5
 _TRUTHS = {"dense": "dense truth", "sparse": f"truth of {_FEW} weights"}
@@ -72,13 +72,13 @@ def approach(x: Floats, y: Floats, *, with_curve: bool) -> Numbers:
     descent = ib.gradient_descent(x, y)
     distances = descent.distances
     steps = int(np.flatnonzero(distances <= _NEAR)[0])
-    curve = [[step, common.rounded(distances[step])] for step in descent.path_steps]
+    curve = [[step, rounded(distances[step])] for step in descent.path_steps]
     return {
         "steps": steps,
         "allowed_steps": math.ceil(math.log(_NEAR / distances[0]) / math.log(descent.rate)),
         "rate": round(float(distances[steps] / distances[steps - 1]), 7),
         "predicted_rate": round(descent.rate, 7),
-        "from_pinv": common.rounded(float(linalg.norm(descent.weights - np.linalg.pinv(x) @ y))),
+        "from_pinv": rounded(float(linalg.norm(descent.weights - np.linalg.pinv(x) @ y))),
         "curve": curve if with_curve else None,
     }
 
@@ -90,9 +90,9 @@ def _unit(rng: np.random.Generator, width: int) -> Floats:
 
 def _scores(weights: Floats, errors: Floats, rows: int) -> Numbers:
     return {
-        "norm": common.rounded(float(np.linalg.norm(weights))),
-        "train": common.rounded(float(np.abs(errors[:rows]).max())),
-        "test": common.rounded(float((errors[rows:] ** 2).mean())),
+        "norm": rounded(float(np.linalg.norm(weights))),
+        "train": rounded(float(np.abs(errors[:rows]).max())),
+        "test": rounded(float((errors[rows:] ** 2).mean())),
     }
 
 
@@ -133,16 +133,16 @@ def findings(seeds: Sequence[Numbers]) -> Findings:
 
 
 def draw(seeds: Sequence[Numbers]) -> Figure:
-    figure, (path, *errors) = common.panels(3, height=4.2)
+    figure, (path, *errors) = drawing.panels(3, height=4.2)
     for first in (seed["descents"][0] for seed in seeds):
         steps, distances = np.array(first["curve"]).T
         predicted = distances[0] * first["predicted_rate"] ** steps
         path.plot(steps, distances, color="black", linewidth=1.2, label="measured distance")
-        path.plot(steps, predicted, "--", color=common.GREY, linewidth=1, label="predicted rate")
-    path.axhline(_NEAR, color=common.GREY, linestyle=":", linewidth=1)
+        path.plot(steps, predicted, "--", color=drawing.GREY, linewidth=1, label="predicted rate")
+    path.axhline(_NEAR, color=drawing.GREY, linestyle=":", linewidth=1)
     path.set(title="Descent, a problem per seed", yscale="log")
     path.set(xlabel="step", ylabel="distance to the min-norm fit")
-    colours = ("black", "#56B4E9", common.OTHER, common.PLANTED, "#009E73")
+    colours = ("black", drawing.SKY, drawing.BLUE, drawing.RED, drawing.GREEN)
     for axes, (kind, title) in zip(errors, _TRUTHS.items(), strict=True):
         for (name, label), colour, marker in zip(_FITS.items(), colours, "os^xD", strict=True):
             fits = [problem[name] for seed in seeds for problem in seed[kind]]
@@ -152,7 +152,7 @@ def draw(seeds: Sequence[Numbers]) -> Figure:
         axes.set(xlabel="norm of the weights", ylabel="mean squared error on test rows")
     errors[1].sharey(errors[0])
     errors[0].autoscale()
-    common.legend(figure)
+    drawing.legend(figure)
     return figure
 
 

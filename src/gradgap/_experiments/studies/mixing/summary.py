@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from gradgap._experiments import drawing
 from gradgap._experiments.studies.study import Findings, Numbers, spread
 
 METHODS = {
@@ -20,9 +21,8 @@ METHODS = {
 }
 _RIVALS = [name for name in METHODS if not name.startswith("mixer")]
 
-# From Okabe and Ito's palette, which colour-blind readers can tell apart. In this order, red
-# and blue shirts get lines of their own colour.
-_COLOURS = ("#D55E00", "#0072B2", "#CC79A7", "#56B4E9")
+# In this order, red and blue shirts get lines of their own colour.
+_COLOURS = (drawing.RED, drawing.BLUE, drawing.PINK, drawing.SKY)
 
 
 def findings(seeds: Sequence[Numbers]) -> Findings:
@@ -60,9 +60,7 @@ def draw(seeds: Sequence[Numbers]) -> Figure:
     for place, panel in enumerate((_scores, _weights), start=1):
         axes = figure.add_subplot(1, 2, place)
         panel(axes, seeds)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(color="#EEEEEE")
-        axes.set_axisbelow(True)
+        drawing.style(axes)
     return figure
 
 
@@ -80,7 +78,7 @@ def _lead(points: Sequence[float]) -> str:
 
 def _scores(axes: Axes, seeds: Sequence[Numbers]) -> None:
     for place, (name, values) in enumerate(_per_seed(seeds, min).items()):
-        colour = "#555555" if name in _RIVALS else _COLOURS[1]
+        colour = "#555555" if name in _RIVALS else drawing.BLUE
         axes.plot(values, [place] * len(values), "o", color=colour, alpha=0.45, markersize=5)
         axes.plot(fmean(values), place, "|", color=colour, markersize=18, markeredgewidth=2)
     axes.set_yticks(range(len(METHODS)), list(METHODS.values()))

@@ -7,13 +7,13 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from gradgap._experiments import drawing
 from gradgap._experiments.studies.prediction.analysis import LOOKS
 from gradgap._experiments.studies.prediction.ranks import spearman
 from gradgap._experiments.studies.prediction.scores import PREDICTORS, drops, levels, predictors
 from gradgap._experiments.studies.study import Numbers, spread
 
-# From Okabe and Ito's palette, which colour-blind readers can tell apart.
-_COLOURS = ("#E69F00", "#56B4E9", "#0072B2", "#D55E00", "#000000")
+_COLOURS = (drawing.ORANGE, drawing.SKY, drawing.BLUE, drawing.RED, "black")
 
 
 def draw(seeds: Sequence[Numbers]) -> Figure:
@@ -30,13 +30,12 @@ def draw(seeds: Sequence[Numbers]) -> Figure:
         title = spread(correlations) if correlations else "undefined"
         axes.set_title(f"rank correlation {title}", fontsize=10)
         axes.set_xlabel(f"{PREDICTORS[name]}, at {LOOKS['early']:.0%} of the steps")
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(color="#EEEEEE")
+        drawing.style(axes)
     for axes in panels[:, 0]:
         axes.set_ylabel("final drop in accuracy, in points")
     keys = [Line2D([], [], color=c, linewidth=5, label=model) for model, c in colours.items()]
     keys += [
-        Line2D([], [], color="#777777", linestyle="", marker=marker, label=data)
+        Line2D([], [], color=drawing.GREY, linestyle="", marker=marker, label=data)
         for data, marker in markers.items()
     ]
     figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)

@@ -14,8 +14,10 @@ from gradgap._experiments.corpus import Batch
 from gradgap._experiments.objectives import FACTORS
 from gradgap._experiments.studies.prediction.analysis import LOOKS
 from gradgap._experiments.studies.prediction.grid import LEVELS, MODELS, Material
-from gradgap._experiments.studies.study import Numbers, Report
+from gradgap._experiments.studies.study import Numbers, Report, rounded
 from gradgap._experiments.training import train
+
+_DIGITS = 5
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,10 @@ def follow(
         batches = ([column[each] for column in parts["train"]] for each in rows)
         train(model, FACTORS.loss_fn, optimizer, batches, probing=None)
     control, held_out = _accuracies(model, parts, setting.rows)
-    return found | {"accuracy": _short(control), "drop": _short(control - held_out)}
+    return found | {
+        "accuracy": rounded(control, _DIGITS),
+        "drop": rounded(control - held_out, _DIGITS),
+    }
 
 
 def _look(model: nn.Module, parts: Mapping[str, Batch], samples: int) -> Numbers:
@@ -86,11 +91,11 @@ def _look(model: nn.Module, parts: Mapping[str, Batch], samples: int) -> Numbers
     # On as many rows as the probe drew, so that no predictor has more data than another.
     control, held_out = _accuracies(model, parts, samples)
     return {
-        "cosine": _short(probe.cosine.value),
-        "control_cosine": _short(probe.control_cosine.value),
+        "cosine": rounded(probe.cosine.value, _DIGITS),
+        "control_cosine": rounded(probe.control_cosine.value, _DIGITS),
         "resolved": [probe.cosine.resolved, probe.control_cosine.resolved],
-        "loss_gap": _short(probe.losses["held_out"] - probe.losses["control"]),
-        "accuracy_gap": _short(control - held_out),
+        "loss_gap": rounded(probe.losses["held_out"] - probe.losses["control"], _DIGITS),
+        "accuracy_gap": rounded(control - held_out, _DIGITS),
         "verdict": probe.verdict,
         "fired": list(probe.fired),
     }
@@ -102,7 +107,3 @@ def _accuracies(model: nn.Module, parts: Mapping[str, Batch], most_rows: int) ->
         FACTORS.accuracy(model, [[column[:most_rows] for column in parts[name]]])[0]
         for name in ("control", "held_out")
     ]
-
-
-def _short(value: float | None) -> float | None:
-    return None if value is None else float(f"{value:.5g}")
