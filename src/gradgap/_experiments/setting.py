@@ -93,9 +93,23 @@ def stored_setting(fields: Mapping[str, Any]) -> Setting:
     return Setting(**values)
 
 
-def spelled(changes: Mapping[str, Any]) -> str:
-    """As ``--set`` takes them."""
-    return ", ".join(f"{name}={value}" for name, value in changes.items())
+def spelled_value(value: Any) -> str:
+    """A stored value, as ``--set`` takes it.
+
+    >>> spelled_value([0.5, 1]), spelled_value(None)
+    ('0.5,1', 'None')
+    """
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def spelled(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={spelled_value(value)}" for name, value in values.items())
+
+
+def parted(assignment: str) -> tuple[str, str]:
+    """A setting's name, and the text of its value."""
+    name, _, text = assignment.partition("=")
+    return name.strip().replace("-", "_"), text.strip()
 
 
 def parse_changes(assignments: Sequence[str]) -> dict[str, Any]:
@@ -106,8 +120,7 @@ def parse_changes(assignments: Sequence[str]) -> dict[str, Any]:
     """
     changes = {}
     for assignment in assignments:
-        name, _, text = (part.strip() for part in assignment.partition("="))
-        name = name.replace("-", "_")
+        name, text = parted(assignment)
         if name not in _PARSERS:
             raise GradgapError(
                 f"--set {assignment} names no setting. Pass NAME=VALUE, where NAME is one of "

@@ -1,6 +1,5 @@
 """A stored summary, read back. docs/format.md describes the file."""
 
-import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import numpy as np
 
 from gradgap._errors import DAMAGE, GradgapError, describe
 from gradgap._evidence import Floats
+from gradgap._experiments.formats import read_fields
 from gradgap._experiments.job import SPLITS
 from gradgap._experiments.recipes import BY_NAME, Recipe
 from gradgap._experiments.setting import Setting, stored_setting
@@ -20,7 +20,6 @@ FORMAT, VERSION = "gradgap-summary", 1
 
 Curves = Mapping[str, Floats]
 
-_LARGEST = 2**26
 _CURVES = ("step", "uddr_train", "uddr_all", "gap", "case", "optimizer_gap", "optimizer_condition")
 
 
@@ -46,14 +45,7 @@ class Summary:
 
 def read(file: Path) -> Summary:
     try:
-        if file.stat().st_size > _LARGEST:
-            raise ValueError("it is over 64 MiB")
-        fields = json.loads(file.read_bytes())
-        if fields["format"] != FORMAT:
-            raise ValueError(f'its "format" is not "{FORMAT}"')
-        if fields["format_version"] > VERSION:
-            raise GradgapError(f"{file} is from a newer gradgap. Upgrade gradgap to open it.")
-        return _decode(fields)
+        return _decode(read_fields(file, FORMAT, VERSION))
     except (*DAMAGE, OSError) as error:
         raise GradgapError(
             f"{file} is not the summary of a run ({describe(error)}). Restore it from a copy, or "

@@ -41,19 +41,6 @@ def changed(name: str, study: Study, preset: str, texts: Mapping[str, str]) -> A
         raise GradgapError(f"--set does not suit {name}: {error}") from None
 
 
-def spelled_value(value: Any) -> str:
-    """A stored value, as ``--set`` takes it.
-
-    >>> spelled_value([0.5, 1]), spelled_value(None)
-    ('0.5,1', 'None')
-    """
-    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
-
-
-def spelled(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={spelled_value(value)}" for name, value in values.items())
-
-
 def _parser(hint: Any, known: list[Any], limits: Mapping[str, Any]) -> _Parser:
     origin, parts = get_origin(hint), get_args(hint)
     if hint is bool:

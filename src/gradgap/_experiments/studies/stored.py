@@ -1,6 +1,5 @@
 """The seeds of a study that a folder holds, read back. docs/reproduce.md describes the files."""
 
-import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from gradgap._errors import DAMAGE, GradgapError, describe
+from gradgap._experiments.formats import read_fields
 from gradgap._experiments.studies.catalogue import Entry
 from gradgap._experiments.studies.job import FORMAT, VERSION, as_stored
 from gradgap._experiments.studies.study import Findings, Numbers
@@ -15,7 +15,6 @@ from gradgap._experiments.studies.study import Findings, Numbers
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_LARGEST = 2**26
 # A copy, such as "seed-0 (1).json", must not count as another seed.
 _NAME = re.compile(r"seed-(0|[1-9][0-9]*)\.json")
 
@@ -104,13 +103,7 @@ def differences(ours: Mapping[str, Any], other: Mapping[str, Any]) -> dict[str, 
 
 def _read(entry: Entry, file: Path) -> Seed:
     try:
-        if file.stat().st_size > _LARGEST:
-            raise ValueError("it is over 64 MiB")
-        fields = json.loads(file.read_bytes(), parse_constant=_refuse)
-        if fields["format"] != FORMAT:
-            raise ValueError(f'its "format" is not "{FORMAT}"')
-        if fields["format_version"] > VERSION:
-            raise GradgapError(f"{file} is from a newer gradgap. Upgrade gradgap to open it.")
+        fields = read_fields(file, FORMAT, VERSION, parse_constant=_refuse)
         if (fields["name"], f"seed-{int(fields['seed'])}") != (entry.name, file.stem):
             raise ValueError(f"it holds seed {fields['seed']} of {fields['name']}")
         return Seed(

@@ -14,9 +14,9 @@ from gradgap._experiments import figures, summary
 from gradgap._experiments.findings import Experiment, experiments
 from gradgap._experiments.job import SPLITS, Job, Outcome
 from gradgap._experiments.recipes import BY_NAME
+from gradgap._experiments.setting import spelled
 from gradgap._experiments.studies import stored
 from gradgap._experiments.studies.catalogue import STUDIES, Entry
-from gradgap._experiments.studies.changes import spelled
 from gradgap._experiments.studies.job import StudyJob, as_stored
 from gradgap._workflows.output import fresh_folder, require_free, write_whole, writing
 

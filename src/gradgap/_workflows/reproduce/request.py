@@ -9,7 +9,7 @@ from typing import Any, Self
 from gradgap._errors import GradgapError
 from gradgap._experiments.job import SPLITS, Job
 from gradgap._experiments.recipes import BY_NAME, PAPER, PRESETS, Recipe
-from gradgap._experiments.setting import Setting, parse_changes
+from gradgap._experiments.setting import Setting, parse_changes, parted
 from gradgap._experiments.studies import changes
 from gradgap._experiments.studies.catalogue import STUDIES, Entry
 from gradgap._experiments.studies.job import StudyJob
@@ -47,10 +47,10 @@ class Request:
         chosen = named(names) if names else PAPER
         recipes = tuple(each for each in chosen if isinstance(each, Recipe))
         entries = [each for each in chosen if isinstance(each, Entry)]
-        texts = dict(map(_parted, assignments))
+        texts = dict(map(parted, assignments))
         remarks = (*_options(chosen, split, device), *_settings(chosen, texts)) if entries else ()
         if entries:
-            assignments = [a for a in assignments if recipes and _parted(a)[0] in _RECIPE_SETTINGS]
+            assignments = [a for a in assignments if recipes and parted(a)[0] in _RECIPE_SETTINGS]
         return cls(
             recipes,
             preset,
@@ -92,11 +92,6 @@ def named(names: Sequence[str]) -> tuple[Recipe | Entry, ...]:
                 f"No experiment is called {name!r}.{hint} `gradgap reproduce --list` has the names."
             )
     return tuple(by_name[name] for name in dict.fromkeys(names))
-
-
-def _parted(assignment: str) -> tuple[str, str]:
-    name, _, text = assignment.partition("=")
-    return name.strip().replace("-", "_"), text.strip()
 
 
 def _options(chosen: Sequence[Recipe | Entry], split: str, device: str) -> Iterator[str]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gradgap._experiments.findings import Experiment
-from gradgap._experiments.studies.changes import spelled
+from gradgap._experiments.setting import spelled
 from gradgap._experiments.studies.stored import Stored
 from gradgap._results.card import Card, printable
 from gradgap._results.estimate import number
