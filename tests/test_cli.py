@@ -59,14 +59,15 @@ def test_bad_input_exits_with_2_and_one_message_and_writes_nothing(command, argu
     assert not any(Path().iterdir())
 
 
-def test_the_page_leads_with_the_verdict_and_needs_nothing_else(command):
+def test_the_page_leads_with_the_answers_and_needs_nothing_else(command):
     assert command("report", STORED)[:2] == (0, f"Wrote {Path('gradgap-report/report.html')}\n")
     page, run = Page("gradgap-report/report.html"), gradgap.load(STORED)
-    assert page.text.split()[:2] == ["v1", "Systematic:"]
+    assert " ".join(page.text.split()).startswith("v1 Is there a gap? Yes Is it systematic? Yes")
+    assert "Systematic: " in page.text
     for expected in (str(run.cosine), str(run.control_cosine), "not a forecast", "1 of 4 probes"):
         assert expected in page.text
     assert "script" not in page.tags
-    assert all(link.startswith("data:") for link in page.links)
+    assert all(link.startswith(("data:", "#")) for link in page.links)
     images = [base64.b64decode(link.split(",")[1]) for link in page.links if "svg" in link]
     assert len(set(images)) == 3
     assert not any(re.search(rb'href="[^#]', image) for image in images)
@@ -126,7 +127,10 @@ def test_the_demo_tells_the_whole_story_and_repeats_it(command):
     assert unseen["cosine"]["high"] < unseen["control_cosine"]["low"]
     assert unseen["accuracy"]["held_out"] < 0.5 < unseen["accuracy"]["control"]
     assert branches["accuracy"]["held_out"] > 0.9
-    assert Page(result["page"]).tags.count("img") == 9
+    page = Page(result["page"])
+    assert page.tags.count("img") == 9
+    after, before = (f"{run['accuracy']['held_out']:.0%}" for run in (branches, unseen))
+    assert f"gets {after} right, and the standard one {before}" in page.text
 
     status, table, _ = command("demo", "--out", "again")
     for run in result["runs"]:

@@ -58,7 +58,6 @@ def test_each_dot_lies_at_its_cosine_and_what_is_unknown_has_none(shown):
         )
     )
     layers, groups, sources = tables(text)
-    assert text.count("Where is it?") == 1
     assert marks(layers["head"]) == [(0.2, 0.15, 0.25, True), (0.9, 0.85, 0.95, True)]
     assert marks(layers["stem"]) == [(0.9, 0.85, 0.95, True)]
     assert {name: marks(row) for name, row in groups.items()} == {
@@ -86,5 +85,6 @@ def test_without_a_control_none_is_drawn_or_spoken_of(shown):
     assert "blue" not in text[text.index("Where is it?") :].lower()
 
 
-def test_a_run_without_such_results_has_no_such_section(shown):
-    assert "Where is it?" not in shown(where())
+def test_a_run_without_such_results_says_so_and_has_no_chart(shown):
+    assert tables(text := shown(where())) == []
+    assert "holds no results per layer" in text

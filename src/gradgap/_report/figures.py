@@ -12,42 +12,48 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from gradgap._report import ticks
 from gradgap._report.subject import Subject
 from gradgap._results import Estimate
 from gradgap._results.card import Picture
 from gradgap._results.gauge import CONTROL_COLOUR, HELD_OUT_COLOUR
-from gradgap._results.measurement import is_exact
+from gradgap._results.measurement import Measurement, is_exact
 
-# From Okabe and Ito's palette, which colour-blind readers can tell apart. Dashes differ as well.
+# From Okabe and Ito's palette, which colour-blind readers can tell apart.
+# Dashes and marks differ as well.
 _LOOKS = {
-    "train": ("#555555", ":"),
-    "held_out": (HELD_OUT_COLOUR, "-"),
-    "control": (CONTROL_COLOUR, "--"),
-    "uddr_train": ("#555555", "--"),
-    "uddr_all": ("#009E73", "-"),
+    "train": ("#555555", ":", "^"),
+    "held_out": (HELD_OUT_COLOUR, "-", "o"),
+    "control": (CONTROL_COLOUR, "--", "s"),
+    "uddr_train": ("#555555", "--", "^"),
+    "uddr_all": ("#009E73", "-", "o"),
 }
-_SIZE = (4.4, 3.6)
+_SIZE, _PAGE_SIZE = (4.4, 3.6), (3.6, 3.1)
+"""The page's is smaller, so that its text stays readable when it is scaled to a phone."""
 _MOST_MARKS = 60
 _LEGEND: dict[str, Any] = {
-    "ncols": 4,
     "frameon": False,
     "fontsize": 9,
     "columnspacing": 0.9,
     "handletextpad": 0.4,
 }
 
-Panel = Callable[[Axes, Subject], None]
+Panel = Callable[[Axes, Subject, Sequence[Subject]], None]
+"""Draws one run, on axes that hold all the runs of the sequence."""
 
 
-def figure(subject: Subject, panels: Sequence[Panel] = ()) -> Figure:
+def figure(subject: Subject, panels: Sequence[Panel] = (), among: Sequence[Subject] = ()) -> Figure:
     """The panels side by side. Without pyplot, so that no window or global state is touched."""
-    panels = panels or (cosines, efficiencies, losses)
-    size = _SIZE[0] * len(panels), _SIZE[1]
+    panels, among = panels or (cosines, efficiencies, losses), among or [subject]
+    alone = len(panels) == 1
+    size = _PAGE_SIZE if alone else (_SIZE[0] * len(panels), _SIZE[1])
     drawing = Figure(figsize=size, layout=ConstrainedLayoutEngine(w_pad=0.12))
-    steps = [probe.step for probe in subject.overview.probes] or [0]
+    steps = [probe.step for each in among for probe in each.overview.probes] or [0]
     margin = 0.03 * max(steps) or 1
     for axes, panel in zip(drawing.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
-        panel(axes, subject)
+        panel(axes, subject, among)
+        if alone:
+            axes.title.set_fontsize(10)
         axes.set(xlabel="optimizer step", xlim=(-margin, max(steps) + margin))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
         axes.spines[["top", "right"]].set_visible(False)
@@ -63,13 +69,15 @@ def figure(subject: Subject, panels: Sequence[Panel] = ()) -> Figure:
                 label="failed",
             )
         if axes.get_legend_handles_labels()[0]:
-            axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), **_LEGEND)
+            columns, anchor = (2, (0.45, -0.24)) if alone else (4, (0.5, -0.2))
+            axes.legend(loc="upper center", bbox_to_anchor=anchor, ncols=columns, **_LEGEND)
     return drawing
 
 
-def svg(subject: Subject, panel: Panel) -> bytes:
+def svg(subject: Subject, panel: Panel, among: Sequence[Subject]) -> bytes:
     image = io.BytesIO()
-    figure(subject, [panel]).savefig(image, format="svg", metadata={"Date": None, "Creator": None})
+    drawing = figure(subject, [panel], among)
+    drawing.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
     return image.getvalue()
 
 
@@ -91,7 +99,7 @@ def picture(subject: Subject) -> Picture:
     return Picture("image/png", image.getvalue(), description, " ".join(caption))
 
 
-def cosines(axes: Axes, subject: Subject) -> None:
+def cosines(axes: Axes, subject: Subject, _among: Sequence[Subject]) -> None:
     axes.set(title="Cosine with the training gradient", ylim=(-1.05, 1.05))
     axes.set_yticks([-1, -0.5, 0, 0.5, 1])
     axes.axhline(0, color="#BBBBBB", linewidth=0.8)
@@ -118,42 +126,50 @@ def cosines(axes: Axes, subject: Subject) -> None:
         axes.plot(open_steps, [-1] * len(open_steps), "|", color="#888888", label="not resolved")
 
 
-def efficiencies(axes: Axes, subject: Subject) -> None:
+def efficiencies(axes: Axes, subject: Subject, among: Sequence[Subject]) -> None:
     axes.set(title="UDDR: held-out loss per training loss")
     axes.set_yscale("asinh")
     axes.axhline(0, color="#BBBBBB", linewidth=0.8)
-    probes = subject.overview.succeeded
-    marked = probes[:: math.ceil(len(probes) / _MOST_MARKS) or 1]
+    probes, marked = subject.overview.succeeded, _marked(subject)
     drawn = [0.0, 1.0]
     for name, label in [("uddr_train", "training gradient"), ("uddr_all", "gradient of all data")]:
         plain = _finite([getattr(probe.plain, name) for probe in probes])
         _line(axes, [probe.step for probe in probes], plain, name, label, marks=len(probes) < 3)
         values, lows, highs = _resolved([getattr(probe, name) for probe in marked])
         _bars(axes, [probe.step for probe in marked], values, lows, highs, name)
-        drawn += [value for value in (*plain, *values) if math.isfinite(value)]
+        for each in among:
+            plain = _finite([getattr(probe.plain, name) for probe in each.overview.succeeded])
+            values = _resolved([getattr(probe, name) for probe in _marked(each)])[0]
+            drawn += [value for value in (*plain, *values) if math.isfinite(value)]
     # The limits follow the values: one wide interval must not flatten the curves.
     low, high = np.arcsinh([min(drawn), max(drawn)])
     bottom, top = np.sinh(
         np.clip([low - 0.08 * (high - low), high + 0.08 * (high - low)], -690, 690)
     )
     axes.set_ylim(bottom, top)
-    axes.set_yticks(_signed_ticks(bottom, top))
-    axes.yaxis.set_major_formatter(FuncFormatter(_tick))
+    axes.set_yticks(ticks.signed(bottom, top))
+    axes.yaxis.set_major_formatter(FuncFormatter(ticks.label))
     axes.minorticks_off()
 
 
-def losses(axes: Axes, subject: Subject) -> None:
+def losses(axes: Axes, subject: Subject, among: Sequence[Subject]) -> None:
     axes.set(title="Mean loss")
     probes = subject.overview.succeeded
     for name in probes[0].losses if probes else ():
         _line(axes, [p.step for p in probes], [p.losses[name] for p in probes], name)
-    values = [loss for probe in probes for loss in probe.losses.values()]
+    values = [v for each in among for p in each.overview.succeeded for v in p.losses.values()]
+    axes.update_datalim([(0, value) for value in values])
     if values and min(values) > 0 and max(values) > 10 * min(values):
         axes.set_yscale("log")
         if max(values) < 1000 * min(values):
             axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
-        axes.yaxis.set_major_formatter(FuncFormatter(_tick))
+        axes.yaxis.set_major_formatter(FuncFormatter(ticks.label))
         axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def _marked(subject: Subject) -> list[Measurement]:
+    probes = subject.overview.succeeded
+    return probes[:: math.ceil(len(probes) / _MOST_MARKS) or 1]
 
 
 def _line(
@@ -165,7 +181,7 @@ def _line(
     *,
     marks: bool | None = None,
 ) -> None:
-    colour, dashes = _LOOKS[name]
+    colour, dashes, mark = _LOOKS[name]
     marks = len(steps) <= 12 if marks is None else marks
     axes.plot(
         steps,
@@ -173,7 +189,8 @@ def _line(
         color=colour,
         linestyle=dashes,
         linewidth=1.6 if len(steps) < 300 else 0.7,
-        marker="." if marks else "",
+        marker=mark if marks else "",
+        markersize=3.5,
         label=label or name.replace("_", "-"),
     )
 
@@ -186,10 +203,10 @@ def _bars(
     highs: Sequence[float],
     name: str,
 ) -> None:
-    colour, shown = _LOOKS[name][0], ~np.isnan(values)
+    (colour, _, mark), shown = _LOOKS[name], ~np.isnan(values)
     x, y, low, high = (np.asarray(column)[shown] for column in (steps, values, lows, highs))
     axes.vlines(x, low, high, color=colour, linewidth=1, alpha=0.45)
-    axes.plot(x, y, "o", color=colour, markersize=3)
+    axes.plot(x, y, mark, color=colour, markersize=3)
 
 
 def _resolved(estimates: Sequence[Estimate]) -> tuple[list[float], list[float], list[float]]:
@@ -203,23 +220,3 @@ def _resolved(estimates: Sequence[Estimate]) -> tuple[list[float], list[float], 
 
 def _finite(values: Sequence[float | None]) -> list[float]:
     return [v if v is not None and math.isfinite(v) else math.nan for v in values]
-
-
-def _signed_ticks(bottom: float, top: float) -> list[float]:
-    """Round numbers for an axis that is linear near zero and logarithmic beyond."""
-    reach = max(-bottom, top)
-    if reach <= 4:
-        return [t for t in MaxNLocator(6).tick_values(bottom, top) if bottom <= t <= top]
-    decades = math.ceil(math.log10(reach))
-    stride = math.ceil(decades / 4)
-    first_digits = (1, 3) if decades <= 2 else (1,)
-    sizes = [
-        digit * 10.0**power
-        for power in range(stride - 1, decades + 1, stride)
-        for digit in first_digits
-    ]
-    return sorted(t for t in (0, *sizes, *(-size for size in sizes)) if bottom <= t <= top)
-
-
-def _tick(value: float, _position: int | None) -> str:
-    return f"{round(value, 12) if abs(value) > 1e-3 else value:g}".replace("-", "−")

@@ -1,16 +1,22 @@
 """One HTML file that needs nothing else: no script, no network."""
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gradgap._report import figures
+from gradgap._report.bars import Bars, bars
 from gradgap._report.grid import Grid
 from gradgap._report.subject import Subject
-from gradgap._report.where import charts
+from gradgap._report.where import charts, pooled
+from gradgap._results.answers import QUESTIONS, Answer, answers, twin
+from gradgap._results.blind_spot import BlindSpot
 from gradgap._results.card import Card, printable
+from gradgap._results.errors import Errors
+from gradgap._results.estimate import number
 from gradgap._results.finding import Finding
 from gradgap._results.measurement import is_exact
 from gradgap._results.verdict import CAVEAT
@@ -18,25 +24,65 @@ from gradgap._results.verdict import CAVEAT
 _PANELS = {"cosines": figures.cosines, "uddr": figures.efficiencies, "losses": figures.losses}
 
 
-def page(subjects: Sequence[Subject], facts: Sequence[Mapping[str, str]] = ()) -> str:
-    """The page for one run or several. ``facts`` adds columns, per run, to their comparison."""
-    return _render("page.html", subjects, facts=facts)
+@dataclass(frozen=True)
+class Extra:
+    """What a command that trained a run knows of it, beyond its probes."""
+
+    about: str = ""
+    scores: Bars | None = None
+    """They are shown in place of the last losses."""
+    remedy: Answer | None = None
+    """What helps, if a remedy was tried."""
+
+
+@dataclass(frozen=True)
+class CheckRun:
+    """What ``gradgap check`` has if it trained."""
+
+    subject: Subject
+    errors: Errors
+    """Those that decided the finding."""
+    scores: Card
+    blind_spot: BlindSpot | None
+    blind_spot_card: Card
+
+
+def page(subjects: Sequence[Subject], extras: Sequence[Extra] = ()) -> str:
+    """The page for one run or several. ``extras`` has one for each run, or none."""
+    paired = zip(subjects, extras or [Extra()] * len(subjects), strict=True)
+    return _render("page.html", runs=[_section(*each, subjects) for each in paired])
 
 
 def check_page(
-    name: str,
-    finding: Finding,
-    scores: Card | None,
-    data: Card,
-    grid: Grid | None,
-    subject: Subject | None,
+    name: str, finding: Finding, data: Card, grid: Grid | None, run: CheckRun | None
 ) -> str:
-    """The page of ``gradgap check``: the finding, the grid and the scores, and then the run."""
-    values = {"name": name, "finding": finding, "scores": scores, "data": data, "grid": grid}
-    return _render("check.html", [subject] if subject else [], **values)
+    """The page of ``gradgap check``: the finding, then the four questions, then the data."""
+    runs, blind = [], None
+    if run is not None:
+        errors = run.errors
+        amounts = {
+            "control": errors.control,
+            "held-out": errors.held_out,
+            "other half, model": errors.model_on_half,
+            "other half, twin": errors.twin_on_half,
+        }
+        scores = bars(f"The {errors.measure}. Lower is better.", amounts, errors.amount)
+        extra = Extra(scores=scores, remedy=twin(finding, errors))
+        runs = [_section(run.subject, extra, [run.subject], check=True)]
+        blind = run.blind_spot and _blind_spot(run.blind_spot)
+    values = {"name": name, "finding": finding, "data": data, "grid": grid, "checked": run}
+    return _render("check.html", runs=runs, blind=blind, **values)
 
 
-def _render(template: str, subjects: Sequence[Subject], **values: Any) -> str:
+def _blind_spot(spot: BlindSpot) -> Bars | None:
+    if spot.held_out is None or spot.control is None:
+        return None
+    title = "The share of each gradient's squared length that lies outside the span."
+    shares = {"held-out": spot.held_out, "control": spot.control}
+    return bars(title, shares, "{:.1%}".format, reach=[1])
+
+
+def _render(template: str, **values: Any) -> str:
     environment = Environment(
         loader=PackageLoader("gradgap._report", "."),
         autoescape=True,
@@ -45,21 +91,40 @@ def _render(template: str, subjects: Sequence[Subject], **values: Any) -> str:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    runs = [_section(subject) for subject in subjects]
-    return environment.get_template(template).render(runs=runs, caveat=CAVEAT, **values)
+    return environment.get_template(template).render(questions=QUESTIONS, caveat=CAVEAT, **values)
 
 
-def _section(subject: Subject) -> dict[str, Any]:
-    drawn = _PANELS if subject.overview.succeeded else {}
+def _section(
+    subject: Subject, extra: Extra, among: Sequence[Subject], *, check: bool = False
+) -> dict[str, Any]:
+    overview = subject.overview
+    drawn = _PANELS if overview.succeeded else {}
+    *first, remedy = answers(overview, check=check)
     return {
         "subject": subject,
-        "overview": subject.overview,
-        "card": subject.overview.card(),
-        "charts": charts(subject.overview.where),
-        "exact": all(map(is_exact, subject.overview.succeeded)),
+        "about": extra.about,
+        "overview": overview,
+        "answers": (*first, extra.remedy or remedy),
+        "card": overview.card(),
+        "pooled": pooled(overview),
+        "charts": charts(overview.where),
+        "scores": extra.scores or _last_losses(subject, among),
+        "exact": all(map(is_exact, overview.succeeded)),
         "window": max((window.probes for window in subject.windows), default=1),
         "images": {
-            name: base64.b64encode(figures.svg(subject, panel)).decode()
+            name: base64.b64encode(figures.svg(subject, panel, among)).decode()
             for name, panel in drawn.items()
         },
     }
+
+
+def _last_losses(subject: Subject, among: Sequence[Subject]) -> Bars | None:
+    if not (probes := subject.overview.succeeded):
+        return None
+    lasts = [probe for each in among for probe in each.overview.succeeded[-1:]]
+    return bars(
+        f"Mean loss in the last probe, at step {probes[-1].step:,}.",
+        {name.replace("_", "-"): loss for name, loss in probes[-1].losses.items()},
+        number,
+        reach=[loss for probe in lasts for loss in probe.losses.values()],
+    )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gradgap._results import SYSTEMATIC, Estimate
+from gradgap._results import SYSTEMATIC, Estimate, Overview
 from gradgap._results.card import Listing
 from gradgap._results.gauge import CONTROL_COLOUR, HELD_OUT_COLOUR
 from gradgap._results.where import HARMS, HELPS
@@ -45,6 +45,13 @@ class Chart:
 def charts(where: Where) -> list[Chart]:
     kinds = {"Layers": _layers, "Groups": _groups, "Sources": _sources}
     return [kinds[listing.title](where, listing) for listing in where.listings(whole=True)]
+
+
+def pooled(run: Overview) -> list[tuple[str, Estimate, tuple[Dot, ...]]]:
+    """The whole model's cosines, on the same scale."""
+    rows = [("held-out", run.cosine, _dot(run.cosine, HELD_OUT_COLOUR))]
+    control = run.control_cosine
+    return rows if control is None else [*rows, ("control", control, _control(control))]
 
 
 def _layers(where: Where, listing: Listing) -> Chart:

@@ -23,20 +23,20 @@ def layers(results: Mapping[str, Layer], verdict: str | None) -> str:
     aside = f"; {unknown:,} of {len(results):,} cannot be compared" if unknown else ""
     if first.difference <= 0:
         return f"No layer's held-out cosine was found to be below the control's{aside}."
-    if not _is_clearly_lower(first):
+    if not is_clearly_lower(first):
         return f"No layer clearly leads: the largest difference has overlapping intervals{aside}."
     # An interval is about these rows. With all of them drawn it has no width, shift or no shift.
     doubt = (
         "" if verdict == SYSTEMATIC else ", which may be chance, as the whole shows no clear shift"
     )
     both = f"{number(first.cosine.value)} against {number(first.control_cosine.value)}"
-    lower = sum(map(_is_clearly_lower, results.values()))
+    lower = sum(map(is_clearly_lower, results.values()))
     where = f"clearly below the control's in {lower:,} of {len(results):,} layers"
     where += ", furthest in" if lower > 1 else ":"
-    return f"The held-out cosine is {where} {_named(name)} ({both}){doubt}{aside}."
+    return f"The held-out cosine is {where} {named(name)} ({both}){doubt}{aside}."
 
 
-def _is_clearly_lower(layer: Layer) -> bool:
+def is_clearly_lower(layer: Layer) -> bool:
     control = layer.control_cosine
     return control is not None and layer.difference is not None and layer.cosine.high < control.low
 
@@ -65,7 +65,7 @@ def groups(results: Mapping[str, Group], control_loss: float | None, *, pooled: 
     if loss is None or control_loss is None or loss <= control_loss:
         return f"{found} {'over the run' if pooled else 'on the rows tested'}."
     return (
-        f"{found}{':' if len(higher) == 1 else ', above all'} {_named(name)} ({number(loss)} "
+        f"{found}{':' if len(higher) == 1 else ', above all'} {named(name)} ({number(loss)} "
         f"against the control's {number(control_loss)}{' in the last probe' * pooled})."
     )
 
@@ -88,7 +88,7 @@ def sources(results: Mapping[str, Source]) -> str:
         return "For no source is it clear whether a small step on it lowers the held-out loss."
 
     def some(names: list[str], end: int, word: str) -> str:
-        return f" ({f'{word} cosine: ' * (len(names) > 1)}{_named(names[end])})" if names else ""
+        return f" ({f'{word} cosine: ' * (len(names) > 1)}{named(names[end])})" if names else ""
 
     return (
         f"A small training step clearly lowers the held-out loss for {len(helping) or 'none'} of "
@@ -110,5 +110,5 @@ def _count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def _named(name: str) -> str:
+def named(name: str) -> str:
     return f'"{shortened(name, _LONGEST_NAME)}"'

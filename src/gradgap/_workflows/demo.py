@@ -13,8 +13,10 @@ from gradgap._data.digits import coloured_digits
 from gradgap._experiments.models.demo import BranchPerFactor, Standard
 from gradgap._experiments.objectives import FACTORS
 from gradgap._experiments.training import train
-from gradgap._report.page import page
+from gradgap._report import bars as pictures
+from gradgap._report.page import Extra, page
 from gradgap._results import Estimate
+from gradgap._results.answers import restructured
 from gradgap._results.card import Card, printable
 from gradgap._results.verdict import CAVEAT
 from gradgap._runs import Run, load, subject
@@ -60,8 +62,14 @@ class _Trained:
     folder: Path
     accuracy: dict[str, float]
 
-    def facts(self) -> dict[str, str]:
-        return {f"accuracy, {n.replace('_', '-')}": f"{a:.0%}" for n, a in self.accuracy.items()}
+    def extra(self, standard: "_Trained") -> Extra:
+        """``standard`` is the standard network's run on the unseen pairs."""
+        about, remedy = self.recipe.about, None
+        if self.recipe.model is BranchPerFactor:
+            remedy = restructured(standard.accuracy["held_out"], self.accuracy["held_out"])
+        accuracy = {name.replace("_", "-"): share for name, share in self.accuracy.items()}
+        scores = pictures.bars("Final accuracy. Higher is better.", accuracy, _percent, reach=[1])
+        return Extra(about[0].upper() + about[1:], scores, remedy)
 
 
 @dataclass(frozen=True)
@@ -85,7 +93,8 @@ class Demo:
         ]
         for t in self.runs:
             cosines = _brief(t.run.cosine), _brief(t.run.control_cosine)
-            table.append(line(t.recipe.name, *t.facts().values(), *cosines, t.run.verdict))
+            accuracies = map(_percent, t.accuracy.values())
+            table.append(line(t.recipe.name, *accuracies, *cosines, t.run.verdict))
         about = tuple(f"{t.recipe.name}: {t.recipe.about}" for t in self.runs)
         return "\n\n".join(
             [
@@ -108,7 +117,8 @@ def demo(out: Path | None, seed: int) -> Demo:
         for recipe in _RECIPES:
             task = progress.add_task(recipe.name, total=_STEPS)
             runs.append(_train(recipe, folder, seed, partial(progress.advance, task)))
-    write_whole(folder / PAGE, page([subject(t.run) for t in runs], [t.facts() for t in runs]))
+    extras = [t.extra(runs[0]) for t in runs]
+    write_whole(folder / PAGE, page([subject(t.run) for t in runs], extras))
     return Demo(tuple(runs), folder / PAGE)
 
 
@@ -129,6 +139,10 @@ def _train(recipe: _Recipe, folder: Path, seed: int, on_step: Callable[[], None]
     train(model, FACTORS.loss_fn, optimizer, batches(), probing=probing)
     scores = {name: FACTORS.accuracy(model, [data[name]])[0] for name in ("held_out", "control")}
     return _Trained(recipe, load(out), out, scores)
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}"
 
 
 def _brief(cosine: Estimate | None) -> str:

@@ -26,6 +26,8 @@ class Budget:
     """Trainings of the model and of its twin, from different seeds."""
     samples: int = 2048
     """Rows of each part in a probe."""
+    spanning: int = 256
+    """Training rows whose gradients make the blind spot's span. Each takes a pass."""
     threads: int | None = None
     """One, for a model so small that more threads only wait for each other."""
 

@@ -30,7 +30,7 @@ _POOL = 8
 
 def budget(rows: int) -> Budget:
     steps = int(np.clip(20 * rows / 32, 300, 2000))
-    return Budget("an LSTM with attention", steps, 32, probes=5, repeats=1)
+    return Budget("an LSTM with attention", steps, 32, probes=5, repeats=1, spanning=64)
 
 
 class Translator:

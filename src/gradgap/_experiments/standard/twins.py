@@ -47,10 +47,12 @@ def train_both(
     out: Path,
     on_step: Callable[[], None],
     aside: Path | None = None,
+    on_model: Callable[[Learner, nn.Module], None] | None = None,
 ) -> tuple[Scores, Scores]:
     """The scores of the model and of its twin. The model's first training is the run in ``out``.
 
     The runs that measure its groups and sources go into folders of those names in ``aside``.
+    ``on_model`` is given that training's model, once it is scored.
     """
     model = learner(material, parts.train)
     twin = learner(material, np.union1d(parts.train, parts.added))
@@ -68,6 +70,8 @@ def train_both(
                 trained = _trained(each, budget, rng, probing, more, on_step)
                 scored = np.union1d(rows, parts.control)
                 found.append(_scores(each, trained, scored, len(parts.clusters)))
+                if watched and on_model:
+                    on_model(each, trained)
     first, second = ({m: np.stack([s[m] for s in found]) for m in found[0]} for found in scores)
     return first, second
 

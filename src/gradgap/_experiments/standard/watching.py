@@ -23,6 +23,7 @@ from gradgap._experiments.corpus import Rows
 from gradgap._experiments.objectives import LossFn
 from gradgap._experiments.standard.learner import Budget, Learner
 from gradgap._experiments.standard.parts import Parts
+from gradgap._results.blind_spot import BlindSpot
 
 _PROBES = 4
 """The most for groups and sources. None is at step 0, where a step on any source helps."""
@@ -79,6 +80,25 @@ def quietly(
         yield step if options else lambda: None
         with _silence():
             stack.close()
+
+
+def blind_spot(
+    learner: Learner, model: nn.Module, parts: Parts, budget: Budget, seed: int
+) -> BlindSpot | str:
+    """The trained model's, or why it could not be measured, which must not cost the check."""
+    try:
+        with _silence():
+            return gradgap.implicit_bias.blind_spot(
+                model,
+                learner.loss_fn,
+                train=_data(learner, parts, parts.train),
+                held_out=_data(learner, parts, parts.held_out),
+                control=_data(learner, parts, parts.control),
+                samples=min(budget.spanning, budget.samples),
+                seed=seed,
+            )
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
 
 
 def _silence() -> AbstractContextManager[None]:

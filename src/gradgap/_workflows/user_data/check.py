@@ -9,17 +9,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from gradgap import splits
 from gradgap._errors import GradgapError, GradgapWarning
 from gradgap._evidence import BLOCKS
-from gradgap._experiments.standard import twins
-from gradgap._experiments.standard.learner import Budget
+from gradgap._experiments.standard import twins, watching
+from gradgap._experiments.standard.learner import Budget, Learner
 from gradgap._experiments.standard.material import Material
 from gradgap._experiments.standard.parts import Parts
-from gradgap._report.page import check_page
+from gradgap._results.blind_spot import BlindSpot
 from gradgap._results.finding import Finding, too_few
-from gradgap._runs import load, subject
+from gradgap._runs import load
 from gradgap._runs.format import HEADER_FILE, LOG_FILE
 from gradgap._workflows.output import PAGE, bars, fresh_folder, require_free, write_whole, writing
 from gradgap._workflows.user_data import loading, splitting
@@ -59,11 +60,7 @@ def check(
         trained = replace(trained, notes=(*trained.notes, *notes))
 
     result = Checked(plan, finding, trained, folder)
-    run = subject(trained.run, "The gradients") if trained else None
-    page = check_page(
-        options.data.absolute().name, finding, result.scores(), plan.card(), plan.grid, run
-    )
-    write_whole(folder / PAGE, page)
+    write_whole(folder / PAGE, result.page(options.data.absolute().name))
     write_whole(folder / SUMMARY, json.dumps(result.to_dict(), indent=2, allow_nan=False))
     return result
 
@@ -113,6 +110,11 @@ def _too_few(parts: Parts, *, clustered: bool) -> Finding | None:
 def _train(
     material: Material, parts: Parts, budget: Budget, seed: int, folder: Path
 ) -> tuple[Finding, Trained]:
+    spots: list[BlindSpot | str] = []
+
+    def on_model(learner: Learner, model: nn.Module) -> None:
+        spots.append(watching.blind_spot(learner, model, parts, budget, seed))
+
     with (
         bars() as progress,
         warnings.catch_warnings(record=True) as caught,
@@ -122,9 +124,16 @@ def _train(
         bar = progress.add_task("training", total=2 * budget.repeats * budget.steps)
         on_step, aside = partial(progress.advance, bar), Path(name)
         scores = twins.train_both(
-            material, parts, budget, seed=seed, out=folder, on_step=on_step, aside=aside
+            material,
+            parts,
+            budget,
+            seed=seed,
+            out=folder,
+            on_step=on_step,
+            aside=aside,
+            on_model=on_model,
         )
         merge(folder, aside, parts)
     finding, errors = judge(material, parts, *scores)
     notes = tuple(str(each.message) for each in caught if each.category is GradgapWarning)
-    return finding, Trained(budget, parts, errors, load(folder), notes)
+    return finding, Trained(budget, parts, errors, load(folder), spots[0], notes)

@@ -6,6 +6,8 @@ from typing import Any
 
 from gradgap._experiments.standard.learner import Budget
 from gradgap._experiments.standard.parts import Parts
+from gradgap._report.page import CheckRun, check_page
+from gradgap._results.blind_spot import BlindSpot
 from gradgap._results.card import Card, printable
 from gradgap._results.errors import Errors
 from gradgap._results.finding import Finding
@@ -22,7 +24,24 @@ class Trained:
     parts: Parts
     errors: tuple[Errors, ...]
     run: Run
+    blind_spot: BlindSpot | str
+    """Or why it could not be measured."""
     notes: tuple[str, ...]
+
+    @property
+    def spot(self) -> BlindSpot | None:
+        return None if isinstance(self.blind_spot, str) else self.blind_spot
+
+    def blind_spot_card(self) -> Card:
+        if isinstance(spot := self.blind_spot, str):
+            return Card(f"The blind spot could not be measured: {spot}", (), ())
+        remark = (
+            "That part is the blind spot: no mix of those rows' gradients points that way. It is "
+            "local to the final weights and to this sample, so read it only beside the control's "
+            f"({spot.samples['control']:,} rows each). The two are not tested against each other, "
+            "and neither is a forecast of the error."
+        )
+        return Card(spot.sentence(), (), () if spot.held_out is None else (remark,))
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +84,13 @@ class Checked:
         )
         return Card("", tuple(table), (method,))
 
+    def page(self, name: str) -> str:
+        run = None
+        if (trained := self.trained) and (scores := self.scores()):
+            spot = trained.spot, trained.blind_spot_card()
+            run = CheckRun(subject(trained.run), trained.errors[0], scores, *spot)
+        return check_page(name, self.finding, self.plan.card(), self.plan.grid, run)
+
     def to_dict(self) -> dict[str, Any]:
         finding, trained = self.finding, self.trained
         summary: dict[str, Any] = {
@@ -83,12 +109,14 @@ class Checked:
             "added_rows": len(trained.parts.added),
             "scored_rows": len(trained.parts.scored),
         }
+        failure = [trained.blind_spot_card().sentence] if trained and not trained.spot else []
         return {
             **summary,
+            "blind_spot": trained.spot.to_dict() if trained and trained.spot else None,
             "scores": encode(trained.errors) if trained else [],
             "training": training,
             **self.plan.to_dict(),
-            "notes": list(self._notes()),
+            "notes": [*self._notes(), *failure],
             "run": str(self.folder) if trained else None,
             "page": str(self.folder / PAGE),
         }
@@ -103,6 +131,7 @@ class Checked:
                 ("cosine, control", str(overview.control_cosine)),
             )
             cards.append(replace(overview.card(), table=cosines, remarks=(CAVEAT,)))
+            cards.append(self.trained.blind_spot_card())
         cards += filter(None, [self.scores(), replace(self.plan.card(), remarks=self._notes())])
         opening = f"Open {printable(str(self.folder / PAGE))} for the page."
         return "\n\n".join([*(card.text() for card in cards), opening])

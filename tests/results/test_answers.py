@@ -1,0 +1,140 @@
+"""The four answers, and that each next step follows from the run's own numbers."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from ranked import UNDEFINED, UNRESOLVED, cosine, group, layer, source
+
+import gradgap
+from gradgap._results.answers import answers, restructured
+from gradgap._results.overview import Overview
+from gradgap._results.verdict import Outcome
+from gradgap._runs import subject
+
+STORED = Path(__file__).parents[1] / "runs" / "stored"
+REAL = subject(gradgap.load(STORED / "v1")).overview
+LOW, HIGH = cosine(0.3), cosine(0.8)
+
+
+def run(*fired, loss=0.9, held_out=LOW, control=HIGH, probe=(), **where):
+    """The control's loss is 0.4. Nothing in ``fired`` means that nothing was detected."""
+    losses = {"train": 0.1, "held_out": loss, "control": 0.4}
+    outcome = Outcome("systematic" if fired else "not_detected", 0.001 if fired else 0.6, fired)
+    rows = {name: n for name, n in REAL.succeeded[-1].rows.items() if control or name != "control"}
+    last = replace(
+        REAL.succeeded[-1], losses={n: losses[n] for n in rows}, rows=rows, **dict(probe)
+    )
+    return Overview(
+        (last,), outcome if control else Outcome("no_control"), held_out, control, **where
+    )
+
+
+def steps(overview, **options):
+    return [answer.next_step for answer in answers(overview, **options)]
+
+
+@pytest.mark.parametrize(
+    ("held_out", "short", "words"),
+    [
+        (cosine(0.3), "Yes", "0.300 [0.250, 0.350]"),
+        (cosine(-0.5), "Yes", "against each other"),
+        (cosine(0.78), "Yes, as for the control", "different directions"),
+        (cosine(0.96, 0.02), "A small one", "nearly the same way"),
+        (cosine(0.8, 0.2), "None found", "cannot be told apart"),
+        (UNRESOLVED, "Not resolved", "noise hides"),
+        (UNDEFINED, "Unknown", "undefined"),
+    ],
+)
+def test_the_gap_is_read_from_the_cosines_interval(held_out, short, words):
+    gap = answers(run(held_out=held_out))[0]
+    assert gap.short == short
+    assert words in gap.sentence
+
+
+def test_what_is_not_resolved_gets_the_samples_to_try_in_the_readers_own_terms():
+    assert "samples=4096" in steps(run(held_out=UNRESOLVED))[0]
+    assert "--samples 4096" in steps(run(held_out=UNRESOLVED), check=True)[0]
+    assert "4096, which should roughly resolve the control's" in steps(run(control=UNRESOLVED))[0]
+    assert "would not resolve" in steps(run(held_out=UNDEFINED))[0]
+
+
+def test_without_a_control_one_is_asked_for_and_nothing_is_concluded():
+    _, *others = answers(run(control=None, layers={"a": layer(0.1, None), "b": layer(0.5, None)}))
+    assert all(each.short.startswith("Unknown") and "control=" in each.next_step for each in others)
+
+
+@pytest.mark.parametrize(("drawn", "advice"), [(60, "side has 60"), (32, "raise samples=")])
+def test_more_samples_are_advised_only_if_there_are_more_rows(drawn, advice):
+    samples = {"train": 32, "held_out": drawn, "control": drawn}
+    assert advice in steps(run(probe={"samples": samples}))[1]
+
+
+@pytest.mark.parametrize(
+    ("fired", "loss", "short"),
+    [
+        ((), 0.9, "Nothing to fix was found"),
+        (("direction",), 0.3, "Probably nothing to fix"),
+        (("direction",), 0.9, "Nothing clear to fix"),
+        (("loss",), 0.3, "Perhaps nothing more"),
+        (("direction", "loss"), 0.9, "Perhaps more such data, or another structure"),
+    ],
+)
+def test_a_remedy_is_named_only_for_a_loss_that_is_tested_higher_and_ends_so(fired, loss, short):
+    _, verdict, _, remedy = answers(run(*fired, loss=loss))
+    assert remedy.short == short
+    assert f"{loss:.3f} against the control's 0.400" in remedy.sentence
+    assert ("gradgap check" in remedy.next_step) == ("more such data" in short)
+    assert ("nothing to fix" in verdict.next_step) == short.startswith("Probably")
+
+
+def test_a_group_with_a_higher_loss_is_not_hidden_by_a_whole_that_is_fine():
+    groups = {"turned": group(0.1, "direction"), "hard": group(0.5, "loss", loss=3.0)}
+    _, verdict, where, remedy = answers(run("direction", loss=0.3, groups=groups))
+    for text in (verdict.next_step, where.short, where.next_step, remedy.sentence):
+        assert '"hard"' in text
+        assert "turned" not in text
+
+
+def test_the_source_that_harms_most_is_named_with_mixer():
+    sources = {"web": source(0.5), "ads": source(-0.2), "spam": source(-0.6)}
+    assert 'without "spam", or let gradgap.Mixer' in steps(run("loss", sources=sources))[3]
+    assert "Mixer" not in steps(run("loss", sources={"web": source(0.5), "x": source(0.0)}))[3]
+
+
+def test_a_layer_leads_only_if_it_is_clearly_lower_and_the_whole_shows_a_shift():
+    layers = {"head": layer(0.2), "stem": layer(0.85)}
+    assert 'check_structure to see whether "head"' in steps(run("direction", layers=layers))[2]
+    for overview in (
+        run(layers=layers),
+        run("direction", layers={"head": layer(0.85), "stem": layer(0.88)}),
+        run("direction", layers={"head": layer(0.2)}),
+    ):
+        assert answers(overview)[2].short == "No place stands out"
+
+
+def test_only_what_is_lacking_is_asked_for():
+    layers, groups = {"head": layer(0.9)}, {"north": group(0.5)}
+    assert "as held_out= and as train=" in steps(run(layers=layers))[2]
+    assert steps(run(layers=layers, groups=groups))[2].endswith("data sets as train=.")
+    assert "--factors" in steps(run(layers=layers), check=True)[2]
+    assert "again to get its layers" in steps(REAL)[2]
+
+
+def test_losses_before_the_first_step_lead_to_no_advice():
+    _, verdict, _, remedy = answers(run("direction", loss=0.3, probe={"step": 0}))
+    assert verdict.next_step == remedy.next_step
+    assert remedy.next_step.startswith("Train, and look again")
+
+
+def test_a_run_of_failed_probes_answers_nothing_and_names_the_failure():
+    failed = tuple(probe for probe in REAL.probes if probe.failure)
+    found = answers(Overview(failed, Outcome(None), UNDEFINED, None))
+    assert [answer.short for answer in found] == ["Unknown"] * 4
+    assert failed[0].failure in found[0].next_step
+    assert "once the run has a probe" in steps(Overview((), Outcome(None), UNDEFINED, None))[0]
+
+
+def test_the_demo_credits_its_branches_only_if_they_did_better():
+    assert restructured(0.3, 0.9).short == "A branch per factor"
+    assert restructured(0.9, 0.3).short.startswith("Not")
