@@ -55,9 +55,10 @@ class Material:
 
 def materials(data_dir: Path | None) -> dict[str, Material]:
     digits = load_digits()
+    grey = (digits.images / 16 - 0.5).astype(np.float32)
     small, classes = fashion.read_small(data_dir, 7)
     return {
-        "digits": Material(digits.target.astype(np.int64), np.float32(digits.images / 16 - 0.5)),
+        "digits": Material(digits.target.astype(np.int64), grey),
         "fashion": Material(classes, small),
         "one-hot": Material(np.arange(len(classes)) % LEVELS, None),
     }
