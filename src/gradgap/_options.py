@@ -1,9 +1,12 @@
-"""Checks of the options that users pass."""
+"""The options that users pass: their checks, and the defaults that several calls share."""
 
 import numbers
 from typing import Any, overload
 
 from gradgap._errors import GradgapError
+
+BATCH_SIZE = 64
+"""Where neither the user nor a loader names one."""
 
 
 @overload
@@ -18,6 +21,11 @@ def whole_number(name: str, value: Any, *, least: int, word: str | None = None) 
         return int(value)
     other = f', or "{word}"' if word else ""
     raise GradgapError(f"{name} is {value!r}. Pass a whole number, {least} or more{other}.")
+
+
+def given_batch_size(value: Any) -> int | None:
+    """``None`` leaves the choice to the data."""
+    return None if value is None else whole_number("batch_size", value, least=1)
 
 
 def one_of(name: str, value: Any, *choices: str) -> str:

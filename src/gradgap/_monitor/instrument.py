@@ -6,7 +6,7 @@ from typing import Any
 from gradgap import _stats
 from gradgap._errors import GradgapError, describe, warn
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN
-from gradgap._options import one_of, whole_number
+from gradgap._options import given_batch_size, one_of, whole_number
 from gradgap._probe import LossFn, Prober, Team
 from gradgap._runs import Record
 
@@ -29,15 +29,13 @@ class Instrument:
         team: Team,
     ) -> None:
         samples = whole_number("samples", samples, least=BLOCKS, word="all")
-        if batch_size is not None:
-            batch_size = whole_number("batch_size", batch_size, least=1)
+        batch_size = given_batch_size(batch_size)
         self._mode = one_of("mode", mode, "eval", "train")
         seed = whole_number("seed", seed, least=0)
-        data = {TRAIN: train, HELD_OUT: held_out} | ({} if control is None else {CONTROL: control})
         self._prober = Prober(
             model,
             loss_fn,
-            data,
+            {TRAIN: train, HELD_OUT: held_out, CONTROL: control},
             samples=samples,
             batch_size=batch_size,
             mode=mode,

@@ -16,7 +16,7 @@ from gradgap._evidence import BLOCKS, CONTROL
 from gradgap._probe.loaders import loader_rows
 from gradgap._probe.rows import Columns, Examples, Rows, reading
 from gradgap._probe.streams import Batches
-from gradgap._probe.trees import ARRAYS, is_flat_list
+from gradgap._probe.trees import ARRAYS, is_array, is_flat_list
 
 _LONGEST_NAME = 200
 
@@ -45,7 +45,7 @@ class Clustered:
 
 def as_rows(data: Any, name: str, seed: int) -> Rows:
     """Read ``train``, ``held_out`` or ``control``. ``seed`` serves streams that draw at random."""
-    if name == CONTROL and _names_data_sets(data):
+    if name == CONTROL and names_data_sets(data):
         raise GradgapError(
             "control is a dict of data sets, but there is only one control. Pass one data set, "
             "or a dict of tensors that holds its columns."
@@ -74,7 +74,7 @@ def _rows(data: Any, name: str, seed: int) -> Rows:
     if isinstance(data, DataLoader):
         _require_map_style(data.dataset, name)
         return loader_rows(data, name)
-    if _names_data_sets(data):
+    if names_data_sets(data):
         members = enumerate(data.items())
         found = [_rows(item, f"{name}[{key!r}]", seed + i) for i, (key, item) in members]
         return replace(_union(found), members=dict(zip(_names(data), found, strict=True)))
@@ -84,8 +84,8 @@ def _rows(data: Any, name: str, seed: int) -> Rows:
     return Rows((Examples(data, np.arange(len(data))),))
 
 
-def _names_data_sets(data: Any) -> bool:
-    return isinstance(data, Mapping) and not any(map(_is_array, data.values()))
+def names_data_sets(data: Any) -> bool:
+    return isinstance(data, Mapping) and not any(map(is_array, data.values()))
 
 
 def _names(keys: Iterable[Any]) -> list[str]:
@@ -97,10 +97,6 @@ def _names(keys: Iterable[Any]) -> list[str]:
         spellings = (text if k == 1 else f"{text} ({k})" for k in itertools.count(1))
         names[next(name for name in spellings if name not in names)] = None
     return list(names)
-
-
-def _is_array(value: Any) -> bool:
-    return isinstance(value, ARRAYS) or hasattr(value, "to_numpy")
 
 
 def _require_map_style(data: Any, name: str) -> None:
@@ -139,7 +135,7 @@ def _columns(data: Any, name: str) -> Columns:
 
     lengths: list[int] = []
     # Dicts beside an array are groups of columns. Dicts alone are more likely examples.
-    nested = isinstance(data, Mapping) or (isinstance(data, tuple) and any(map(_is_array, data)))
+    nested = isinstance(data, Mapping) or (isinstance(data, tuple) and any(map(is_array, data)))
     if isinstance(data, Mapping):
         # Of the same type, since loss_fn may use a BatchEncoding's attributes.
         tree: Any = copy.copy(data) if isinstance(data, UserDict) else {}

@@ -8,7 +8,6 @@ import copy
 from typing import Any
 
 import numpy as np
-from torch import distributed
 from torch.utils.data import (
     DataLoader,
     DistributedSampler,
@@ -20,6 +19,7 @@ from torch.utils.data import (
 )
 
 from gradgap._errors import GradgapError
+from gradgap._probe.ranks.team import job_size
 from gradgap._probe.rows import Examples, Indices, Rows
 from gradgap._probe.trees import ARRAYS
 
@@ -76,7 +76,7 @@ def whole_loader(source: Any, name: str) -> Any:
     dataset = _unwrapped(loader.dataset)
     # Accelerate wraps a stream to deal it out, unless the stream can shard itself.
     unwrapped_stream = isinstance(dataset, IterableDataset) and dataset is loader.dataset
-    if unwrapped_stream and _is(source, "DataLoaderShard") and _several_ranks():
+    if unwrapped_stream and _is(source, "DataLoaderShard") and job_size() > 1:
         raise GradgapError(
             f"The stream of {name} holds only this rank's share of the rows. Pass gradgap.Batches "
             "the loader as it was before accelerator.prepare()."
@@ -201,8 +201,3 @@ def _changed(value: Any, **attributes: Any) -> Any:
     changed = copy.copy(value)
     vars(changed).update(attributes)  # a DataLoader refuses to have them set
     return changed
-
-
-def _several_ranks() -> bool:
-    joined = distributed.is_available() and distributed.is_initialized()
-    return joined and distributed.get_world_size() > 1

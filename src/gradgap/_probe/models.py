@@ -60,6 +60,22 @@ def team_of(model: Any, call: str) -> Team:
     return team
 
 
+def unsharded(given: Any, caller: str) -> nn.Module:
+    """The module inside any parallel wrapper, for work that one process does alone."""
+    model = Wrapped(given).model
+    if Shards(model).units:
+        raise GradgapError(
+            f"The model is sharded by FSDP2, and {caller} runs in one process. "
+            "Load a checkpoint into the plain model, and pass that."
+        )
+    if next(model.parameters(), None) is None:
+        raise GradgapError(
+            f"The model has no parameters, so {caller} has nothing to work on. "
+            "If it is quantized, pass the model that it was made from."
+        )
+    return model
+
+
 def trainable(shards: Shards) -> list[nn.Parameter]:
     """The parameters that count now. Tied ones are listed once."""
     parameters = [parameter for parameter in shards.parameters() if parameter.requires_grad]

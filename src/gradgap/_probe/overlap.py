@@ -16,8 +16,10 @@ from gradgap._probe.trees import ARRAYS, is_column, leaves
 _MOST_BYTES = 2**30
 _MOST_ROWS = 1_000_000
 
+MISLED = "the cosines and the verdict"
 
-def overlap_notes(data: Mapping[str, Rows]) -> list[str]:
+
+def overlap_notes(data: Mapping[str, Rows], misled: str = MISLED) -> list[str]:
     counts = {name: _counted(rows, name) for name, rows in data.items() if len(rows) <= _MOST_ROWS}
     notes = []
     for pair in combinations(counts, 2):
@@ -27,8 +29,8 @@ def overlap_notes(data: Mapping[str, Rows]) -> list[str]:
         repeated = sum(count for count in large.values() if count > 1) / large.total()
         if shared > 3 + (2 * repeated + 0.01) * small.total():
             notes.append(
-                f"{pair[0]} and {pair[1]} have {shared:,} rows in common, so the cosines and the "
-                "verdict can mislead. Put each row in one data set only."
+                f"{pair[0]} and {pair[1]} have {shared:,} rows in common, so {misled} can mislead. "
+                "Put each row in one data set only."
             )
     return notes
 

@@ -1,7 +1,7 @@
 """One probe from end to end: draw the chunks, take their gradients, hand over the Gram matrix."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import astuple, replace
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from gradgap._errors import GradgapError
 from gradgap._evidence import CONTROL, HELD_OUT, TRAIN, Evidence
 from gradgap._probe.collection import collect
-from gradgap._probe.forms import as_rows
+from gradgap._probe.data_sets import default_batch_size, read_data_sets
 from gradgap._probe.gradients import Passes
 from gradgap._probe.layers import Layering
 from gradgap._probe.loss import LossFn, require_function
@@ -29,9 +29,6 @@ from gradgap._probe.room import require_room
 from gradgap._probe.sampling import Sampler, derived_seed
 from gradgap._probe.sandbox import Sandbox
 from gradgap._probe.sums.chunk_sums import is_large
-
-_BATCH_SIZE = 64
-"""Where neither the user nor a loader names one."""
 
 _SIZE_UNKNOWN = (
     "A stream was cut short by its limit, so its size is unknown. UDDR and the gap take the "
@@ -69,19 +66,15 @@ class Prober:
         except UnknownOptimizer as error:
             self._notes.append(str(error))
         self._loss_fn, self._mode, self._seed = loss_fn, mode, seed
-        self._data = {
-            name: as_rows(given, name, derived_seed(seed, name, "stream"))
-            for name, given in data.items()
-        }
+        self._data = read_data_sets(data, seed)
         self._sampler = Sampler(self._data, samples=samples, seed=seed)
         self.layering = Layering(self._model, layers)
         self.members = Members(self._data, self._sampler)
-        own_sizes = [rows.batch_size for rows in self._data.values() if rows.batch_size]
-        self.batch_size = batch_size or min(own_sizes, default=_BATCH_SIZE)
+        self.batch_size = batch_size or default_batch_size(self._data.values())
         self.rows = {name: len(rows) for name, rows in self._data.items()}
 
         # The check reads training rows only, so a held-out loader's small batches do not bind it.
-        check_rows = batch_size or self._data[TRAIN].batch_size or _BATCH_SIZE
+        check_rows = batch_size or default_batch_size([self._data[TRAIN]])
         self._check_rows = min(check_rows, samples or check_rows)
         self._all_drawn = samples is None or samples >= self.rows[TRAIN]
         self._sandbox = Sandbox(self._model, loss_fn, self._data.values())
@@ -156,7 +149,7 @@ class Prober:
             # Chunks can share a pass only if each row's loss is its own, and the weights are here.
             if self._mode == "eval" and self._loss_kind == LossKind() and not shards.units:
                 seed = derived_seed(self._seed, "proof", step)
-                trial = partial(self._passes, shards, seed, "eval", False)
+                trial = partial(self._trial(shards, seed), "eval", False)
                 self._shortcut.prepare(trial, chunks, seed)
             if checked is not None:
                 checked()
@@ -200,7 +193,7 @@ class Prober:
         kind, seed = None, derived_seed(self._seed, "check", step)
         if self._team.place == 0:
             kind = check_loss(
-                partial(self._passes, shards, seed),
+                self._trial(shards, seed),
                 self._data[TRAIN],
                 most_rows=self._check_rows,
                 mode=self._mode,
@@ -210,8 +203,5 @@ class Prober:
         told = self._team.exchange(kind and astuple(kind))[0]
         return None if told is None else LossKind(told[0], tuple(told[1]))
 
-    @contextmanager
-    def _passes(self, shards: Shards, seed: int, mode: str, summed: bool) -> Iterator[Passes]:
-        with self._sandbox.isolated(mode, shards, self._team) as model:
-            model.generators.seed_all(seed)
-            yield Passes(model, self._loss_fn, seed=seed, summed=summed)
+    def _trial(self, shards: Shards, seed: int) -> Callable[..., AbstractContextManager[Passes]]:
+        return partial(self._sandbox.trial, seed=seed, shards=shards, team=self._team)

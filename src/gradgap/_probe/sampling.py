@@ -41,13 +41,17 @@ def derived_seed(seed: int, *purpose: int | str) -> int:
     return int(np.random.SeedSequence(seed, spawn_key=keys).generate_state(1, np.uint64)[0] >> 1)
 
 
+def derived_generator(seed: int, *purpose: int | str) -> np.random.Generator:
+    return np.random.default_rng(derived_seed(seed, *purpose))
+
+
 class Sampler:
     """Draws the chunks of each probe. The draw depends only on the seed and the step."""
 
     def __init__(self, data: Mapping[str, Rows], *, samples: int | None, seed: int) -> None:
         self._seed, self._samples = seed, samples
         self._blocks = {
-            name: _blocks(len(rows), rows.clusters, _generator(seed, name, "blocks"))
+            name: _blocks(len(rows), rows.clusters, derived_generator(seed, name, "blocks"))
             for name, rows in data.items()
         }
         self._sizes = {name: _chunk_sizes(blocks, samples) for name, blocks in self._blocks.items()}
@@ -69,14 +73,14 @@ class Sampler:
                 blocks,
                 self._sizes[name],
                 (self._cut, self._tested) if name in self._compared else None,
-                _generator(self._seed, name, step),
+                derived_generator(self._seed, name, step),
             )
             for name, blocks in self._blocks.items()
         }
 
     def for_member(self, label: str, rows: Rows, *, tested: bool) -> "MemberSampler":
         """For a group or a source. If it is ``tested``, it and the control get their own cut."""
-        blocks = _blocks(len(rows), rows.clusters, _generator(self._seed, label, "blocks"))
+        blocks = _blocks(len(rows), rows.clusters, derived_generator(self._seed, label, "blocks"))
         sizes, control, cut = _chunk_sizes(blocks, self._samples), self._blocks.get(CONTROL), None
         if tested and control is not None:
             cut = min(map(len, blocks + control)), min(sizes + self._sizes[CONTROL])
@@ -94,17 +98,15 @@ class MemberSampler:
     """The rows of each block that the test may draw from, and how many it draws."""
 
     def draw(self, step: int) -> list[Chunk]:
-        return _chunks(self.blocks, self.sizes, self.cut, _generator(self.seed, self.label, step))
+        return _chunks(
+            self.blocks, self.sizes, self.cut, derived_generator(self.seed, self.label, step)
+        )
 
     def draw_control(self, step: int) -> list[Chunk]:
         """Only the rows that the test needs."""
         assert self.cut is not None
-        generator = _generator(self.seed, CONTROL, "beside", step)
+        generator = derived_generator(self.seed, CONTROL, "beside", step)
         return _chunks(self.control, [self.cut[1]] * BLOCKS, self.cut, generator)
-
-
-def _generator(seed: int, *purpose: int | str) -> np.random.Generator:
-    return np.random.default_rng(derived_seed(seed, *purpose))
 
 
 def _chunks(

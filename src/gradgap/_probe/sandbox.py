@@ -1,16 +1,15 @@
 """Isolation for one model, loss and data, as often as it is needed."""
 
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
 from torch import nn
 
-from gradgap._errors import GradgapError
 from gradgap._probe.generators import owned_generators
+from gradgap._probe.gradients import Passes
 from gradgap._probe.isolation import Isolated, isolated
-from gradgap._probe.models import Wrapped
 from gradgap._probe.ranks.shards import Shards
 from gradgap._probe.ranks.team import Team
 from gradgap._probe.rows import Examples, Rows
@@ -39,6 +38,21 @@ class Sandbox:
             owned=self._find_generators(in_code=False) + self._generators,
         )
 
+    @contextmanager
+    def trial(
+        self,
+        mode: str,
+        summed: bool,
+        *,
+        seed: int,
+        shards: Shards | None = None,
+        team: Team | None = None,
+    ) -> Iterator[Passes]:
+        """Passes in isolation, with every generator seeded before the first."""
+        with self.isolated(mode, shards, team) as model:
+            model.generators.seed_all(seed)
+            yield Passes(model, self._loss_fn, seed=seed, summed=summed)
+
     def _find_generators(self, *, in_code: bool) -> list[Any]:
         groups = [*self._parts, self._loss_fn], self._model.modules()
         return [found for roots in groups for found in owned_generators(*roots, in_code=in_code)]
@@ -49,19 +63,3 @@ class MaybeFrozen(Shards):
 
     def parameters(self) -> list[nn.Parameter]:
         return [*super().parameters(), nn.Parameter(torch.zeros(()))]
-
-
-def unsharded(given: Any, caller: str) -> nn.Module:
-    """The module inside any parallel wrapper, for work that one process does alone."""
-    model = Wrapped(given).model
-    if Shards(model).units:
-        raise GradgapError(
-            f"The model is sharded by FSDP2, and {caller} runs in one process. "
-            "Load a checkpoint into the plain model, and pass that."
-        )
-    if next(model.parameters(), None) is None:
-        raise GradgapError(
-            f"The model has no parameters, so {caller} has nothing to work on. "
-            "If it is quantized, pass the model that it was made from."
-        )
-    return model

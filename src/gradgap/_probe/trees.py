@@ -20,6 +20,11 @@ def is_flat_list(value: Any) -> bool:
     return type(value) in (list, tuple) and all(isinstance(item, SCALARS) for item in value)
 
 
+def is_array(value: Any) -> bool:
+    """A tensor, an array, or something that turns into one, as a pandas column does."""
+    return isinstance(value, ARRAYS) or hasattr(value, "to_numpy")
+
+
 def is_column(leaf: Any) -> bool:
     """Whether this leaf can hold a value per row, unlike a number or a string."""
     return bool(leaf.ndim) if isinstance(leaf, ARRAYS) else type(leaf) in (list, tuple)

@@ -1,7 +1,7 @@
 """The part of the held-out gradient that no mix of training gradients can follow."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -10,21 +10,21 @@ from torch.nn.modules.dropout import _DropoutNd
 
 from gradgap._errors import GradgapError, warn
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN, Floats
-from gradgap._options import whole_number
+from gradgap._options import given_batch_size, whole_number
 from gradgap._probe import LossFn, uncompiled
-from gradgap._probe.forms import as_rows
+from gradgap._probe.data_sets import data_notes, default_batch_size, read_data_sets
 from gradgap._probe.gradients import Passes
 from gradgap._probe.loss import require_function
 from gradgap._probe.loss_check import check_loss
-from gradgap._probe.overlap import overlap_notes
+from gradgap._probe.models import unsharded
 from gradgap._probe.rows import Indices, Rows
 from gradgap._probe.sampling import derived_seed, drawn
-from gradgap._probe.sandbox import Sandbox, unsharded
+from gradgap._probe.sandbox import Sandbox
 from gradgap._results.blind_spot import BlindSpot
 from gradgap.implicit_bias._inputs import noise
 from gradgap.implicit_bias._linear_layer import linear_shares, lone_linear_layer, not_finite
 
-_SAMPLES, _MOST_SAMPLES, _BATCH_SIZE = 256, 2048, 64
+_SAMPLES, _MOST_SAMPLES = 256, 2048
 
 _DROPOUT = (
     "The span is that of the inputs in eval mode. Dropout before the layer gives it others in "
@@ -72,25 +72,14 @@ def blind_spot(
     automatic = isinstance(samples, str) and samples == "auto"
     most = None if automatic else whole_number("samples", samples, least=BLOCKS, word="all")
     seed = whole_number("seed", seed, least=0)
-    given = {TRAIN: train, HELD_OUT: held_out} | ({} if control is None else {CONTROL: control})
-    data = {n: as_rows(rows, n, derived_seed(seed, n, "stream")) for n, rows in given.items()}
-    if batch_size is None:
-        batch_size = min((r.batch_size for r in data.values() if r.batch_size), default=_BATCH_SIZE)
-    batch_size = whole_number("batch_size", batch_size, least=1)
+    data = read_data_sets({TRAIN: train, HELD_OUT: held_out, CONTROL: control}, seed)
+    batch_size = given_batch_size(batch_size) or default_batch_size(data.values())
 
-    sandbox = Sandbox(model, loss_fn, data.values())
-
-    @contextmanager
-    def isolated(mode: str, summed: bool) -> Iterator[Passes]:
-        with sandbox.isolated(mode) as isolation:
-            isolation.generators.seed_all(seed)
-            yield Passes(isolation, loss_fn, seed=seed, summed=summed)
-
+    isolated = partial(Sandbox(model, loss_fn, data.values()).trial, seed=seed)
     kind = check_loss(
         isolated, data[TRAIN], most_rows=batch_size, mode="eval", all_drawn=False, seed=seed
     )
-    notes = [*(note for one in data.values() for note in one.notes), *overlap_notes(data)]
-    notes += kind.notes if kind else ()
+    notes = [*data_notes(data), *(kind.notes if kind else ())]
     with isolated("eval", summed=kind is not None and kind.summed) as passes:
         found = None
         if layer := lone_linear_layer(model):

@@ -10,17 +10,17 @@ from torch import Tensor, nn
 
 from gradgap._errors import GradgapError
 from gradgap._evidence import BLOCKS
-from gradgap._options import one_of, whole_number
+from gradgap._options import given_batch_size, one_of, whole_number
 from gradgap._probe import uncompiled
+from gradgap._probe.data_sets import default_batch_size
 from gradgap._probe.forms import as_rows
+from gradgap._probe.models import unsharded
 from gradgap._probe.rows import reading
 from gradgap._probe.sampling import derived_seed, drawn
-from gradgap._probe.sandbox import MaybeFrozen, Sandbox, unsharded
+from gradgap._probe.sandbox import MaybeFrozen, Sandbox
 from gradgap._probe.trees import to_device
 from gradgap._results.simplicity import Simplicity
 from gradgap.implicit_bias._slopes import Forward, margins_and_slopes
-
-_BATCH_SIZE = 64
 
 
 @uncompiled
@@ -61,8 +61,7 @@ def simplicity(
     most = whole_number("samples", samples, least=BLOCKS, word="all")
     seed = whole_number("seed", seed, least=0)
     rows = as_rows(data, "data", derived_seed(seed, "stream"))
-    size = (rows.batch_size or _BATCH_SIZE) if batch_size is None else batch_size
-    size = whole_number("batch_size", size, least=1)
+    size = given_batch_size(batch_size) or default_batch_size([rows])
     own, found = drawn(len(rows), most, derived_seed(seed, "rows")), []
     if any(map(nn.parameter.is_lazy, model.parameters())):
         raise GradgapError("The model has lazy parameters, with no values yet. Run it once first.")

@@ -15,9 +15,7 @@ from torch.utils.data import (
 )
 
 from gradgap import Clustered, GradgapError
-
-_BATCH_SIZE = 64
-"""Monitor's own default, for a batch sampler that names no size."""
+from gradgap._options import BATCH_SIZE
 
 _SECOND_STREAM = "Open it a second time, and pass train=gradgap.Batches(second_loader, limit=100)."
 
@@ -83,7 +81,7 @@ def batched_like(data: Any, loader: Any) -> Any:
         return data
     size = getattr(loader.batch_sampler, "batch_size", None)
     return DataLoader(
-        data, size if isinstance(size, int) else _BATCH_SIZE, collate_fn=loader.collate_fn
+        data, size if isinstance(size, int) else BATCH_SIZE, collate_fn=loader.collate_fn
     )
 
 

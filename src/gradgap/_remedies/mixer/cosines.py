@@ -2,20 +2,16 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 from torch import nn
 
 from gradgap._evidence import Floats
-from gradgap._probe.generators import owned_generators
 from gradgap._probe.gradients import Passes
-from gradgap._probe.isolation import isolated
 from gradgap._probe.loss import LossFn
-from gradgap._probe.ranks.shards import Shards
-from gradgap._probe.ranks.team import Team
-from gradgap._probe.rows import Examples, Indices, Rows
-from gradgap._probe.sampling import derived_seed
+from gradgap._probe.rows import Indices, Rows
+from gradgap._probe.sampling import derived_generator
+from gradgap._probe.sandbox import Sandbox
 
 TARGET_SAMPLES = 4
 """The target gives this many times a source's rows, since its noise is in every cosine."""
@@ -38,25 +34,14 @@ class Cosines:
         batch_size: int,
         mode: str,
     ) -> None:
-        self._model, self._loss_fn, self._mode = model, loss_fn, mode
+        self._loss_fn, self._mode = loss_fn, mode
         self._data = [("target", target), *sources.items()]
         self._samples, self._batch_size = samples, batch_size
-        self._parts = [part for _, rows in self._data for part in rows.parts]
-        self._generators = self._find_generators(in_code=True)
-        self._kept_in_eval: set[nn.Module] = set()
+        self._sandbox = Sandbox(model, loss_fn, [target, *sources.values()])
 
     def at(self, seed: int) -> Floats | None:
         """A zero or non-finite gradient gives NaN for a source, and ``None`` for the target."""
-        if self._model.training:
-            self._kept_in_eval = {m for m in self._model.modules() if not m.training}
-        with isolated(
-            self._model,
-            shards=Shards(self._model),
-            team=Team(),
-            in_training=lambda module: self._mode == "train" and module not in self._kept_in_eval,
-            datasets=[part.dataset for part in self._parts if isinstance(part, Examples)],
-            owned=self._find_generators(in_code=False) + self._generators,
-        ) as model:
+        with self._sandbox.isolated(self._mode) as model:
             # A cosine has no scale, so a summed loss does no harm.
             passes = Passes(model, self._loss_fn, seed=seed, summed=False)
             drawn, cosines = list(self._draw(seed)), []
@@ -69,7 +54,7 @@ class Cosines:
         return np.concatenate(cosines).clip(-1, 1)
 
     def _draw(self, seed: int) -> Iterator[Indices]:
-        generator = np.random.default_rng(derived_seed(seed, "rows"))
+        generator = derived_generator(seed, "rows")
         for place, (_, rows) in enumerate(self._data):
             size = (self._samples or len(rows)) * (1 if place else TARGET_SAMPLES)
             if size >= len(rows):
@@ -88,7 +73,3 @@ class Cosines:
         squares = np.diag(gram)
         usable = np.isfinite(losses) & np.isfinite(squares) & (squares > 0)
         return gram[0], np.sqrt(np.where(usable, squares, np.nan))
-
-    def _find_generators(self, *, in_code: bool) -> list[Any]:
-        groups = [*self._parts, self._loss_fn], self._model.modules()
-        return [found for roots in groups for found in owned_generators(*roots, in_code=in_code)]

@@ -6,10 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-import numpy as np
-
 from gradgap._probe.rows import Indices
-from gradgap._probe.sampling import derived_seed
+from gradgap._probe.sampling import derived_generator
 
 _BLOCK = 1024
 """Random numbers are made this many at a time."""
@@ -97,15 +95,13 @@ class Draws:
     def _draw(self) -> int:
         block, place = divmod(self._count, _BLOCK)
         if not (place and self._uniforms):
-            self._uniforms = self._generator("sources", block).random(_BLOCK).tolist()
+            self._uniforms = derived_generator(self.seed, "sources", block).random(_BLOCK).tolist()
         source = bisect_right(self._edges, self._uniforms[place])
         size = self._sizes[source]
         turn, place = divmod(self.taken[source], size)
         if not (place and source in self._orders):
-            self._orders[source] = self._generator("rows", source, turn).permutation(size)
+            generator = derived_generator(self.seed, "rows", source, turn)
+            self._orders[source] = generator.permutation(size)
         self.taken[source] += 1
         self._count += 1
         return self._starts[source] + int(self._orders[source][place])
-
-    def _generator(self, *purpose: int | str) -> np.random.Generator:
-        return np.random.default_rng(derived_seed(self.seed, *purpose))

@@ -4,15 +4,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from torch import distributed
 from torch.utils.data import Sampler
 
 from gradgap._errors import GradgapError, warn
-from gradgap._monitor.options import one_of, whole_number
+from gradgap._options import given_batch_size, one_of, whole_number
 from gradgap._probe import LossFn, uncompiled
+from gradgap._probe.data_sets import default_batch_size
 from gradgap._probe.forms import as_rows
+from gradgap._probe.loss import require_function
 from gradgap._probe.models import Wrapped, model_notes
 from gradgap._probe.overlap import overlap_notes
+from gradgap._probe.ranks.team import job_size
 from gradgap._probe.sampling import derived_seed
 from gradgap._remedies.mixer.cosines import Cosines
 from gradgap._remedies.mixer.draws import Draws
@@ -20,8 +22,6 @@ from gradgap._remedies.mixer.rule import Rule
 from gradgap._remedies.mixer.sources import joined, read_sources
 from gradgap._remedies.mixer.state import State, read_state
 from gradgap._results.card import Card, shortened
-
-_BATCH_SIZE = 64
 
 _USED_UP = (
     "Steering uses up the target set: the model is fitted to it, though never trained on it. "
@@ -88,12 +88,8 @@ class Mixer(Sampler[int]):
     ) -> None:
         _require_one_process()
         model = Wrapped(model).model
-        if not callable(loss_fn):
-            raise GradgapError(
-                f"loss_fn is a {type(loss_fn).__name__}. Pass a function loss_fn(model, batch)."
-            )
-        if batch_size is not None:
-            whole_number("batch_size", batch_size, least=1)
+        require_function(loss_fn)
+        batch_size = given_batch_size(batch_size)
         whole_number("every", every, least=1)
         whole_number("seed", seed, least=0)
         self._every, self._rule = int(every), Rule(rate, decay, floor)
@@ -109,8 +105,7 @@ class Mixer(Sampler[int]):
             {f"train[{name!r}]": source for name, source in rows.members.items()},
             aim,
             samples=whole_number("samples", samples, least=1, word="all"),
-            batch_size=batch_size
-            or min(filter(None, [rows.batch_size, aim.batch_size]), default=_BATCH_SIZE),
+            batch_size=batch_size or default_batch_size([rows, aim]),
             mode=one_of("mode", mode, "eval", "train"),
         )
         sizes = [size for _, size in self._sources]
@@ -203,8 +198,7 @@ class Mixer(Sampler[int]):
 
 
 def _require_one_process() -> None:
-    joined_group = distributed.is_available() and distributed.is_initialized()
-    if joined_group and (size := distributed.get_world_size()) > 1:
+    if (size := job_size()) > 1:
         raise GradgapError(
             f"A Mixer works in one process, and this job has {size}. Each would draw the same "
             "rows. Find the weights in a run with one process, and sample by mixer.weights here."

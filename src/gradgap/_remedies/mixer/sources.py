@@ -7,10 +7,10 @@ import numpy as np
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from gradgap._errors import GradgapError
-from gradgap._probe.forms import Clustered, as_rows
+from gradgap._probe.forms import Clustered, as_rows, names_data_sets
 from gradgap._probe.rows import Columns, Part, Rows
 from gradgap._probe.streams import Batches
-from gradgap._probe.trees import ARRAYS, map_leaves
+from gradgap._probe.trees import is_array, map_leaves
 
 
 def read_sources(train: Any) -> Rows:
@@ -41,18 +41,14 @@ def _require_source(source: Any, name: str) -> None:
             f"{name} holds ready-made batches, but a Mixer draws single rows. "
             "Pass a map-style dataset, a list of examples, or a tuple of tensors."
         )
-    if _is_array(source):
+    if is_array(source):
         raise GradgapError(
             f"{name} is a column, not a source. Pass a data set per name, such as (inputs, labels)."
         )
-    if isinstance(source, Mapping) and not any(map(_is_array, source.values())):
+    if names_data_sets(source):
         raise GradgapError(
             f"{name} is a dict that holds no column. Give each data set a name of its own in train."
         )
-
-
-def _is_array(value: Any) -> bool:
-    return isinstance(value, ARRAYS) or hasattr(value, "to_numpy")
 
 
 def _dataset(part: Part) -> Any:

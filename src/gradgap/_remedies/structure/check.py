@@ -6,20 +6,18 @@ from torch import nn
 
 from gradgap._errors import GradgapError, warn
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN
-from gradgap._options import whole_number
+from gradgap._options import given_batch_size, whole_number
 from gradgap._probe import LossFn, uncompiled
-from gradgap._probe.forms import as_rows
+from gradgap._probe.data_sets import data_notes, default_batch_size, read_data_sets
 from gradgap._probe.loss import require_function
-from gradgap._probe.overlap import overlap_notes
+from gradgap._probe.models import unsharded
 from gradgap._probe.rows import Columns, Rows
 from gradgap._probe.sampling import derived_seed, drawn
-from gradgap._probe.sandbox import MaybeFrozen, Sandbox, unsharded
+from gradgap._probe.sandbox import MaybeFrozen, Sandbox
 from gradgap._probe.trees import ARRAYS, leaves
 from gradgap._remedies.structure.judging import judge
 from gradgap._remedies.structure.passes import Passes
 from gradgap._remedies.structure.result import Structure
-
-_BATCH_SIZE = 64
 
 _PADDED = (
     "The rows are stored in arrays of different widths. If those are padded, the padding counts "
@@ -68,8 +66,7 @@ def check_structure(
     (False, ('0',))
     """
     most = whole_number("samples", samples, least=BLOCKS, word="all")
-    if batch_size is not None:
-        batch_size = whole_number("batch_size", batch_size, least=1)
+    batch_size = given_batch_size(batch_size)
     seed = whole_number("seed", seed, least=0)
     model = unsharded(model, "check_structure")
     require_function(loss_fn)
@@ -78,13 +75,11 @@ def check_structure(
             "control is None, but it sets how near a seen input lies. Pass data like the training "
             "data that the model is not trained on, such as the validation set."
         )
-    given = {TRAIN: train, HELD_OUT: held_out, CONTROL: control}
-    data = {n: as_rows(rows, n, derived_seed(seed, n, "stream")) for n, rows in given.items()}
+    data = read_data_sets({TRAIN: train, HELD_OUT: held_out, CONTROL: control}, seed)
     chosen = {n: drawn(len(rows), most, derived_seed(seed, n)) for n, rows in data.items()}
-    own_sizes = [rows.batch_size for rows in data.values() if rows.batch_size]
     with Sandbox(model, loss_fn, data.values()).isolated(shards=MaybeFrozen(model)) as isolation:
         passes = Passes(isolation, loss_fn, data, chosen, seed)
-        comparisons, uses = passes.run(batch_size or min(own_sizes, default=_BATCH_SIZE))
+        comparisons, uses = passes.run(batch_size or default_batch_size(data.values()))
     notes = _notes(data)
     for note in notes:
         warn(note)
@@ -98,8 +93,4 @@ def _notes(data: dict[str, Rows]) -> tuple[str, ...]:
         for part in rows.parts
         if isinstance(part, Columns)
     }
-    return (
-        *(note for rows in data.values() for note in rows.notes),
-        *(n.replace("the cosines and the verdict", "the ratios") for n in overlap_notes(data)),
-        *[_PADDED] * (len(shapes) > 1),
-    )
+    return (*data_notes(data, "the ratios"), *[_PADDED] * (len(shapes) > 1))
