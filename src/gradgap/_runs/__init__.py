@@ -1,7 +1,8 @@
 """``Run``, and the folder that stores one."""
 
-from gradgap._runs.format import Packed, Record, decode_record, encode_record, new_header
+from gradgap._runs.format import decode_record, encode_record, new_header
 from gradgap._runs.reader import load
+from gradgap._runs.record import Packed, Record
 from gradgap._runs.resuming import History, history
 from gradgap._runs.run import Run, subject
 from gradgap._runs.writer import Writer, run_folder

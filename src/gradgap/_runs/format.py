@@ -5,19 +5,17 @@ Stored runs open in every later release. A change that older code would misread 
 """
 
 import json
-import pickle
 import platform
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from gradgap._evidence import Evidence
 from gradgap._results import NO_CONTROL, NOT_DETECTED, SYSTEMATIC, Estimate, Measurement
 from gradgap._results.where import HARMS, HELPS, TOO_SMALL, UNCLEAR, Group, Layer, Source
 from gradgap._runs.evidence import decode_evidence, encode_evidence
 from gradgap._runs.fields import optional, sketch, typed
+from gradgap._runs.record import Record
 from gradgap._version import __version__
 from gradgap.theory import Comparison, UpdateComparison
 
@@ -25,31 +23,6 @@ NAME, VERSION = "gradgap-run", 1
 HEADER_FILE, LOG_FILE, SUPERSEDED_FILE = "run.json", "probes.jsonl", "superseded.jsonl"
 
 _VERDICTS = (SYSTEMATIC, NOT_DETECTED, NO_CONTROL, None)
-
-
-@dataclass(frozen=True)
-class Record:
-    """One probe: its result, and the evidence that pooling needs (``None`` if it failed)."""
-
-    measurement: Measurement
-    evidence: Evidence | None
-
-
-class Packed:
-    """A record for a Monitor to keep, with the evidence in one piece of memory.
-
-    Its arrays would be dozens of tiny allocations. Left between the large ones of training, each
-    can stop a freed block from being used again, and the process then grows by megabytes.
-    """
-
-    def __init__(self, record: Record) -> None:
-        self.measurement = record.measurement
-        self._evidence = pickle.dumps(record.evidence, protocol=4)  # never stored, or read in
-
-    @property
-    def evidence(self) -> Evidence | None:
-        evidence: Evidence | None = pickle.loads(self._evidence)
-        return evidence
 
 
 def new_header(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from typing import Any
 
 from gradgap._errors import DAMAGE, GradgapError, describe
 from gradgap._results import Measurement
-from gradgap._runs.format import HEADER_FILE, LOG_FILE, NAME, VERSION, Record, decode_record
+from gradgap._runs.format import HEADER_FILE, LOG_FILE, NAME, VERSION, decode_record
+from gradgap._runs.record import Record
 from gradgap._runs.run import Run
 
 _LONGEST = 2**23

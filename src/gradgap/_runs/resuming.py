@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from gradgap._errors import DAMAGE, GradgapError
-from gradgap._runs.format import HEADER_FILE, LOG_FILE, Record
+from gradgap._runs.format import HEADER_FILE, LOG_FILE
 from gradgap._runs.reader import read
+from gradgap._runs.record import Record
 
 # Probes are pooled block by block, and these decide what a block and its chunks are.
 _BINDING = ("rows", "seed", "samples", "mode")

@@ -13,7 +13,7 @@ from gradgap._report import Subject
 from gradgap._results import Estimate, Measurement, Overview
 from gradgap._results.measurement import flat_row
 from gradgap._results.where import Group, Layer, Source, flat_part
-from gradgap._runs.format import Packed, Record
+from gradgap._runs.record import Packed, Record
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from gradgap._errors import GradgapError, warn
-from gradgap._runs.format import HEADER_FILE, LOG_FILE, SUPERSEDED_FILE, Record, encode_record
+from gradgap._runs.format import HEADER_FILE, LOG_FILE, SUPERSEDED_FILE, encode_record
 from gradgap._runs.lock import Lock
+from gradgap._runs.record import Record
 from gradgap._runs.resuming import History
 
 _NO_SPACE = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
