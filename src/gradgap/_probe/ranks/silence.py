@@ -19,6 +19,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
 from gradgap._errors import GradgapError
+from gradgap._probe.ranks.team import job_size
 
 _COLLECTIVE = re.compile("_?(all|broadcast|reduce|gather|scatter|send|recv|(monitored_)?barrier)")
 
@@ -47,8 +48,7 @@ class Collectives:
     """The methods through which ranks talk, which ``forbid`` replaces."""
 
     def __init__(self) -> None:
-        joined = dist.is_available() and dist.is_initialized()
-        methods = vars(dist.ProcessGroup) if joined and dist.get_world_size() > 1 else {}
+        methods = vars(dist.ProcessGroup) if job_size() > 1 else {}
         self._methods = {name: methods[name] for name in methods if _COLLECTIVE.match(name)}
         self._forward = DistributedDataParallel.forward
 
