@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from scipy.stats import spearmanr
 from torch import nn
 
-from gradgap._experiments.studies.study import Findings, Numbers, Report, Study, spread
+from gradgap._experiments import drawing
+from gradgap._experiments.studies.study import Findings, Numbers, Report, Study, rounded, spread
 from gradgap._experiments.studies.where import common, parser
 from gradgap._results import SYSTEMATIC
 
@@ -64,7 +65,7 @@ def run(setting: Setting, seed: int, data: parser.Cogs, report: Report) -> Numbe
 
     def scores(rows: parser.Pairs, most: int) -> Numbers:
         shares = parser.accuracy(model, rows, most)
-        return dict(zip(_SCORES, map(common.rounded, shares), strict=True))
+        return dict(zip(_SCORES, map(rounded, shares), strict=True))
 
     first, early, last = (found.probes[place].groups for place in (0, 1, -1))
     return {
@@ -72,15 +73,15 @@ def run(setting: Setting, seed: int, data: parser.Cogs, report: Report) -> Numbe
         "control": scores(data.control, 4 * setting.scored),
         "ranked": {
             case: {
-                "cosine": common.rounded(group.cosine.value),
+                "cosine": rounded(group.cosine.value),
                 "resolved": group.cosine.resolved,
                 "flagged": group.verdict == SYSTEMATIC,
-                "loss": common.rounded(group.loss),
-                "last_cosine": common.rounded(last[case].cosine.value),
+                "loss": rounded(group.loss),
+                "last_cosine": rounded(last[case].cosine.value),
                 "last_resolved": last[case].cosine.resolved,
-                "first_cosine": common.rounded(first[case].cosine.value),
-                "early_cosine": common.rounded(early[case].cosine.value),
-                "early_loss": common.rounded(early[case].loss),
+                "first_cosine": rounded(first[case].cosine.value),
+                "early_cosine": rounded(early[case].cosine.value),
+                "early_loss": rounded(early[case].loss),
                 **scores(data.cases[case], setting.scored),
             }
             for case, group in found.groups.items()
@@ -140,7 +141,7 @@ def findings(seeds: Sequence[Numbers]) -> Findings:
 
 
 def draw(seeds: Sequence[Numbers]) -> Figure:
-    figure, panels = common.panels(3, height=5.6, sharey=True)
+    figure, panels = drawing.panels(3, height=5.6, sharey=True)
     cases = _by_cosine(seeds)
     titles = {"cosine": "cosine, pooled over the run", "loss": "last loss", "exact": "exact match"}
     for axes, (key, title) in zip(panels, titles.items(), strict=True):
@@ -156,7 +157,7 @@ def draw(seeds: Sequence[Numbers]) -> Figure:
     panels[0].set_yticks(range(len(cases)), cases, fontsize=8, parse_math=False)
     panels[0].invert_yaxis()
     figure.suptitle("COGS's cases, lowest cosine first")
-    common.legend(figure)
+    drawing.legend(figure)
     return figure
 
 

@@ -8,6 +8,7 @@ import torch
 from matplotlib.figure import Figure
 from scipy.stats import binomtest
 
+from gradgap._experiments import drawing
 from gradgap._experiments.studies.study import Findings, Numbers, Report, Study, spread
 from gradgap._experiments.studies.where import common, images
 from gradgap._results import SYSTEMATIC
@@ -123,9 +124,9 @@ def findings(seeds: Sequence[Numbers]) -> Findings:
 
 
 def draw(seeds: Sequence[Numbers]) -> Figure:
-    figure, (alarms, power) = common.panels(2, height=3.9)
+    figure, (alarms, power) = drawing.panels(2, height=3.9)
     tallies, labels = _tallies(seeds), list[str]()
-    alarms.axhline(5, color=common.GREY, linestyle="--", linewidth=1)
+    alarms.axhline(5, color=drawing.GREY, linestyle="--", linewidth=1)
     for condition, scope in ((condition, scope) for condition in _CONDITIONS for scope in _SCOPES):
         tally, x = tallies[condition][scope], len(labels)
         alarms.plot([x, x], [100 * end for end in tally["interval"]], color="black", linewidth=1)
@@ -136,7 +137,7 @@ def draw(seeds: Sequence[Numbers]) -> Figure:
     alarms.set_ylim(bottom=0)
 
     repeats = [repeat for seed in seeds for repeat in seed["some"]]
-    looks = [(common.PLANTED, "X-"), (common.OTHER, "o--"), ("#009E73", "^:")]
+    looks = [(common.PLANTED, "X-"), (common.OTHER, "o--"), (drawing.GREEN, "^:")]
     for kind, (colour, line) in zip(repeats[0]["shifted"], looks, strict=True):
         found: dict[int, list[bool]] = {}
         for repeat in sorted(repeats, key=lambda repeat: repeat["shifted"][kind]):

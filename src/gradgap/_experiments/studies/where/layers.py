@@ -7,7 +7,8 @@ import torch
 from matplotlib.figure import Figure
 from torch import nn
 
-from gradgap._experiments.studies.study import Findings, Numbers, Report, Study, spread
+from gradgap._experiments import drawing
+from gradgap._experiments.studies.study import Findings, Numbers, Report, Study, rounded, spread
 from gradgap._experiments.studies.where import common, images
 
 _HALF = images.SIDE // 2
@@ -56,13 +57,13 @@ def run(setting: Setting, seed: int, data: images.Images, report: Report) -> Num
         options = {"samples": setting.samples, "every": setting.every, "seed": seed}
         found = images.watched(model, train, setting.steps, layers=_LAYERS, **sets, **options)
         shifts[kind] = {
-            "accuracy": common.rounded(images.accuracy(model, held_out)),
-            "control_accuracy": common.rounded(images.accuracy(model, control)),
+            "accuracy": rounded(images.accuracy(model, held_out)),
+            "control_accuracy": rounded(images.accuracy(model, control)),
             "ranked": [
                 {
                     "name": name,
-                    "difference": common.rounded(layer.difference),
-                    "share": common.rounded(layer.share),
+                    "difference": rounded(layer.difference),
+                    "share": rounded(layer.share),
                 }
                 for name, layer in found.layers.items()
             ],
@@ -126,11 +127,11 @@ def findings(seeds: Sequence[Numbers]) -> Findings:
 
 
 def draw(seeds: Sequence[Numbers]) -> Figure:
-    figure, panels = common.panels(len(seeds[0]["shifts"]), sharey=True)
+    figure, panels = drawing.panels(len(seeds[0]["shifts"]), sharey=True)
     looks = {
         "shifted": (common.PLANTED, "X", "the shifted branch"),
         "other": (common.OTHER, "o", "the other branch"),
-        "head": (common.GREY, "s", "the head, which reads both"),
+        "head": (drawing.GREY, "s", "the head, which reads both"),
     }
     for axes, kind in zip(panels, seeds[0]["shifts"], strict=True):
         axes.axhline(0, color="#BBBBBB", linewidth=0.8)
@@ -144,7 +145,7 @@ def draw(seeds: Sequence[Numbers]) -> Figure:
         axes.set_xticks(range(len(_ROLES)), [role.replace(" ", "\nlayer ") for role in _ROLES])
         axes.set_title(f"One half is {kind}")
     panels[0].set_ylabel("control's cosine − held-out cosine")
-    common.legend(figure)
+    drawing.legend(figure)
     return figure
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import torch
 from matplotlib.figure import Figure
 
-from gradgap._experiments.studies.study import Findings, Numbers, Report, Study, spread
+from gradgap._experiments import drawing
+from gradgap._experiments.studies.study import Findings, Numbers, Report, Study, rounded, spread
 from gradgap._experiments.studies.where import common, images
 
 _SOURCES, _SHUFFLED, _HELD_OUT = 10, 2, 2000
@@ -36,15 +37,15 @@ def run(setting: Setting, seed: int, data: images.Images, report: Report) -> Num
         model, (pixels, classes), setting.steps, train=sources, held_out=held_out, **options
     )
     return {
-        "accuracy": common.rounded(images.accuracy(model, held_out)),
+        "accuracy": rounded(images.accuracy(model, held_out)),
         "ranked": [
             {
                 "name": name,
                 "shuffled": name in shuffled,
-                "cosine": common.rounded(source.cosine.value),
-                "interval": [common.rounded(source.cosine.low), common.rounded(source.cosine.high)],
+                "cosine": rounded(source.cosine.value),
+                "interval": [rounded(source.cosine.low), rounded(source.cosine.high)],
                 "effect": source.effect,
-                "loss": common.rounded(source.loss),
+                "loss": rounded(source.loss),
             }
             for name, source in found.sources.items()
         ],
@@ -96,7 +97,7 @@ def _last(ranked: Sequence[Numbers]) -> bool:
 
 
 def draw(seeds: Sequence[Numbers]) -> Figure:
-    figure, [axes] = common.panels(1)
+    figure, [axes] = drawing.panels(1)
     axes.axhline(0, color="#BBBBBB", linewidth=0.8)
     for number, seed in enumerate(seeds):
         for place, source in enumerate(seed["ranked"], start=1):
@@ -114,7 +115,7 @@ def draw(seeds: Sequence[Numbers]) -> Figure:
         ylabel="cosine with the held-out gradient",
         xticks=range(1, _SOURCES + 1),
     )
-    common.legend(figure)
+    drawing.legend(figure)
     return figure
 
 
