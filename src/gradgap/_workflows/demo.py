@@ -96,12 +96,15 @@ class Demo:
             accuracies = map(_percent, t.accuracy.values())
             table.append(line(t.recipe.name, *accuracies, *cosines, t.run.verdict))
         about = tuple(f"{t.recipe.name}: {t.recipe.about}" for t in self.runs)
+        reading = (
+            "The cosine is between the training gradient and that of the other data; the control "
+            f"shows what no shift looks like. {CAVEAT}"
+        )
         return "\n\n".join(
             [
                 "\n".join(table),
                 Card("", (), about).text(),
-                "The cosine is between the training gradient and that of the other data; the "
-                f"control\nshows what no shift looks like. {CAVEAT}",
+                Card(reading, (), ()).text(),
                 f"Open {printable(str(self.page))} for the curves and intervals.",
             ]
         )

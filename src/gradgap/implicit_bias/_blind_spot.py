@@ -79,7 +79,7 @@ def blind_spot(
     kind = check_loss(
         isolated, data[TRAIN], most_rows=batch_size, mode="eval", all_drawn=False, seed=seed
     )
-    notes = [*data_notes(data), *(kind.notes if kind else ())]
+    notes = [*data_notes(data, "the shares"), *(kind.notes if kind else ())]
     with isolated("eval", summed=kind is not None and kind.summed) as passes:
         found = None
         if layer := lone_linear_layer(model):
