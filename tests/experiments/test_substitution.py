@@ -157,13 +157,14 @@ def test_a_run_gives_strict_json_that_can_be_summed_up_and_drawn(corpus):
     assert numbers["rows"] == {"train": 13_350, "held_out": 1000, "control": 1320}
     assert {"role", "meaning", "syntax", "action"} <= numbers["substitution"]["ratios"].keys()
     assert len(STUDY.findings([numbers]).table) == 3
-    parts = [label.get_text() for label in STUDY.draw([numbers]).axes[1].get_yticklabels()]
-    assert {"reader", "syntax"} <= set(parts)
+    layers = [label.get_text() for label in STUDY.draw([numbers]).axes[1].get_yticklabels()]
+    assert {"reader.onward", "syntax.key"} <= set(layers)
+    assert "syntax" not in layers
 
 
-def test_the_findings_give_the_median_and_name_only_the_parts_that_break():
+def test_the_findings_give_the_median_and_name_only_the_layers_that_break():
     def seed(score, ratio):
-        ratios = {"syntax": ratio, "syntax.key": 9.0, "action": 1.0}
+        ratios = {"syntax": 9.0, "syntax.key": ratio, "action": 1.0}
         ours = {"held_out": score, "control": 1.0, "meets": False, "breaking": ["syntax.key"]}
         twin = {"held_out": 0.0, "control": 0.5, "meets": True, "breaking": []}
         return {
@@ -176,4 +177,4 @@ def test_the_findings_give_the_median_and_name_only_the_parts_that_break():
     assert found.table[1][1:] == ("50.0% ± 0.0%", "0.0% ± 0.0%", "0.0%", "0.0%", "3 of 3")
     assert found.table[2][2:] == ("66.0% ± 57.2%", "98.0%", "0.0%", "0 of 3")
     assert len(found.remarks) == 2
-    assert found.remarks[0].endswith("median ratios: syntax (3.0).")
+    assert found.remarks[0].endswith("median ratios: syntax.key (3.0).")

@@ -40,7 +40,7 @@ class Setting:
     penalty: float = field(default=0.1, metadata={"most": 100})
     scored: Literal["test", "validation"] = "test"
     """Which part of the published test rows is held out. Settings are chosen on the second."""
-    samples: int = field(default=512, metadata={"least": _LEAST_ROWS})
+    samples: int = field(default=2048, metadata={"least": _LEAST_ROWS})
     """Rows per data set for ``check_structure``."""
 
 

@@ -26,12 +26,13 @@ def findings(seeds: Sequence[Numbers]) -> Findings:
         spreads = spread(controls, ".1%"), spread(scores, ".1%")
         middle, lowest = f"{median(scores):.1%}", f"{min(scores):.1%}"
         table.append((label, *spreads, middle, lowest, f"{meeting} of {len(runs)}"))
-        ratios = {part: median(each) for part, each in _ratios(runs).items()}
-        broken = {module.partition(".")[0] for run in runs for module in run["breaking"]}
-        if named := [f"{part} ({ratio:,.1f})" for part, ratio in ratios.items() if part in broken]:
+        broken = {layer for run in runs for layer in run["breaking"]}
+        ratios = {layer: median(each) for layer, each in _ratios(runs).items() if layer in broken}
+        if ratios:
+            named = ", ".join(f"{layer} ({ratio:,.1f})" for layer, ratio in ratios.items())
             remarks.append(
-                f"Parts of the {name} model that break the requirement in some seed, with their "
-                f"median ratios: {', '.join(named)}."
+                f"Layers of the {name} model that break the requirement in some seed, with their "
+                f"median ratios: {named}."
             )
         numbers[name] = {
             "control": fmean(controls),
@@ -49,11 +50,11 @@ def findings(seeds: Sequence[Numbers]) -> Findings:
 
 
 def draw(seeds: Sequence[Numbers]) -> Figure:
-    figure = Figure(figsize=(9, 3.9), layout="constrained")
-    scores, parts = figure.subplots(1, 2, width_ratios=[2, 3])
+    figure = Figure(figsize=(9.5, 4.4), layout="constrained")
+    scores, layers = figure.subplots(1, 2, width_ratios=[2, 3])
     _scores(scores, seeds)
-    _parts(parts, seeds)
-    for axes in (scores, parts):
+    _layers(layers, seeds)
+    for axes in (scores, layers):
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(color="#EEEEEE")
         axes.set_axisbelow(True)
@@ -62,12 +63,14 @@ def draw(seeds: Sequence[Numbers]) -> Figure:
 
 
 def _ratios(runs: Sequence[Numbers]) -> dict[str, list[float]]:
-    """Of the model's own children. JSON holds an infinite one as a word."""
+    """Of the innermost modules, which hold the parameters. JSON holds infinity as a word."""
+    names = runs[0]["ratios"]
+    parents = {name.rpartition(".")[0] for name in names}
     return {
-        part: found
-        for part in runs[0]["ratios"]
-        if "." not in part
-        and (found := [float(run["ratios"][part]) for run in runs if run["ratios"][part]])
+        name: found
+        for name in names
+        if name not in parents
+        and (found := [float(run["ratios"][name]) for run in runs if run["ratios"][name]])
     }
 
 
@@ -77,22 +80,22 @@ def _scores(axes: Axes, seeds: Sequence[Numbers]) -> None:
         x = [place + offset for place in range(2) for offset in offsets]
         y = [100 * seed[name][key] for key in ("control", "held_out") for seed in seeds]
         axes.plot(x, y, marker, color=colour, markersize=5, label=label)
-    axes.set_xticks([0, 1], ["control", "commands with jump"])
+    axes.set_xticks([0, 1], ["control", "with jump"])
     axes.set(ylabel="exact match, %", xlim=(-0.5, 1.5), ylim=(-4, 104))
     axes.set_title("SCAN's jump split: a mark per seed", fontsize=10)
 
 
-def _parts(axes: Axes, seeds: Sequence[Numbers]) -> None:
+def _layers(axes: Axes, seeds: Sequence[Numbers]) -> None:
     labels: list[str] = []
     for name, (_, colour, marker) in _MODELS.items():
-        for part, ratios in _ratios([seed[name] for seed in seeds]).items():
+        for layer, ratios in _ratios([seed[name] for seed in seeds]).items():
             place = [len(labels)] * len(ratios)
             axes.plot(ratios, place, marker, color=colour, markersize=5, alpha=0.7)
-            labels.append(part)
+            labels.append(layer)
     axes.axvline(_LIMIT, color="#555555", linestyle=":", label=f"seen up to {_LIMIT}")
     axes.set_yticks(range(len(labels)), labels)
     axes.set(xscale="log", xlabel="distance to the training inputs: held-out over control")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.tick_params(axis="x", which="minor", labelbottom=False)
     axes.invert_yaxis()
-    axes.set_title("check_structure, on each part", fontsize=10)
+    axes.set_title("check_structure, on each layer", fontsize=10)
