@@ -100,7 +100,7 @@ class Substitution(nn.Module):
         weights = self.syntax(self.role(words), words != PAD, target.shape[1])
         logits: torch.Tensor = self.action(weights @ self.meaning(words))
         # A word that is only ever seen alone fits just as well if it means END, and END means it.
-        at_end = weights @ (words == END).to(weights.dtype)[:, :, None]
+        at_end: torch.Tensor = weights @ (words == END).to(weights.dtype)[:, :, None]
         return logits + _END_LOGIT * at_end * (torch.arange(logits.shape[2]) == END)
 
     def size(self, source: torch.Tensor) -> torch.Tensor:
