@@ -11,7 +11,7 @@ import torch
 from gradgap._experiments.corpus import Corpus
 from gradgap._experiments.figures import png
 from gradgap._experiments.models.branches import shape_and_colour
-from gradgap._experiments.studies.branches import FASHION, ONE_HOT
+from gradgap._experiments.studies.structure.branches import FASHION, ONE_HOT
 
 
 def test_the_shape_does_not_depend_on_the_colour_nor_the_colour_on_the_shape():

@@ -10,8 +10,8 @@ from torch import nn
 from gradgap import GradgapError
 from gradgap._experiments.corpus import END, PAD, START
 from gradgap._experiments.models.substitution import Reader, Standard, Substitution
-from gradgap._experiments.studies import substitution
-from gradgap._experiments.studies.substitution import STUDY, Setting
+from gradgap._experiments.studies.structure import substitution
+from gradgap._experiments.studies.structure.substitution import STUDY, Setting
 
 SOURCE = torch.tensor([[4, 5, 6, 7], [6, 4, PAD, PAD], [5, PAD, PAD, PAD]])
 TARGET = torch.tensor([[START, 4, 5, 4], [START, 5, END, PAD], [START, 4, END, PAD]])

@@ -148,4 +148,5 @@ _LOADERS: dict[str, Callable[[Path | None], Corpus]] = {
     "cfq-partial2": partial(_cfq, split="mcd2", complete=False),
     "cfq-partial3": partial(_cfq, split="mcd3", complete=False),
     "scan-simple": lambda data_dir: _sequences(scan.read(data_dir, "simple")),
+    "scan-jump": lambda data_dir: _sequences(scan.read(data_dir, "addprim_jump")),
 }

@@ -6,14 +6,14 @@ from statistics import fmean, median
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from gradgap._experiments import drawing
+from gradgap._experiments.studies.structure import SEEN_UP_TO
 from gradgap._experiments.studies.study import Findings, Numbers, spread
 
-# From Okabe and Ito's palette, which colour-blind readers can tell apart.
 _MODELS = {
-    "standard": ("standard", "#D55E00", "s"),
-    "substitution": ("primitive substitution", "#0072B2", "o"),
+    "standard": ("standard", drawing.RED, "s"),
+    "substitution": ("primitive substitution", drawing.BLUE, "o"),
 }
-_LIMIT = 1.25
 
 
 def findings(seeds: Sequence[Numbers]) -> Findings:
@@ -92,7 +92,7 @@ def _layers(axes: Axes, seeds: Sequence[Numbers]) -> None:
             place = [len(labels)] * len(ratios)
             axes.plot(ratios, place, marker, color=colour, markersize=5, alpha=0.7)
             labels.append(layer)
-    axes.axvline(_LIMIT, color="#555555", linestyle=":", label=f"seen up to {_LIMIT}")
+    axes.axvline(SEEN_UP_TO, color="#555555", linestyle=":", label=f"seen up to {SEEN_UP_TO}")
     axes.set_yticks(range(len(labels)), labels)
     axes.set(xscale="log", xlabel="distance to the training inputs: held-out over control")
     axes.xaxis.set_major_formatter("{x:g}")

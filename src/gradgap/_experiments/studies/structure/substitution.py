@@ -11,14 +11,13 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import gradgap
-from gradgap._data import scan
 from gradgap._errors import GradgapError
+from gradgap._experiments import data_sets
 from gradgap._experiments.corpus import PAD, Batch, Corpus, Rows
-from gradgap._experiments.data_sets import _sequences
 from gradgap._experiments.models.substitution import Standard, Substitution
 from gradgap._experiments.objectives import SEQUENCES
+from gradgap._experiments.studies.structure.substitution_findings import draw, findings
 from gradgap._experiments.studies.study import Numbers, Report, Study
-from gradgap._experiments.studies.substitution_findings import draw, findings
 from gradgap._experiments.training import train
 
 _VALIDATION_ROWS = 1000
@@ -45,7 +44,7 @@ class Setting:
 
 
 def load(data_dir: Path | None) -> Corpus:
-    return _sequences(scan.read(data_dir, "addprim_jump"))
+    return data_sets.load("scan-jump", data_dir)
 
 
 def deal(corpus: Corpus, scored: str, rng: np.random.Generator) -> dict[str, Rows]:

@@ -16,6 +16,7 @@ from gradgap._experiments import data_sets, drawing
 from gradgap._experiments.corpus import Batch, Corpus
 from gradgap._experiments.models import branches
 from gradgap._experiments.objectives import PRECISE_FACTORS
+from gradgap._experiments.studies.structure import SEEN_UP_TO
 from gradgap._experiments.studies.study import Findings, Numbers, Report, Study, spread
 from gradgap._experiments.training import train
 
@@ -28,7 +29,6 @@ _PRIORS = {
     "one_hot": "which ten inputs hold which label",
     "grey": "that an image is a colour times a grey shape, and a fixed rule that parts the two",
 }
-_LIMIT = 1.25
 _HELD_OUT, _CONTROL = drawing.RED, drawing.BLUE
 
 
@@ -143,7 +143,7 @@ def findings(seeds: Sequence[Numbers]) -> Findings:
     verdicts = ", ".join(f"{numbers[n]['systematic']} ({title})" for n, title in _MODELS.items())
     remarks = [
         "Accuracy counts a row if both factors are right. The ratio is the largest at the input "
-        f"of a body or branch; up to {_LIMIT}, that input counts as seen.",
+        f"of a body or branch; up to {SEEN_UP_TO}, that input counts as seen.",
         "The standard network is told nothing of the factors but their labels. Two branches are "
         "also told that the outputs need no common features. One branch per factor is told as "
         f"well {seeds[0]['prior']}.",
@@ -174,7 +174,7 @@ def draw(seeds: Sequence[Numbers]) -> Figure:
     left.set(xlabel="both factors right (a mark per seed)", xlim=(0, 1.02))
     left.xaxis.set_major_formatter(PercentFormatter(1))
     left.invert_yaxis()
-    right.axvline(_LIMIT, color="#555555", linestyle=":", label=f"seen up to {_LIMIT}")
+    right.axvline(SEEN_UP_TO, color="#555555", linestyle=":", label=f"seen up to {SEEN_UP_TO}")
     right.set_xlabel("ratio at the body's or branches' input")
     if right.get_xlim()[1] > 20:
         right.set_xscale("log")
