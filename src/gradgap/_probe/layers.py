@@ -9,6 +9,7 @@ from typing import Any
 from torch import nn
 
 from gradgap._errors import GradgapError
+from gradgap._probe.ranks.shards import Shards
 
 Layers = int | Mapping[str, str | Sequence[str]] | None
 
@@ -38,15 +39,18 @@ class Layering:
             )
 
     def of_trainable(self) -> list[str]:
-        """A name for each parameter that a probe measures, in their order. Empty at depth 0."""
+        """A name for each parameter that a probe measures, in their order. Empty at depth 0.
+
+        Not within a probe's isolation, where listing a sharded model's parameters gathers them.
+        """
         if self.option == 0:
             return []
-        named = list(self._model.named_parameters())
-        if (paths := [_path(name) for name, _ in named]) != self._paths:
+        paths = [_path(name) for name, _ in self._model.named_parameters()]
+        if paths != self._paths:
             self._paths, self._names = paths, self._grouped(paths)
         return [
             name
-            for name, (_, parameter) in zip(self._names, named, strict=True)
+            for name, parameter in zip(self._names, Shards(self._model).parameters(), strict=True)
             if parameter.requires_grad and not nn.parameter.is_lazy(parameter)
         ]
 

@@ -153,11 +153,12 @@ class Prober:
                 self._shortcut.prepare(trial, chunks, seed)
             if checked is not None:
                 checked()
+            layers = self.layering.of_trainable()
             with self._sandbox.isolated(self._mode, shards, team) as model:
                 likeness.mirror(team, model.copies)
                 seed = derived_seed(self._seed, "probe", step)
                 passes = Passes(model, self._loss_fn, seed=seed, summed=summed)
-                evidence, unused, notes = self._gather(passes, chunks)
+                evidence, unused, notes = self._gather(passes, chunks, layers)
             self._changing = [
                 *merged_notes(self._model, unused),
                 *(self._stepper.notes(summed=summed) if self._stepper else ()),
@@ -167,7 +168,7 @@ class Prober:
         return evidence
 
     def _gather(
-        self, passes: Passes, chunks: Chunks
+        self, passes: Passes, chunks: Chunks, layers: Sequence[str]
     ) -> tuple[Evidence, Sequence[nn.Parameter], list[str]]:
         """The evidence, the parameters that got no gradient, and why any member has no result."""
         run = partial(
@@ -180,7 +181,6 @@ class Prober:
             shortcut=self._shortcut,
         )
         whole = {name: chunks[name] for name in self._data}
-        layers = self.layering.of_trainable()
         collected = run(whole, stepper=self._stepper, layers=layers, strict=True)
         tested = (HELD_OUT, CONTROL) if CONTROL in whole else ()
         evidence = collected.evidence({name: name for name in whole}, tested)
