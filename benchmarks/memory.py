@@ -64,7 +64,8 @@ def readings(probes, out):
         x = torch.randn(1024, 64)
         data[name] = x + shift, x[:, :4].argmax(1)
     marks = {WARM_UP + probes * row // ROWS for row in range(ROWS + 1)}
-    with gradgap.Monitor(model, loss_fn, **data, optimizer=optimizer, every=1, out=out) as monitor:
+    options = {"layers": 0, "optimizer": optimizer, "every": 1, "out": out}
+    with gradgap.Monitor(model, loss_fn, **data, **options) as monitor:
         for step in range(1, WARM_UP + probes + 1):
             optimizer.zero_grad()
             loss_fn(model, data["train"]).backward()
