@@ -1,4 +1,4 @@
-"""Our exception and our warning."""
+"""Our exception and our warning, and the wording that messages share."""
 
 import os
 import sys
@@ -42,3 +42,7 @@ def describe(error: BaseException) -> str:
     if len(text) > 300:
         text = text[:300] + "..."
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,5 +1,6 @@
 """The groups and the sources of ``gradgap check``."""
 
+import html
 import json
 from pathlib import Path
 
@@ -124,3 +125,12 @@ def test_sequences_have_groups_by_a_named_column(result, orders):
     found = result("check", "train.tsv", "--held-out", "test.tsv", "--factors", "case", *BRIEF)
     assert set(found["groups"]) == {"case=jump", "case=run"}
     assert set(found["sources"]) == {"case=look", "case=walk"}
+
+
+def test_a_note_on_the_groups_reaches_the_page(command, cars, monkeypatch):
+    monkeypatch.setattr("gradgap._workflows.user_data.members.MOST", 3)
+    assert command(*CARS, *BRIEF, "--out", "here")[0] == 0
+    notes = json.loads(Path("here/check.json").read_text())["notes"]
+    page = html.unescape(Path("here/report.html").read_text(encoding="utf-8"))
+    assert any("sources" in note for note in notes)
+    assert [page.count(note) for note in notes] == [1] * len(notes)

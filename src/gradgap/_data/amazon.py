@@ -71,13 +71,13 @@ def _tokenizer() -> tuple[_Tokenize, str]:
 
 
 def _cached_sample(
-    path: Path, seed: int, size: int, tokenize: _Tokenize, version: str
+    path: Path, category: int, size: int, tokenize: _Tokenize, version: str
 ) -> list[tuple[str, int]]:
     def build(folder: Path) -> None:
         with (folder / "sample.json").open("w", encoding="utf-8") as file:
-            json.dump(_sample(path, seed, size, tokenize), file)
+            json.dump(_sample(path, seed=category, size=size, tokenize=tokenize), file)
 
-    name = f"amazon-{CATEGORIES[seed]}-{size}"
+    name = f"amazon-{CATEGORIES[category]}-{size}"
     sample = cache.entry(name, path, [path], build, made_with=version) / "sample.json"
     try:
         return [(text, rating) for text, rating in json.loads(sample.read_bytes())]

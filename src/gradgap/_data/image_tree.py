@@ -1,6 +1,7 @@
 """The image files below a folder, and what else was met on the way."""
 
 import os
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -129,3 +130,7 @@ def _note(kind: str, skipped: _Skipped) -> str:
     what = f"1 {one}:" if skipped.count == 1 else f"{skipped.count:,} {many}, such as"
     fix = " This format cannot be decoded: convert it to JPEG or PNG." if kind in _UNDECODED else ""
     return f"Left out {what} {quoted(skipped.first)}.{fix}"
+
+
+def plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip()

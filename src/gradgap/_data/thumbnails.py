@@ -3,7 +3,6 @@
 import os
 import re
 import threading
-import unicodedata
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +16,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from gradgap._data import files, images
-from gradgap._data.image_tree import quoted
+from gradgap._data.image_tree import plain, quoted
 from gradgap._errors import GradgapError
 
 SIDE = 32
@@ -70,7 +69,7 @@ def _find(base: Path, cell: str, listing: Callable[[Path], dict[str, str]]) -> P
         return base / cell
     path = base
     for part in Path(cell.replace("\\", "/")).parts:
-        path /= listing(path).get(_plain(part), part)
+        path /= listing(path).get(plain(part), part)
         if not os.path.exists(path):  # noqa: PTH110
             return None
     return path if path.is_file() else None
@@ -79,14 +78,10 @@ def _find(base: Path, cell: str, listing: Callable[[Path], dict[str, str]]) -> P
 def _listing(folder: Path) -> dict[str, str]:
     """Names on disk by their spelling in a table. macOS writes accents apart from their letters."""
     try:
-        names = sorted(os.listdir(folder), key=lambda name: (name == _plain(name), name))  # noqa: PTH208
+        names = sorted(os.listdir(folder), key=lambda name: (name == plain(name), name))  # noqa: PTH208
     except OSError:
         return {}
-    return {_plain(name): name for name in names}
-
-
-def _plain(name: str) -> str:
-    return unicodedata.normalize("NFC", name).strip()
+    return {plain(name): name for name in names}
 
 
 def _check_count(count: int) -> None:

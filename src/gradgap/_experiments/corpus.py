@@ -43,7 +43,7 @@ class Corpus:
         inputs = torch.from_numpy(np.asarray(self.inputs[chosen]))
         targets = torch.from_numpy(self.targets[chosen]).long()
         if self.form == "sequences":
-            return _trimmed(inputs.long()), _trimmed(targets)
+            return trimmed(inputs.long()), trimmed(targets)
         if self.form == "grey":
             inputs = self._painted(inputs, targets[:, 1])
         elif self.form == "photos":
@@ -78,5 +78,5 @@ class Corpus:
         return torch.from_numpy(COLOURS)[colours][:, :, None, None] * grey
 
 
-def _trimmed(tokens: torch.Tensor) -> torch.Tensor:
+def trimmed(tokens: torch.Tensor) -> torch.Tensor:
     return tokens[:, : int((tokens != PAD).sum(dim=1).max())]

@@ -93,7 +93,7 @@ def picture(subject: Subject) -> Picture:
         "Cosines: exact for these rows." if exact else "Cosines: bands are 95% intervals.",
         *([f"A point pools up to {window} neighbouring probes."] if window > 1 else []),
         "UDDR: lines are the paper's plain measurement, which shows a gap on any split.",
-        "Dots are corrected for sampling noise.",
+        "Filled marks are corrected for sampling noise.",
     ]
     description = "Both cosines, both UDDR curves and the mean losses, by optimizer step"
     return Picture("image/png", image.getvalue(), description, " ".join(caption))
@@ -191,6 +191,7 @@ def _line(
         linewidth=1.6 if len(steps) < 300 else 0.7,
         marker=mark if marks else "",
         markersize=3.5,
+        markerfacecolor="none" if name.startswith("uddr") else colour,
         label=label or name.replace("_", "-"),
     )
 

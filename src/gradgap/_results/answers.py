@@ -100,7 +100,7 @@ def _where(run: Overview, found: Signs) -> tuple[str, str]:
                 found.layer,
                 "is where agreement with training falls furthest below the control's",
             ),
-            ("group", found.group, "has a higher loss than the control"),
+            ("group", found.group, "had a higher loss than the control over the run"),
             ("source", found.source, "pulls against the held-out data"),
         ]
         if name is not None
@@ -134,8 +134,8 @@ def _remedy(run: Overview, found: Signs) -> tuple[str, str]:
         which = "the held-out data" if found.worse else f"the group {named(found.group or '')}"
         return (
             "Perhaps more such data, or another structure",
-            f"The model does worse on {which} than on the control. Those rows may be new to it, "
-            f"or just harder. {losses}",
+            f"Over the run, the model did worse on {which} than on the control. Those rows may be "
+            f"new to it, or just harder. {losses}",
         )
     if found.caught_up:
         return "Perhaps nothing more", f"The test found a higher loss over the run. {losses}"

@@ -55,12 +55,12 @@ def verdict(run: Overview, found: Signs, *, check: bool) -> str:
     if found.worse:
         return f"{_OWN_METRIC} A shift need not cost accuracy, but {ending}."
     if found.group is not None:
-        return f"Score {named(found.group)} with your own metric, since its loss is higher."
+        return f"Score {named(found.group)} with your own metric: the test found a higher loss."
     if found.ends_higher:
         return f"{_OWN_METRIC} The test found only a turn in direction, but {ending}."
     if found.caught_up:
         return f"{_OWN_METRIC} It may have caught up: {ending}."
-    return f"There is probably nothing to fix: {ending}, and most subgroups differ in direction."
+    return f"There is probably nothing to fix: {ending}. A turn in direction alone is common."
 
 
 def where(run: Overview, found: Signs, *, check: bool) -> str:
@@ -81,9 +81,9 @@ def where(run: Overview, found: Signs, *, check: bool) -> str:
             "that training never gave it."
         )
     if not run.layers:
-        steps.append("Record the run again to get its layers.")
+        steps.append("Record the run again to get its layers, and do not pass layers=0.")
     if check and not run.groups and not run.sources:
-        steps.append("Name columns with --factors to get groups and sources.")
+        steps.append("To get groups and sources, name columns of few levels with --factors.")
     options = {"groups": "held_out=", "sources": "train="}
     if not check and (lacking := [kind for kind in options if not getattr(run, kind)]):
         steps.append(

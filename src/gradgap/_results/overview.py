@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from gradgap._errors import counted
 from gradgap._results.card import Card
 from gradgap._results.estimate import Estimate
 from gradgap._results.measurement import Measurement, cosine_rows, detail_rows
@@ -68,8 +69,9 @@ class Overview:
         if not succeeded:
             return Card(self.outcome.sentence({}), (), self.notes)
         first, last = succeeded[0], succeeded[-1]
+        probes = counted(len(succeeded), "probe")
         table = [
-            ("WHOLE RUN", f"{_count(len(succeeded))}, steps {first.step:,} to {last.step:,}"),
+            ("WHOLE RUN", f"{probes}, steps {first.step:,} to {last.step:,}"),
             *cosine_rows(self.cosine, self.control_cosine),
             ("LAST PROBE", ""),
             *cosine_rows(last.cosine, last.control_cosine),
@@ -105,7 +107,3 @@ def _typical_losses(probes: list[Measurement]) -> dict[str, float]:
         name: sum(w * p.losses[name] for w, p in zip(weights, probes, strict=True)) / sum(weights)
         for name in names
     }
-
-
-def _count(probes: int) -> str:
-    return "1 probe" if probes == 1 else f"{probes:,} probes"

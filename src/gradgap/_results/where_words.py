@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from gradgap._errors import counted
 from gradgap._results.card import shortened
 from gradgap._results.estimate import number
 from gradgap._results.verdict import NO_CONTROL, NOT_DETECTED, SYSTEMATIC
@@ -48,7 +49,7 @@ def groups(results: Mapping[str, Group], control_loss: float | None, *, pooled: 
         if NO_CONTROL in verdicts:
             return "Without a control no group has a verdict, and a low cosine alone is no shift."
         return f"No group has a verdict: {_why_none(verdicts)}."
-    among = _count(tested, "group" if tested == len(results) else "tested group")
+    among = counted(tested, "group" if tested == len(results) else "tested group")
     if not flagged:
         none = "The one group tested does not differ" if tested == 1 else f"None of {among} differs"
         return f"{none} from the control by more than chance, which is no proof of no shift."
@@ -92,8 +93,8 @@ def sources(results: Mapping[str, Source]) -> str:
 
     return (
         f"A small training step clearly lowers the held-out loss for {len(helping) or 'none'} of "
-        f"{_count(len(results), 'source')}{some(helping, 0, 'highest')}, and clearly raises it for "
-        f"{len(harming) or 'none'}{some(harming, -1, 'lowest')}."
+        f"{counted(len(results), 'source')}{some(helping, 0, 'highest')}, and clearly raises it "
+        f"for {len(harming) or 'none'}{some(harming, -1, 'lowest')}."
     )
 
 
@@ -104,10 +105,6 @@ def differ(count: int) -> str:
 def _why_none(outcomes: list[str | None]) -> str:
     reasons = {TOO_SMALL: "is too small", None: "could not be measured"}
     return "each " + " or ".join(text for outcome, text in reasons.items() if outcome in outcomes)
-
-
-def _count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def named(name: str) -> str:

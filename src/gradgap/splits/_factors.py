@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from gradgap._errors import GradgapError
+from gradgap._errors import GradgapError, counted
 from gradgap.splits import _words as words
 from gradgap.splits._labels import Integers, Mask, compact, encode, in_order
 
@@ -63,7 +63,7 @@ class Factors:
             seen = np.bincount(self.codes[name], train, len(levels))
             if absent := [levels[i] for i in np.flatnonzero(seen == 0)]:
                 yield (
-                    f"Training never sees {words.count(len(absent), 'level')} of the factor "
+                    f"Training never sees {counted(len(absent), 'level')} of the factor "
                     f"{words.quote(name)}: {words.some(absent)}."
                 )
 

@@ -8,8 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array, hstack
 from scipy.sparse.csgraph import connected_components
 
-from gradgap._errors import GradgapError
-from gradgap.splits import _words as words
+from gradgap._errors import GradgapError, counted
 from gradgap.splits._divergence import ATOM, COMPOUND, chernoff
 from gradgap.splits._factors import Factors
 from gradgap.splits._labels import Integers
@@ -74,9 +73,7 @@ def max_divergence(
             "A larger held-out share may help."
         )
     if unused := int(np.sum(sides[unit] == OUT)):
-        notes.append(
-            f"Left out {words.count(unused, 'row')} beyond the shares that were asked for."
-        )
+        notes.append(f"Left out {counted(unused, 'row')} beyond the shares that were asked for.")
     return report(rows, parts, "max_divergence", notes)
 
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradgap._errors import GradgapError, warn
-from gradgap.splits import _words as words
+from gradgap._errors import GradgapError, counted, warn
 from gradgap.splits._divergence import measure
 from gradgap.splits._factors import Factors
 from gradgap.splits._labels import Floats, Integers, Mask
@@ -71,8 +70,8 @@ def divide(rows: Rows, seen: Mask, held: Mask, control_share: float, lots: Lots)
     to_held = sample(mixed, max(least, min(most, (number + lots.odd_to_held) // 2)), lots.side)
     lost = (seen & to_held[rows.cluster]) | (held & (mixed & ~to_held)[rows.cluster])
     note = (
-        f"Left out {words.count(int(lost.sum()), 'row')} to keep clusters apart: "
-        f"{words.count(number, 'cluster')} had both held-out and seen combinations, "
+        f"Left out {counted(int(lost.sum()), 'row')} to keep clusters apart: "
+        f"{counted(number, 'cluster')} had both held-out and seen combinations, "
         "and each went to one side at random."
     )
     return carve(rows, seen & ~lost, held & ~lost, control_share, lots, note)

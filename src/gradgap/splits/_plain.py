@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gradgap._errors import GradgapError
+from gradgap._errors import GradgapError, counted
 from gradgap.splits import _words as words
 from gradgap.splits._labels import Mask, column
 from gradgap.splits._options import fraction, generator
@@ -35,7 +35,7 @@ def random(
     if spare < 1:
         unit = "cluster" if rows.clustered else "row"
         raise GradgapError(
-            f"The data has only {words.count(rows.clusters, unit)} to use, and each part of the "
+            f"The data has only {counted(rows.clusters, unit)} to use, and each part of the "
             f"split needs at least one. Use more {unit}s."
         )
     lots = Lots.draw(rows, rng)
@@ -66,7 +66,7 @@ def given(
     notes = []
     if mixed := int(np.sum(touched(rows, held) & touched(rows, ~held))):
         notes.append(
-            f"The held-out rows share {words.count(mixed, 'cluster')} with the other rows, "
+            f"The held-out rows share {counted(mixed, 'cluster')} with the other rows, "
             "so they may look easier than new data would. No row was moved."
         )
     parts = carve(rows, ~held, held, control_share, Lots.draw(rows, rng))
@@ -77,8 +77,8 @@ def _booleans(held_out: Any, rows: int) -> Mask:
     values = pd.Series(column(held_out, "The choice of held-out rows"))
     if len(values) != rows:
         raise GradgapError(
-            f"The choice of held-out rows has {words.count(len(values), 'value')} for "
-            f"{words.count(rows, 'row')}. Give true or false for every row, not positions."
+            f"The choice of held-out rows has {counted(len(values), 'value')} for "
+            f"{counted(rows, 'row')}. Give true or false for every row, not positions."
         )
     values = values.astype(object) if values.dtype != bool else values
     if len(wrong := values[~values.isin([False, True])]):

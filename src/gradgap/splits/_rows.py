@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gradgap._errors import GradgapError
+from gradgap._errors import GradgapError, counted
 from gradgap.splits import _words as words
 from gradgap.splits._factors import MAX_FACTORS, Coded, Factors, code, combine
 from gradgap.splits._labels import Integers, array, encode
@@ -36,13 +36,13 @@ class Rows:
         levels = self.content.levels
         if len(levels) < least:
             raise GradgapError(
-                f"The {rule} rule needs at least {words.count(least, 'factor')}, and got "
+                f"The {rule} rule needs at least {counted(least, 'factor')}, and got "
                 f"{len(levels)}. Name {'more' if levels else 'the'} factors, or split at random."
             )
         constant = [name for name in levels if len(levels[name]) < 2]
         if len(levels) - len(constant) < least:
             raise GradgapError(
-                f"The {rule} rule needs at least {words.count(least, 'factor')} with several "
+                f"The {rule} rule needs at least {counted(least, 'factor')} with several "
                 f"levels, but every row has the same level of {words.some(constant)}. "
                 "Choose other factors, or split at random."
             )
@@ -67,14 +67,14 @@ def read(data: Any, factors: Any, clusters: Any) -> Rows:
     codes, ids = encode(clusters, "The clusters")
     if len(codes) != len(content.usable):
         raise GradgapError(
-            f"There are {words.count(len(codes), 'cluster id')} for "
-            f"{words.count(len(content.usable), 'row')}. Give one per row."
+            f"There are {counted(len(codes), 'cluster id')} for "
+            f"{counted(len(content.usable), 'row')}. Give one per row."
         )
     codes = codes[content.usable]
     if lacking := int(np.count_nonzero(codes < 0)):
         codes[codes < 0] = len(ids) + np.arange(lacking)
         notes += (
-            f"The cluster id is missing in {words.count(lacking, 'row')}. "
+            f"The cluster id is missing in {counted(lacking, 'row')}. "
             "Each such row is a cluster of its own.",
         )
     codes, first_seen = pd.factorize(codes)  # so that the ids' type and order play no part
@@ -99,7 +99,7 @@ def left_out(content: Factors | Tokens) -> tuple[str, ...]:
     if not len(content.kind):
         raise GradgapError(f"Every row lacks a {what}, so none can be used.")
     lacking = len(content.usable) - len(content.kind)
-    return (f"Left out {words.count(lacking, 'row')} with a missing {what}.",) if lacking else ()
+    return (f"Left out {counted(lacking, 'row')} with a missing {what}.",) if lacking else ()
 
 
 def read_sequences(data: Sequences, factors: Any) -> Tokens:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from gradgap._errors import GradgapError
+from gradgap._errors import GradgapError, counted
 from gradgap.splits import _words as words
 from gradgap.splits._labels import Integers, Mask
 
@@ -44,13 +44,13 @@ class Sequences:
             object.__setattr__(self, side, tuple(rows))
         if self.target is not None and len(self.target) != len(self.source):
             raise GradgapError(
-                f"The source has {words.count(len(self.source), 'row')} and the target has "
+                f"The source has {counted(len(self.source), 'row')} and the target has "
                 f"{len(self.target):,}. Every row needs both."
             )
 
     def __repr__(self) -> str:
         sides = "source only" if self.target is None else "source and target"
-        return f"Sequences({words.count(len(self.source), 'row')}, {sides})"
+        return f"Sequences({counted(len(self.source), 'row')}, {sides})"
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gradgap._errors import counted
 from gradgap._results.card import printable
 from gradgap.splits import _words as words
 
@@ -60,7 +61,7 @@ class Split:
         lines = [f"Split of {total:,} rows ({self.rule.replace('_', ' ')})"]
         lines += [f"  {name:<19}  {value}" for name, value in table.items()]
         if self.combinations:
-            lines += ["", f"{words.count(len(self.combinations), 'combination')} held out:"]
+            lines += ["", f"{counted(len(self.combinations), 'combination')} held out:"]
             lines += [f"  {words.combination(levels)}" for levels in self.combinations[:_LISTED]]
             if len(self.combinations) > _LISTED:
                 lines.append(f"  and {len(self.combinations) - _LISTED:,} more")

@@ -20,10 +20,6 @@ def quote(value: object) -> str:
     return f"'{brief(value)}'" if isinstance(value, str) else brief(value)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def some(values: Sequence[Any]) -> str:
     more = f" and {len(values) - _LISTED:,} more" if len(values) > _LISTED else ""
     return ", ".join(map(quote, values[:_LISTED])) + more

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import unicodedata
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -11,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from gradgap._data import image_tree, images
-from gradgap._data.image_tree import Parts, quoted
+from gradgap._data.image_tree import Parts, plain, quoted
 from gradgap._data.streams import excerpt
 from gradgap._data.tables.table import Column, Layout, Rows, Table
-from gradgap._errors import GradgapError, describe
+from gradgap._errors import GradgapError, counted, describe
 
 # A level exists if more than this share of the images lie in it. The user's naming it lowers that.
 _LEVEL_SHARE = 0.25
@@ -65,7 +64,7 @@ def _given_names(path: Path, layout: Layout) -> tuple[str, ...]:
     }
     if unfit := [flag for flag, value in flags.items() if value is not None]:
         raise GradgapError(f"{path} is a folder of images, not a file. Drop {' and '.join(unfit)}.")
-    names = tuple(map(_clean, layout.columns or ()))
+    names = tuple(map(plain, layout.columns or ()))
     if "" in names or len(set(names)) < len(names):
         raise GradgapError(
             f"Each level of folders in {path} needs a name of its own, not "
@@ -75,12 +74,8 @@ def _given_names(path: Path, layout: Layout) -> tuple[str, ...]:
     return () if all(re.fullmatch(r"(?i)folder\d+", name) for name in names) else names
 
 
-def _clean(name: str) -> str:
-    return unicodedata.normalize("NFC", name).strip()
-
-
 def _text(names: Sequence[str]) -> pa.ChunkedArray:
-    return pa.chunked_array([[_clean(name) or None for name in names]], pa.string())
+    return pa.chunked_array([[plain(name) or None for name in names]], pa.string())
 
 
 def _paths(root: Path, folders: Folders) -> pa.ChunkedArray:
@@ -104,7 +99,7 @@ def _levels(root: Path, folders: Folders, given: Parts) -> tuple[int, int]:
     if len(given) > np.flatnonzero(reaching > _NAMED_LEVEL_SHARE)[-1]:
         example = next((*parts, f[0]) for parts, f in folders.items() if len(parts) == depth)
         raise GradgapError(
-            f"{root} has {_count(depth, 'level')} of folders, as in {quoted(example)}, but "
+            f"{root} has {counted(depth, 'level')} of folders, as in {quoted(example)}, but "
             f"{excerpt(','.join(given))} names {len(given)}. Give one name per level, or sort "
             "the images into folders such as photos/<animal>/<background>/*.jpg."
         )
@@ -137,7 +132,7 @@ def _level_notes(folders: Folders, given: Parts, names: Parts, start: int, stop:
         notes.append(f"The levels are counted from {quoted(top)}, the only folder with images.")
     if given and (unnamed := names[len(given) : -2]):
         notes.append(
-            f"There are {stop - start} levels of folders and {_count(len(given), 'name')}. The "
+            f"There are {stop - start} levels of folders and {counted(len(given), 'name')}. The "
             f"names go to the first, and the rest is called {', '.join(unnamed)}. "
             "Name them all with --columns."
         )
@@ -154,10 +149,6 @@ def _level_notes(folders: Folders, given: Parts, names: Parts, start: int, stop:
             which = f"{example} lies" if count == 1 else f"{count:,} images, such as {example}, lie"
             notes.append(f"{which} {where} than the others. {effect}.")
     return notes
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _copy(root: Path, paths: pa.ChunkedArray, rows: Rows, folder: Path) -> Path:

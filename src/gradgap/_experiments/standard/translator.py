@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.functional import pad
 
 import gradgap
-from gradgap._experiments.corpus import END, PAD, START, UNKNOWN, Batch, Rows
+from gradgap._experiments.corpus import END, PAD, START, UNKNOWN, Batch, Rows, trimmed
 from gradgap._experiments.models.sequences import AttentionLSTM
 from gradgap._experiments.objectives import SEQUENCES, LossFn
 from gradgap._experiments.standard.learner import Budget
@@ -87,8 +87,7 @@ def _by_length(batch: Sequence[torch.Tensor]) -> Iterator[tuple[torch.Tensor, Ba
     doublings = (lengths / _SHORT).log2().ceil().clamp(min=0)
     for doubling in doublings.unique():
         chosen = doublings == doubling
-        sides = (side[chosen] for side in batch)
-        yield chosen, tuple(side[:, : int((side != PAD).sum(dim=1).max())] for side in sides)
+        yield chosen, tuple(trimmed(side[chosen]) for side in batch)
 
 
 def _fitted(side: Tokens, train: Rows) -> NDArray[np.int64]:

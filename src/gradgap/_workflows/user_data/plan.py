@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradgap import splits
+from gradgap._errors import counted
 from gradgap._report.grid import Grid, grid
 from gradgap._results.card import Card
 from gradgap._workflows.user_data import splitting
@@ -58,7 +59,7 @@ class Plan:
         for name in reading.factors:
             levels = fields.levels(name).names
             table.append(
-                ("factor", f"{_short(name)}, {_count(len(levels), 'level')}: {_list(levels)}")
+                ("factor", f"{_short(name)}, {counted(len(levels), 'level')}: {_list(levels)}")
             )
         if reading.cluster is not None:
             count = len(np.unique(splitting.clusters(reading)))
@@ -140,8 +141,8 @@ class Plan:
         if not len(new := held_out[~np.isin(held_out, classes.codes[split.train])]):
             return []
         return [
-            f"Training never sees the class of {_count(len(new), 'held-out row')}, which the model "
-            f"cannot get right: {_list([classes.names[code] for code in np.unique(new)])}."
+            f"Training never sees the class of {counted(len(new), 'held-out row')}, which the "
+            f"model cannot get right: {_list([classes.names[code] for code in np.unique(new)])}."
         ]
 
 
@@ -157,10 +158,6 @@ def _list(names: Iterable[str], between: str = ", ", longest: int | None = _LONG
     every = list(names)
     more = [f"and {len(every) - _MOST_LISTED:,} more"] if len(every) > _MOST_LISTED else []
     return between.join([*(_short(n) if longest else n for n in every[:_MOST_LISTED]), *more])
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _short(name: str) -> str:

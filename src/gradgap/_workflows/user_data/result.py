@@ -89,7 +89,9 @@ class Checked:
         if (trained := self.trained) and (scores := self.scores()):
             spot = trained.spot, trained.blind_spot_card()
             run = CheckRun(subject(trained.run), trained.errors[0], scores, *spot)
-        return check_page(name, self.finding, self.plan.card(), self.plan.grid, run)
+        above = run.subject.overview.notes if run else ()
+        data = replace(self.plan.card(), remarks=tuple(n for n in self._notes() if n not in above))
+        return check_page(name, self.finding, data, self.plan.grid, run)
 
     def to_dict(self) -> dict[str, Any]:
         finding, trained = self.finding, self.trained

@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import gradgap
 from gradgap._data import cogs
-from gradgap._experiments.corpus import END, PAD, START, UNKNOWN
+from gradgap._experiments.corpus import END, PAD, START, UNKNOWN, trimmed
 from gradgap._experiments.objectives import SEQUENCES, LossFn
 
 Pairs = tuple[torch.Tensor, torch.Tensor]
@@ -125,7 +125,7 @@ def accuracy(model: nn.Module, rows: Pairs, most: int) -> tuple[float, float]:
 
 
 def _trimmed(batch: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    return [side[:, : int((side != PAD).sum(dim=1).max())].long() for side in batch]
+    return [trimmed(side).long() for side in batch]
 
 
 def _padded(rows: Sequence[Sequence[int]]) -> torch.Tensor:
