@@ -8,7 +8,8 @@ import pytest
 from gradgap import GradgapError
 from gradgap._experiments import recipes
 from gradgap._experiments.recipes import BY_NAME, PAPER, STAND_INS
-from gradgap._experiments.setting import Setting, parse_changes
+from gradgap._experiments.setting import Setting
+from gradgap._workflows.reproduce.request import Request
 
 # name: samples, batch size, layers
 APPENDIX = {
@@ -54,6 +55,10 @@ def test_a_stand_in_never_bears_the_name_of_the_missing_data():
         assert not any(name in words for name in ("nico", "celeba", "amazon", "mcd"))
 
 
+def parse_changes(assignments):
+    return Request.of(["onehot-fc"], "quick", None, "paper", assignments, "cpu").changes
+
+
 def test_every_setting_can_be_changed_and_the_change_wins():
     given = "steps=7 minutes=0.5 batch-size=4 optimizer=AdamW learning_rate=1e-2 every=3 "
     given += "samples=16 mode=train layers=3 scored=9 twin=false threads=2"
@@ -68,6 +73,7 @@ def test_every_setting_can_be_changed_and_the_change_wins():
     ("assignment", "cause"),
     [
         ("epochs=3", "names no setting.*steps, minutes"),
+        ("layers=none", "from 1 to 100"),
         ("steps", "whole number"),
         ("steps=0", "whole number from 1"),
         ("steps=1.5", "whole number"),

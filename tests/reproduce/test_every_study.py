@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gradgap._experiments.studies import changes
+from gradgap._experiments import changes
 from gradgap._experiments.studies.catalogue import STUDIES
 from gradgap._workflows.reproduce.folder import Folder
 
@@ -17,7 +17,7 @@ TINY = {"steps": 10, "target_steps": 10, "samples": 32, "width": 8, "repeats": 1
 @pytest.mark.usefixtures("fashion_dir")
 @pytest.mark.parametrize("name", STUDIES)
 def test_a_study_gives_a_table_and_a_figure(command, shared_data, name):
-    known = changes.names(STUDIES[name].study())
+    known = changes.names(STUDIES[name].study().settings["paper"])
     tiny = [f"--set={setting}={value}" for setting, value in TINY.items() if setting in known]
     arguments = (name, *tiny, "--data-dir", shared_data, "--out", ".", "--json")
     status, text, progress = command("reproduce", *arguments)

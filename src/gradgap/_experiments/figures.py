@@ -11,9 +11,9 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from gradgap._experiments import drawing
+from gradgap._experiments.changes import spelled
 from gradgap._experiments.findings import Experiment, paper_curve
 from gradgap._experiments.recipes import STAND_INS
-from gradgap._experiments.setting import spelled
 
 NUMBERS = (1, 4, 5, 6, 7, 8)
 

@@ -11,10 +11,10 @@ from typing import Any, NoReturn
 
 from gradgap._errors import GradgapError
 from gradgap._experiments import figures, summary
+from gradgap._experiments.changes import spelled
 from gradgap._experiments.findings import Experiment, experiments
 from gradgap._experiments.job import SPLITS, Job, Outcome
 from gradgap._experiments.recipes import BY_NAME
-from gradgap._experiments.setting import spelled
 from gradgap._experiments.studies import stored
 from gradgap._experiments.studies.catalogue import STUDIES, Entry
 from gradgap._experiments.studies.job import StudyJob, as_stored

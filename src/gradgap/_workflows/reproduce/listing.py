@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from gradgap._experiments.changes import spelled_value
 from gradgap._experiments.recipes import CHECKS, PAPER, PRESETS, STAND_INS, Recipe
-from gradgap._experiments.setting import spelled_value
 from gradgap._experiments.studies.catalogue import STUDIES, Entry
 from gradgap._experiments.studies.job import as_stored
 from gradgap._workflows.reproduce.table import table

@@ -3,18 +3,18 @@
 import difflib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from gradgap._errors import GradgapError
+from gradgap._experiments import changes
 from gradgap._experiments.job import SPLITS, Job
 from gradgap._experiments.recipes import BY_NAME, PAPER, PRESETS, Recipe
-from gradgap._experiments.setting import Setting, parse_changes, parted
-from gradgap._experiments.studies import changes
+from gradgap._experiments.setting import Setting
 from gradgap._experiments.studies.catalogue import STUDIES, Entry
 from gradgap._experiments.studies.job import StudyJob
 
-_RECIPE_SETTINGS = [field.name for field in fields(Setting)]
+_MOST_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -47,18 +47,16 @@ class Request:
         chosen = named(names) if names else PAPER
         recipes = tuple(each for each in chosen if isinstance(each, Recipe))
         entries = [each for each in chosen if isinstance(each, Entry)]
-        texts = dict(map(parted, assignments))
-        remarks = (*_options(chosen, split, device), *_settings(chosen, texts)) if entries else ()
-        if entries:
-            assignments = [a for a in assignments if recipes and parted(a)[0] in _RECIPE_SETTINGS]
+        texts = dict(map(changes.parted, assignments))
+        remarks = (*_options(chosen, split, device), *_settings(chosen, texts))
         return cls(
             recipes,
             preset,
             seeds or PRESETS[preset],
             SPLITS if split == "both" else (split,),
-            parse_changes(assignments),
+            changes.parsed(Setting, texts) if recipes else {},
             device,
-            {each: changes.changed(each.name, each.study(), preset, texts) for each in entries},
+            {e: changes.changed(e.name, e.study().settings, preset, texts) for e in entries},
             remarks,
         )
 
@@ -101,7 +99,7 @@ def _options(chosen: Sequence[Recipe | Entry], split: str, device: str) -> Itera
         (split != "paper", f"--split {split}", "a study makes its own split"),
         (device != "cpu", f"--device {device}", "a study runs on the CPU"),
     ]:
-        if given:
+        if given and studies:
             remark = f"{option} does not apply to {', '.join(studies)}: {reason}."
             if len(studies) == len(chosen):
                 raise GradgapError(f"{remark} Leave it out.")
@@ -111,16 +109,19 @@ def _options(chosen: Sequence[Recipe | Entry], split: str, device: str) -> Itera
 def _settings(chosen: Sequence[Recipe | Entry], changed: Iterable[str]) -> Iterator[str]:
     """A change goes to all that have such a setting, and one of them must."""
     settings = {
-        each.name: changes.names(each.study()) if isinstance(each, Entry) else _RECIPE_SETTINGS
+        each.name: changes.names(
+            each.study().settings["paper"] if isinstance(each, Entry) else Setting
+        )
         for each in chosen
     }
     for name in changed:
         without = [each for each, known in settings.items() if name not in known]
         if len(without) == len(settings):
             known = dict.fromkeys(each for known in settings.values() for each in known)
+            owners = ", ".join(settings) if len(settings) <= _MOST_NAMED else "these experiments"
             raise GradgapError(
-                f"--set {name} names no setting of {', '.join(settings)}. Pass NAME=VALUE, where "
-                f"NAME is one of {', '.join(known)}."
+                f"--set {name} names no setting of {owners}. Pass NAME=VALUE, where NAME is one "
+                f"of {', '.join(known)}."
             )
         if without:
             yield f"--set {name} does not apply to {', '.join(without)}: there is no such setting."

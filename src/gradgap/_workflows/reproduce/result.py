@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gradgap._experiments.changes import spelled
 from gradgap._experiments.findings import Experiment
-from gradgap._experiments.setting import spelled
 from gradgap._experiments.studies.stored import Stored
 from gradgap._results.card import Card, printable
 from gradgap._results.estimate import number
