@@ -107,9 +107,9 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Print a run's verdict and numbers. It may still be training."""
-    from gradgap._runs import load
+    from gradgap._workflows import show
 
-    show_result(load(run), as_json)
+    show_result(show.show(run), as_json)
 
 
 @app.command()

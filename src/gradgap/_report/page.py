@@ -33,6 +33,8 @@ class Extra:
     """They are shown in place of the last losses."""
     remedy: Answer | None = None
     """What helps, if a remedy was tried."""
+    check: bool = False
+    """The model is that of ``gradgap check``, and not the user's."""
 
 
 @dataclass(frozen=True)
@@ -59,19 +61,21 @@ def check_page(
     """The page of ``gradgap check``: the finding, then the four questions, then the data."""
     runs, blind = [], None
     if run is not None:
-        errors = run.errors
-        amounts = {
-            "control": errors.control,
-            "held-out": errors.held_out,
-            "other half, model": errors.model_on_half,
-            "other half, twin": errors.twin_on_half,
-        }
-        scores = bars(f"The {errors.measure}. Lower is better.", amounts, errors.amount)
-        extra = Extra(scores=scores, remedy=twin(finding, errors))
-        runs = [_section(run.subject, extra, [run.subject], check=True)]
+        runs = [_section(run.subject, checked(finding, run.errors), [run.subject])]
         blind = run.blind_spot and _blind_spot(run.blind_spot)
     values = {"name": name, "finding": finding, "data": data, "grid": grid, "checked": run}
     return _render("check.html", runs=runs, blind=blind, **values)
+
+
+def checked(finding: Finding, errors: Errors, about: str = "") -> Extra:
+    amounts = {
+        "control": errors.control,
+        "held-out": errors.held_out,
+        "other half, model": errors.model_on_half,
+        "other half, twin": errors.twin_on_half,
+    }
+    scores = bars(f"The {errors.measure}. Lower is better.", amounts, errors.amount)
+    return Extra(about, scores, twin(finding, errors), check=True)
 
 
 def _blind_spot(spot: BlindSpot) -> Bars | None:
@@ -94,12 +98,10 @@ def _render(template: str, **values: Any) -> str:
     return environment.get_template(template).render(questions=QUESTIONS, caveat=CAVEAT, **values)
 
 
-def _section(
-    subject: Subject, extra: Extra, among: Sequence[Subject], *, check: bool = False
-) -> dict[str, Any]:
+def _section(subject: Subject, extra: Extra, among: Sequence[Subject]) -> dict[str, Any]:
     overview = subject.overview
     drawn = _PANELS if overview.succeeded else {}
-    *first, remedy = answers(overview, check=check)
+    *first, remedy = answers(overview, check=extra.check)
     return {
         "subject": subject,
         "about": extra.about,

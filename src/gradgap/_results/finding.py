@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gradgap._results.card import Card
 from gradgap._results.errors import RATES, Errors
 
 NO_WORSE, HELPS, DID_NOT_HELP, TOO_FEW_ROWS = "no_worse", "helps", "did_not_help", "too_few_rows"
@@ -40,6 +41,13 @@ class Finding:
     @property
     def sentence(self) -> str:
         return f"{self.headline.capitalize()}."
+
+    def card(self) -> Card:
+        return Card(self.sentence.upper(), (), (self.reason, self.advice))
+
+    def to_dict(self) -> dict[str, str]:
+        words = {"headline": self.headline, "reason": self.reason, "advice": self.advice}
+        return {"finding": self.code, **words}
 
 
 def is_worse(errors: Errors, guessing: float) -> bool:

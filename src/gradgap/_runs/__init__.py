@@ -4,7 +4,7 @@ from gradgap._runs.format import decode_record, encode_record, new_header
 from gradgap._runs.reader import load
 from gradgap._runs.record import Packed, Record
 from gradgap._runs.resuming import History, history
-from gradgap._runs.run import Run, subject
+from gradgap._runs.run import Run, origin, subject
 from gradgap._runs.writer import Writer, run_folder
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "history",
     "load",
     "new_header",
+    "origin",
     "run_folder",
     "subject",
 ]

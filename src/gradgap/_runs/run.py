@@ -133,6 +133,11 @@ class Run:
         return _stats.overview(self._probes, self._evidence)
 
 
+def origin(run: Run) -> tuple[Path | None, str | None]:
+    """The run's folder, and when it began, which tells it from another run in that folder."""
+    return run._folder, run._header.get("created")
+
+
 def subject(run: Run, name: str | None = None) -> Subject:
     """The values that figures and pages are drawn from."""
     steps = [probe.step for probe in run._overview.succeeded]

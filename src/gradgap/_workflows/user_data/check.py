@@ -22,6 +22,7 @@ from gradgap._results.blind_spot import BlindSpot
 from gradgap._results.finding import Finding, too_few
 from gradgap._runs import load
 from gradgap._runs.format import HEADER_FILE, LOG_FILE
+from gradgap._workflows import stored_check
 from gradgap._workflows.output import PAGE, bars, fresh_folder, require_free, write_whole, writing
 from gradgap._workflows.user_data import loading, splitting
 from gradgap._workflows.user_data.judging import judge
@@ -33,15 +34,13 @@ from gradgap._workflows.user_data.reading import Reading, read, some
 from gradgap._workflows.user_data.result import Checked, Trained
 from gradgap._workflows.user_data.task import choose
 
-SUMMARY = "check.json"
-
 
 def check(
     options: Options, out: Path | None, *, dry_run: bool = False, **changes: Any
 ) -> Plan | Checked:
     """``changes`` are those to the model's ``Budget``."""
     if out is not None and not dry_run:
-        for name in (HEADER_FILE, LOG_FILE, SUMMARY, PAGE):
+        for name in (HEADER_FILE, LOG_FILE, stored_check.FILE, PAGE):
             require_free(out / name, "Pass another --out, or leave it out to get a fresh folder.")
     plan, material = _prepare(options, dry_run)
     if dry_run or plan.split is None or material is None:
@@ -61,7 +60,7 @@ def check(
 
     result = Checked(plan, finding, trained, folder)
     write_whole(folder / PAGE, result.page(options.data.absolute().name))
-    write_whole(folder / SUMMARY, json.dumps(result.to_dict(), indent=2, allow_nan=False))
+    write_whole(folder / stored_check.FILE, json.dumps(result.to_dict(), indent=2, allow_nan=False))
     return result
 
 

@@ -13,7 +13,8 @@ from gradgap._results.errors import Errors
 from gradgap._results.finding import Finding
 from gradgap._results.strict_json import encode
 from gradgap._results.verdict import CAVEAT
-from gradgap._runs import Run, subject
+from gradgap._runs import Run, origin, subject
+from gradgap._workflows import stored_check
 from gradgap._workflows.output import PAGE
 from gradgap._workflows.user_data.plan import Plan
 
@@ -94,13 +95,8 @@ class Checked:
         return check_page(name, self.finding, data, self.plan.grid, run)
 
     def to_dict(self) -> dict[str, Any]:
-        finding, trained = self.finding, self.trained
-        summary: dict[str, Any] = {
-            "finding": finding.code,
-            "headline": finding.headline,
-            "reason": finding.reason,
-            "advice": finding.advice,
-        }
+        trained = self.trained
+        summary: dict[str, Any] = {**self.finding.to_dict()}
         run = trained.run.to_dict() if trained else {}
         for key in ("verdict", "p_value", "fired", "cosine", "control_cosine"):
             summary[key] = run.get(key)
@@ -113,6 +109,8 @@ class Checked:
         }
         failure = [trained.blind_spot_card().sentence] if trained and not trained.spot else []
         return {
+            "format": stored_check.NAME,
+            "format_version": stored_check.VERSION,
             **summary,
             "blind_spot": trained.spot.to_dict() if trained and trained.spot else None,
             "scores": encode(trained.errors) if trained else [],
@@ -120,12 +118,12 @@ class Checked:
             **self.plan.to_dict(),
             "notes": [*self._notes(), *failure],
             "run": str(self.folder) if trained else None,
+            "run_created": origin(trained.run)[1] if trained else None,
             "page": str(self.folder / PAGE),
         }
 
     def __str__(self) -> str:
-        finding = self.finding
-        cards = [Card(finding.sentence.upper(), (), (finding.reason, finding.advice))]
+        cards = [self.finding.card()]
         if self.trained is not None:
             overview = subject(self.trained.run).overview
             cosines = (

@@ -1,0 +1,87 @@
+"""``show`` and ``report`` on the folder that ``check`` wrote."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import gradgap
+
+STORED = Path(__file__).parents[1] / "runs" / "stored"
+WHOLE = (STORED / "v1-check" / "check.json").read_text()
+WORDS = ("finding", "headline", "reason", "advice")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(STORED / "v1-check", tmp_path / "here")
+
+
+def changed(**changes):
+    return json.dumps(json.loads(WHOLE) | changes)
+
+
+def scored(**changes):
+    return changed(scores=[json.loads(WHOLE)["scores"][0] | changes])
+
+
+def test_show_begins_as_the_check_did(command, cars):
+    flags = ("--steps", 4, "--repeats", 1, "--samples", 16, "--out", "here")
+    _, checked, _ = command(
+        "check", "cars.csv", "--target", "price", "--factors", "make,region", *flags
+    )
+    _, shown, _ = command("show", "here")
+    lead = "\n\n".join(checked.split("\n\n")[:2])
+    assert shown == f"{lead}\n\n{gradgap.load('here')}\n"
+
+
+def test_a_stored_check_of_version_1_gives_its_finding_beside_the_whole_run(result, folder):
+    expected = {key: json.loads(WHOLE)[key] for key in WORDS} | gradgap.load(folder).to_dict()
+    assert result("show", folder) == expected
+    assert expected["finding"] == "too_few_rows"
+
+
+def test_a_report_gives_the_finding_and_the_twin_of_the_check_alone(result, folder):
+    (folder / "check.json").write_text(changed(reason="<b>Why</b>"))
+    found = result("report", folder, STORED / "v1")
+    assert ["finding" in run for run in found["runs"]] == [True, False]
+    page = Path(found["page"]).read_text(encoding="utf-8")
+    assert page.count("too few rows to tell. &lt;b&gt;Why") == 1
+    assert page.count("A twin of the model also trained") == 1
+
+
+@pytest.mark.parametrize(
+    "text", [changed(run_created="2001-01-01T00:00:00+00:00"), '{"mine": 1}', "[]"], ids=range(3)
+)
+def test_the_file_of_another_run_or_program_is_ignored(result, folder, text):
+    (folder / "check.json").write_text(text)
+    assert result("show", folder) == gradgap.load(folder).to_dict()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        WHOLE[:200],
+        "[" * 100_000,
+        changed(format_version=2),
+        changed(finding="other"),
+        changed(reason=None),
+        changed(scores=[]),
+        scored(gain=1),
+        scored(control="nan"),
+        scored(held_out="inf"),
+    ],
+    ids=range(9),
+)
+def test_a_damaged_file_is_named_and_the_run_still_opens(result, folder, text):
+    (folder / "check.json").write_text(text)
+    found = result("show", folder)
+    assert "finding" not in found
+    assert "check.json is left out" in found["notes"][0]
+    assert found["cosine"] == gradgap.load(folder).to_dict()["cosine"]
+
+
+def test_the_page_says_that_a_finding_is_left_out(result, folder):
+    (folder / "check.json").write_text(WHOLE[:200])
+    assert "is left out" in Path(result("report", folder)["page"]).read_text(encoding="utf-8")
