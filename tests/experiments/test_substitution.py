@@ -9,6 +9,7 @@ from torch import nn
 
 from gradgap import GradgapError
 from gradgap._experiments.corpus import END, PAD, START
+from gradgap._experiments.models.roles import merge_roles, roles_of, whole
 from gradgap._experiments.models.substitution import Reader, Standard, Substitution
 from gradgap._experiments.studies.structure import substitution
 from gradgap._experiments.studies.structure.substitution import STUDY, Setting
@@ -136,6 +137,40 @@ def test_substitution_carries_a_word_seen_alone_into_commands_and_the_twin_does_
     assert substitution.exact_match(ours, toy, unseen) == 1
     assert substitution.exact_match(twin, toy, unseen) < 0.5
 
+    codes, rows = ours.role.table.weight.clone(), {"train": seen, "held_out": unseen}
+    discrete = substitution.made_discrete(ours, toy, seen, 0)
+    assert substitution.exact_match(discrete, toy, unseen) == 1
+    assert substitution.shared_roles(discrete, toy, rows)["repeated"] == 1
+    assert substitution.shared_roles(ours, toy, rows)["repeated"] == 0
+    assert torch.equal(ours.role.table.weight, codes)
+
+
+def test_hard_attention_hands_on_one_words_meaning_exactly():
+    model, handed = Substitution(8, 6, 4, 1.0).eval(), []
+    model.action.register_forward_pre_hook(lambda _, inputs: handed.append(inputs[0]))
+    for model.hard in (False, True):
+        model(SOURCE, TARGET)
+    soft, hard = ((each[:, :, None] == model.meaning.table.weight).all(3).any(2) for each in handed)
+    assert hard.all()
+    assert not soft.any()
+
+
+def test_roles_merge_only_where_commands_become_alike_and_nothing_is_lost():
+    codes = torch.arange(10.0)[:, None]
+    commands = np.array([[4, 7], [4, 8], [4, 7], [5, 7], [5, 8], [6, PAD], [4, PAD], [9, 9]])
+
+    def exact_match(_):
+        return float(codes[7] != codes[8])
+
+    merge_roles(codes, commands, exact_match, np.random.default_rng(0))
+    assert roles_of(codes).tolist() == [0, 1, 2, 3, 4, 4, 4, 7, 8, 9]
+    assert codes[6] == 4
+
+
+def test_whole_rows_are_equal_where_all_their_values_are():
+    rows = np.random.default_rng(0).integers(2, size=(40, 6))[:, ::2]
+    assert ((whole(rows)[:, None] == whole(rows)) == (rows[:, None] == rows).all(axis=2)).all()
+
 
 def test_role_distances_are_from_the_repeated_verb(tmp_path):
     train = [(verb, "A") for verb in ("walk", "jump", "run", "jump")] + [("walk twice", "A A")]
@@ -156,7 +191,7 @@ def test_a_run_gives_strict_json_that_can_be_summed_up_and_drawn(corpus):
     assert shares == [0, 0.25, 0.5, 0.75]
     assert numbers["rows"] == {"train": 13_350, "held_out": 1000, "control": 1320}
     assert {"role", "meaning", "syntax", "action"} <= numbers["substitution"]["ratios"].keys()
-    assert len(STUDY.findings([numbers]).table) == 3
+    assert len(STUDY.findings([numbers]).table) == 4
     layers = [label.get_text() for label in STUDY.draw([numbers]).axes[1].get_yticklabels()]
     assert {"reader.onward", "syntax.key"} <= set(layers)
     assert "syntax" not in layers

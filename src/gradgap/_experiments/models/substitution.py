@@ -93,11 +93,15 @@ class Substitution(nn.Module):
         self.meaning = Code(vocabulary, noise)
         self.syntax = Syntax(width)
         self.action = nn.Linear(_CODE, outputs)
+        self.hard = False
+        """Whether each token looks at one word alone. No gradient then reaches the syntax."""
 
     def forward(self, source: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         """Of the target, only the length is used."""
         words = ended(source)
         weights = self.syntax(self.role(words), words != PAD, target.shape[1])
+        if self.hard:
+            weights = torch.zeros_like(weights).scatter(2, weights.argmax(dim=2, keepdim=True), 1)
         logits: torch.Tensor = self.action(weights @ self.meaning(words))
         # A word that is only ever seen alone fits just as well if it means END, and END means it.
         at_end: torch.Tensor = weights @ (words == END).to(weights.dtype)[:, :, None]

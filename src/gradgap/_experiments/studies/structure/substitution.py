@@ -1,6 +1,7 @@
-"""Primitive substitution beside its standard twin, on SCAN's jump split."""
+"""Primitive substitution, as trained and made discrete, beside its standard twin on SCAN."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +15,7 @@ import gradgap
 from gradgap._errors import GradgapError
 from gradgap._experiments import data_sets
 from gradgap._experiments.corpus import PAD, Batch, Corpus, Rows
+from gradgap._experiments.models.roles import merge_roles, roles_of, whole
 from gradgap._experiments.models.substitution import Standard, Substitution
 from gradgap._experiments.objectives import SEQUENCES
 from gradgap._experiments.studies.structure.substitution_findings import draw, findings
@@ -108,6 +110,33 @@ def exact_match(model: nn.Module, corpus: Corpus, rows: Rows) -> float:
     return SEQUENCES.accuracy(model, map(corpus.batch, parts))[0]
 
 
+def made_discrete(trained: Substitution, corpus: Corpus, rows: Rows, seed: int) -> Substitution:
+    """A copy with hard attention, and with the roles merged that these training rows allow."""
+    model = deepcopy(trained)
+    model.hard = True
+    merge_roles(
+        model.role.table.weight,
+        corpus.inputs[rows],
+        lambda tried: exact_match(model, corpus, rows[tried]),
+        np.random.default_rng(seed),
+    )
+    return model
+
+
+def shared_roles(model: Substitution, corpus: Corpus, rows: dict[str, Rows]) -> Numbers:
+    """Each role's words, and the share of held-out commands whose roles a training command has.
+
+    That share counts all rows, where ``check_structure`` takes the median of a sample.
+    """
+    roles = roles_of(model.role.table.weight)
+    seen, unseen = (corpus.inputs[rows[name]] for name in ("train", "held_out"))
+    words = np.unique(seen[seen != PAD])
+    return {
+        "words": [words[roles[words] == role].tolist() for role in np.unique(roles[words])],
+        "repeated": float(np.isin(whole(roles[unseen]), whole(roles[seen])).mean()),
+    }
+
+
 @torch.no_grad()
 def role_distances(model: Substitution, corpus: Corpus) -> Numbers:
     """Mean distances between role codes. The verbs are the words that are a command alone."""
@@ -147,11 +176,14 @@ def run(setting: Setting, seed: int, corpus: Corpus, report: Report) -> Numbers:
     standard, substitution = Standard(*shape), Substitution(*shape, setting.noise)
     fit(standard, setting, corpus, rows["train"], seed, lambda done: report(done / 2))
     fit(substitution, setting, corpus, rows["train"], seed, lambda done: report((1 + done) / 2))
+    discrete = made_discrete(substitution, corpus, rows["train"], seed)
     return {
         "rows": {name: len(chosen) for name, chosen in rows.items()},
         "standard": _judged(standard, corpus, rows, setting.samples, seed),
         "substitution": _judged(substitution, corpus, rows, setting.samples, seed),
+        "discrete": _judged(discrete, corpus, rows, setting.samples, seed),
         "roles": role_distances(substitution, corpus),
+        "merged": shared_roles(discrete, corpus, rows),
     }
 
 

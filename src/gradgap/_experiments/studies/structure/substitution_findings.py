@@ -12,15 +12,16 @@ from gradgap._experiments.studies.study import Findings, Numbers, spread
 
 _MODELS = {
     "standard": ("standard", drawing.RED, "s"),
-    "substitution": ("primitive substitution", drawing.BLUE, "o"),
+    "substitution": ("primitive substitution", drawing.GREY, "^"),
+    "discrete": ("primitive substitution, made discrete", drawing.BLUE, "o"),
 }
 
 
 def findings(seeds: Sequence[Numbers]) -> Findings:
     table = [("model", "control", "jump", "median", "lowest", "meets the check")]
     remarks, numbers = [], {}
-    for name, (label, _, _) in _MODELS.items():
-        runs = [seed[name] for seed in seeds]
+    for name, runs in _runs(seeds).items():
+        label = _MODELS[name][0]
         scores, controls = [run["held_out"] for run in runs], [run["control"] for run in runs]
         meeting = sum(run["meets"] for run in runs)
         spreads = spread(controls, ".1%"), spread(scores, ".1%")
@@ -46,6 +47,13 @@ def findings(seeds: Sequence[Numbers]) -> Findings:
         f"which lie {roles['among_verbs']:.2f} apart. In training, noise moves a code by about "
         f"{roles['noise']:.1f}."
     )
+    if merged := [seed["merged"] for seed in seeds if "merged" in seed]:
+        counts = " or ".join(map(str, sorted({len(each["words"]) for each in merged})))
+        remarks.append(
+            f"Made discrete, the {sum(map(len, merged[0]['words']))} words share {counts} roles, "
+            f"and {spread([each['repeated'] for each in merged], '.1%')} of the held-out commands "
+            "have exactly the roles of some training command."
+        )
     return Findings(table, remarks, numbers | {"roles": roles})
 
 
@@ -58,8 +66,15 @@ def draw(seeds: Sequence[Numbers]) -> Figure:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(color="#EEEEEE")
         axes.set_axisbelow(True)
-    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(loc="outside lower center", ncols=4, frameon=False)
     return figure
+
+
+def _runs(seeds: Sequence[Numbers]) -> dict[str, list[Numbers]]:
+    """Per model. A stored seed may lack the discrete one."""
+    return {
+        name: runs for name in _MODELS if (runs := [seed[name] for seed in seeds if name in seed])
+    }
 
 
 def _ratios(runs: Sequence[Numbers]) -> dict[str, list[float]]:
@@ -75,10 +90,11 @@ def _ratios(runs: Sequence[Numbers]) -> dict[str, list[float]]:
 
 
 def _scores(axes: Axes, seeds: Sequence[Numbers]) -> None:
-    for side, (name, (label, colour, marker)) in enumerate(_MODELS.items()):
-        offsets = [0.4 * side - 0.35 + 0.3 * (n + 0.5) / len(seeds) for n in range(len(seeds))]
+    for side, (name, runs) in enumerate(_runs(seeds).items()):
+        label, colour, marker = _MODELS[name]
+        offsets = [0.29 * side - 0.41 + 0.24 * (n + 0.5) / len(runs) for n in range(len(runs))]
         x = [place + offset for place in range(2) for offset in offsets]
-        y = [100 * seed[name][key] for key in ("control", "held_out") for seed in seeds]
+        y = [100 * run[key] for key in ("control", "held_out") for run in runs]
         axes.plot(x, y, marker, color=colour, markersize=5, label=label)
     axes.set_xticks([0, 1], ["control", "with jump"])
     axes.set(ylabel="exact match, %", xlim=(-0.5, 1.5), ylim=(-4, 104))
@@ -86,14 +102,15 @@ def _scores(axes: Axes, seeds: Sequence[Numbers]) -> None:
 
 
 def _layers(axes: Axes, seeds: Sequence[Numbers]) -> None:
-    labels: list[str] = []
-    for name, (_, colour, marker) in _MODELS.items():
-        for layer, ratios in _ratios([seed[name] for seed in seeds]).items():
-            place = [len(labels)] * len(ratios)
-            axes.plot(ratios, place, marker, color=colour, markersize=5, alpha=0.7)
-            labels.append(layer)
+    lines: dict[tuple[bool, str], int] = {}
+    for name, runs in _runs(seeds).items():
+        _, colour, marker = _MODELS[name]
+        for layer, ratios in _ratios(runs).items():
+            # Both forms of substitution have the same layers, and so share their lines.
+            line = lines.setdefault((name == "standard", layer), len(lines))
+            axes.plot(ratios, [line] * len(ratios), marker, color=colour, markersize=5, alpha=0.7)
     axes.axvline(SEEN_UP_TO, color="#555555", linestyle=":", label=f"seen up to {SEEN_UP_TO}")
-    axes.set_yticks(range(len(labels)), labels)
+    axes.set_yticks(range(len(lines)), [layer for _, layer in lines])
     axes.set(xscale="log", xlabel="distance to the training inputs: held-out over control")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.tick_params(axis="x", which="minor", labelbottom=False)
