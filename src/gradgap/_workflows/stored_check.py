@@ -24,6 +24,13 @@ class StoredCheck:
     """Those that decided the finding."""
 
 
+def text(summary: Mapping[str, Any], run: Run | None) -> str:
+    """Only the file has the time, so that what is printed depends on the seed alone."""
+    created = origin(run)[1] if run else None
+    stamp = {"format": NAME, "format_version": VERSION, "run_created": created}
+    return json.dumps({**stamp, **summary}, indent=2, allow_nan=False)
+
+
 def stored_check(run: Run) -> StoredCheck | None:
     """``None`` if no check made this run."""
     folder, created = origin(run)

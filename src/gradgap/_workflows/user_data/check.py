@@ -1,6 +1,5 @@
 """``gradgap check``: read, split, train a standard model and its twin, and say what was found."""
 
-import json
 import tempfile
 import warnings
 from dataclasses import replace
@@ -58,9 +57,9 @@ def check(
         finding, trained = _train(material, parts, budget, options.seed, folder)
         trained = replace(trained, notes=(*trained.notes, *notes))
 
-    result = Checked(plan, finding, trained, folder)
+    result, run = Checked(plan, finding, trained, folder), trained.run if trained else None
     write_whole(folder / PAGE, result.page(options.data.absolute().name))
-    write_whole(folder / stored_check.FILE, json.dumps(result.to_dict(), indent=2, allow_nan=False))
+    write_whole(folder / stored_check.FILE, stored_check.text(result.to_dict(), run))
     return result
 
 

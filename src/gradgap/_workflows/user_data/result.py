@@ -13,8 +13,7 @@ from gradgap._results.errors import Errors
 from gradgap._results.finding import Finding
 from gradgap._results.strict_json import encode
 from gradgap._results.verdict import CAVEAT
-from gradgap._runs import Run, origin, subject
-from gradgap._workflows import stored_check
+from gradgap._runs import Run, subject
 from gradgap._workflows.output import PAGE
 from gradgap._workflows.user_data.plan import Plan
 
@@ -109,8 +108,6 @@ class Checked:
         }
         failure = [trained.blind_spot_card().sentence] if trained and not trained.spot else []
         return {
-            "format": stored_check.NAME,
-            "format_version": stored_check.VERSION,
             **summary,
             "blind_spot": trained.spot.to_dict() if trained and trained.spot else None,
             "scores": encode(trained.errors) if trained else [],
@@ -118,7 +115,6 @@ class Checked:
             **self.plan.to_dict(),
             "notes": [*self._notes(), *failure],
             "run": str(self.folder) if trained else None,
-            "run_created": origin(trained.run)[1] if trained else None,
             "page": str(self.folder / PAGE),
         }
 
