@@ -73,8 +73,7 @@ def _compare(subject, rounds):
         raise gradgap.GradgapError(f"A probe failed: {failures[0]}")
     size = min(sizes, key=lambda n: statistics.median(times[n]))
     floor = statistics.median(times[size])
-    path = "one pass" if monitor._instrument._prober._shortcut.taken else "plain"
-    path += ", sketched" if monitor.run.probes[-1].sketch else ", whole"
+    path = "sketched" if monitor.run.probes[-1].sketch else "whole"
     ratios = [ratio(times["gradgap"], times[other]) for other in (size, "paper", "torchjd")]
     return (
         f"{subject.samples:,}",

@@ -27,11 +27,21 @@ class Sample:
     loss_sums: Floats
     complete: bool = True
     """False if the data set is the start of a stream, so that its real size is unknown."""
+    random: bool = False
+    """True if the same rows can give another gradient, so that drawing all of them is not exact.
+
+    That is so with a random loss or transform, BatchNorm's statistics, and rows drawn by weight.
+    """
+    reliable: bool = True
+    """False if the chunks cannot show the gradient's error, so that no estimate is resolved.
+
+    That is so if rare rows that dominate it were not all found, or if it is rounding error.
+    """
 
     @property
     def share(self) -> float:
-        """The share of the data set that was drawn."""
-        return float(self.drawn.sum()) / self.rows
+        """The share of the data set that is known exactly, since it was drawn."""
+        return 0.0 if self.random else float(self.drawn.sum()) / self.rows
 
     @property
     def loss(self) -> float:
@@ -48,6 +58,24 @@ class Contrast:
     """Each chunk's mean loss."""
     rows: int
     """The rows on each side."""
+    layers: dict[str, Floats] = field(default_factory=dict)
+    """``gram`` over each layer's parameters alone."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """A data set's metric or loss, with an entry per independent unit of rows.
+
+    For a metric, a unit is a row or a cluster. For a loss, it is the rows from one block.
+    The mean is ``totals.sum() / counts.sum()``.
+    """
+
+    totals: Floats
+    counts: Floats
+    """What the mean is over: rows, tokens or weights. It can be 0."""
+    rows: Floats
+    rate: bool = False
+    """Whether every row's value was 0 or 1."""
 
 
 class Slopes(NamedTuple):
@@ -86,6 +114,12 @@ class Evidence:
     """``gram`` over each layer's parameters alone."""
     groups: dict[str, Member] = field(default_factory=dict)
     sources: dict[str, Member] = field(default_factory=dict)
+    scores: dict[str, Scores] = field(default_factory=dict)
+    """Of the held-out data and the control, for the drop. A run stores only the drop itself."""
+    metric: str | None = None
+    """The name of the metric that ``scores`` are in. ``None`` if they are losses."""
+    control_fault: str | None = None
+    """Why a test against the control would mislead, with the fix."""
 
     def between(self, first: str, second: str) -> Floats:
         """The part of the Gram matrix that pairs one data set's chunks with another's."""

@@ -23,8 +23,8 @@ from torch.utils.data import (
 
 import gradgap
 from gradgap import Batches, Clustered, GradgapError, GradgapWarning
+from gradgap._probe.devices import to_device
 from gradgap._probe.forms import as_rows
-from gradgap._probe.trees import to_device
 
 import samples
 from oracles import assert_true, true_numbers

@@ -7,7 +7,6 @@ from torch import nn
 import gradgap
 from gradgap import GradgapError
 from gradgap._probe.layers import Layering
-from gradgap._probe.onepass.shortcut import Shortcut
 
 import samples
 from oracles import assert_true_layers, sketching, true_layers
@@ -52,16 +51,6 @@ def test_each_layer_is_exact_on_all_rows(option, layer_of, batch_size, sketch):
     layers = found.layers.values()
     assert sum(layer.disagreement for layer in layers) == pytest.approx(1 - found.cosine.value)
     assert sum(layer.share for layer in layers) == pytest.approx(1)
-
-
-def test_gradients_that_are_kept_as_factors_count_in_their_layers(monkeypatch):
-    taken, add = [], Shortcut.add
-    monkeypatch.setattr(Shortcut, "add", lambda *a: (found := add(*a), taken.append(found))[0])
-    model = nn.Sequential(nn.Linear(6, 90), nn.Tanh(), nn.Linear(90, 90), nn.Linear(90, 3)).double()
-    data = samples.data_sets(64, 64, 64)
-    found = gradgap.measure(model, samples.loss_fn, **data, samples="all")
-    assert len(taken[0]) == 24
-    assert_true_layers(found, true_layers(model, samples.loss_fn, data, top))
 
 
 def test_a_sampled_layer_is_measured_as_if_the_others_were_frozen():

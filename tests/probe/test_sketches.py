@@ -30,7 +30,8 @@ CPU = [torch.device("cpu")]
 
 def sketched(vectors, length, seed):
     sketches = Sketches(Layout([vectors[0]]), len(vectors), length, CPU, seed)
-    sketches.add(0, Block(0, vectors), 1.0)
+    for index, vector in enumerate(vectors):
+        sketches.add(index, Block(0, vector), 1.0)
     return sketches.table()
 
 
@@ -49,7 +50,7 @@ def by_definition(sketches, gradients):
 @settings(max_examples=30)
 @given(
     shapes=st.lists(st.tuples(st.integers(1, 70), st.integers(1, 9)), min_size=1, max_size=3),
-    form=st.sampled_from(["whole", "in tiles", "sparse", "very sparse"]),
+    form=st.sampled_from(["whole", "sparse", "very sparse"]),
     seed=st.integers(0, 99),
 )
 def test_the_map_is_the_same_however_a_gradient_comes(shapes, form, seed):
@@ -59,12 +60,9 @@ def test_the_map_is_the_same_however_a_gradient_comes(shapes, form, seed):
     for place, gradient in enumerate(gradients):
         if form == "whole":
             sketches.add(1, block(place, gradient), 3.0)
-        elif form == "in tiles":
-            for row in range(0, len(gradient), 3):
-                sketches.add(1, Block(place, gradient[None, row : row + 3], row), 3.0)
         else:
             rows = torch.randint(len(gradient), (2 if form == "very sparse" else 40,))
-            sketches.add(1, Block(place, gradient[None, rows], rows), 3.0)
+            sketches.add(1, Block(place, gradient[rows], rows), 3.0)
             gradient *= torch.bincount(rows, minlength=len(gradient))[:, None]
     assert not sketches.table()[0].any()
     assert sketches.table()[1] == pytest.approx(3 * by_definition(sketches, gradients))
@@ -105,7 +103,7 @@ def test_a_sketch_grows_with_the_model_and_shrinks_with_the_chunks(parameters, c
 def test_the_gram_matrix_of_long_rows_equals_the_plain_product(scale, precise, tolerance):
     table = torch.randn(3, 100_003) * scale
     with torch.autocast("cpu", torch.bfloat16):  # the user's, which must not reach it
-        found = tables.gram(lambda: table.split(70_001, dim=1), 3, precise=precise)
+        found = tables.gram(table.split(70_001, dim=1), 3, precise=precise)
     expected = table.double() @ table.double().T
     assert (found - expected).abs().max() < tolerance * expected.max()
 
@@ -156,14 +154,14 @@ def test_a_hook_that_the_forward_pass_puts_on_a_weight_gets_its_gradient(length,
 def test_16_bit_gradients_are_converted_in_pieces_and_add_up_the_same(monkeypatch):
     monkeypatch.setattr(blocks, "_MOST_CONVERTED", 7)
     values, rows, sums = (
-        torch.randn(1, 5, 3).bfloat16(),
-        torch.tensor([6, 0, 6, 2, 1]),
-        torch.zeros(1, 21),
+        torch.randn(7, 3).bfloat16(),
+        torch.tensor([6, 0, 6, 2, 1, 1, 3]),
+        torch.zeros(21),
     )
-    blocks.add_block(sums, Block(0, values, 2), 2.0)
+    blocks.add_block(sums, Block(0, values), 2.0)
     blocks.add_block(sums, Block(0, values, rows), 1.0)
-    expected = torch.zeros(7, 3).index_add(0, rows, values[0].float())
-    expected[2:] += 2 * values[0].float()
+    expected = torch.zeros(7, 3).index_add(0, rows, values.float())
+    expected += 2 * values.float()
     assert sums.view(7, 3) == pytest.approx(expected)
 
 

@@ -1,8 +1,7 @@
 """Drawn chunks → their gradients → the inner products of those."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,14 +9,12 @@ from gradgap._evidence import HELD_OUT, TRAIN
 from gradgap._probe import pieces as cutting
 from gradgap._probe.collected import Collected, require_finite
 from gradgap._probe.gradients import Passes, Tally
-from gradgap._probe.onepass.shortcut import Shortcut
 from gradgap._probe.optimizers import Stepper
-from gradgap._probe.pieces import Piece
 from gradgap._probe.ranks.team import Team
 from gradgap._probe.rows import Rows
 from gradgap._probe.sampling import Chunk, covers
 from gradgap._probe.slopes import slopes
-from gradgap._probe.sums.chunk_sums import ChunkSums, is_large
+from gradgap._probe.sums.chunk_sums import is_large
 
 
 def collect(
@@ -28,7 +25,6 @@ def collect(
     team: Team,
     batch_size: int,
     mode: str,
-    shortcut: Shortcut,
     stepper: Stepper | None = None,
     layers: Sequence[str] = (),
     strict: bool = False,
@@ -48,12 +44,16 @@ def collect(
     totals = [whole.index(p.name) if p.estimated and p.name in whole else None for p in pieces]
     numbers = {name: number for number, name in enumerate(dict.fromkeys(layers))}
 
-    own = {index: piece for index, piece in enumerate(pieces) if owners[index] == team.place}
-    new_sums = partial(
-        passes.sums, owners, team=team, totals=totals, layers=[numbers[name] for name in layers]
-    )
-    sums, found = _run(passes, shortcut, data, own, batch_size, new_sums, strict)
-    tallies = [found.get(index, Tally()) for index in range(len(pieces))]
+    sums = passes.sums(owners, team=team, totals=totals, layers=[numbers[name] for name in layers])
+    tallies = [Tally()] * len(pieces)
+    for index, piece in enumerate(pieces):
+        if owners[index] == team.place:
+            name = piece.name
+            tallies[index] = passes.add(
+                sums, index, name, data[name], piece.rows, batch_size, piece.key
+            )
+            if strict:
+                require_finite(tallies[index].loss, name)
     told = team.exchange([(tally.loss, tally.count) for tally in tallies])
     losses, counts = np.array([told[owner][index] for index, owner in enumerate(owners)]).T
     grams = sums.grams(precise=bool(exact))
@@ -79,27 +79,3 @@ def collect(
         slopes=along if along and all(map(math.isfinite, along)) else None,
         unused=[p for place, p in enumerate(passes.parameters) if place not in used],
     )
-
-
-def _run(
-    passes: Passes,
-    shortcut: Shortcut,
-    data: Mapping[str, Rows],
-    pieces: Mapping[int, Piece],
-    batch_size: int,
-    new_sums: Callable[..., ChunkSums],
-    strict: bool,
-) -> tuple[ChunkSums, dict[int, Tally]]:
-    """Add each piece's gradient to its sum: several in a pass where that is proved right."""
-    sums = new_sums(products=shortcut.proved)
-    tallies = shortcut.add(passes, sums, pieces)
-    if tallies is None:  # it gave up half way
-        del sums
-        sums, tallies = new_sums(), {}
-    for index, piece in pieces.items():
-        if index not in tallies:
-            name, rows = piece.name, piece.rows
-            tallies[index] = passes.add(sums, index, name, data[name], rows, batch_size, piece.key)
-        if strict:
-            require_finite(tallies[index].loss, piece.name)
-    return sums, tallies

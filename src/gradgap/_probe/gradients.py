@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,12 +12,12 @@ import torch
 from gradgap._attributes import near
 from gradgap._errors import GradgapError, describe
 from gradgap._probe import graphs
+from gradgap._probe.devices import Placement
 from gradgap._probe.isolation import Isolated
 from gradgap._probe.loss import Loss, LossFn, read_loss
 from gradgap._probe.rows import Indices, Part, Rows, reading
 from gradgap._probe.sums.blocks import Layout, Sums, block
 from gradgap._probe.sums.chunk_sums import ChunkSums, is_large
-from gradgap._probe.trees import to_device
 
 _Gradients = Sequence[torch.Tensor | None]
 
@@ -55,6 +56,7 @@ class Passes:
         self.leaves = [isolated.gathering.leaf(parameter) for parameter in self.parameters]
         """What to differentiate by."""
         self.places = {id(leaf): place for place, leaf in enumerate(self.leaves)}
+        self._placement = Placement(isolated.device)
         self._half: bool | None = None
         """Whether the graph has a float16 gradient in it."""
         self._scale, self._keep_graph = 1.0, False
@@ -81,30 +83,31 @@ class Passes:
             repeats = 2 if len(own) == 1 < batch_size else 1
             own, found = own.repeat(repeats), None
             while found is None:
-                loss = self.loss(self.batch(part, own, name, key), len(own), name)
+                loss = self.loss(part, own, name, key)
                 found = self._add_loss(sums, index, loss, repeats)
                 del loss  # with it goes a graph that was kept
             tally += found
         return tally
 
-    def batch(self, part: Part, rows: Indices, name: str, key: int) -> Any:
+    def _batch(self, part: Part, rows: Indices, name: str, key: int) -> Any:
         """Its dropout and transforms depend on ``key``, and not on the rank or earlier batches."""
         self._isolated.generators.seed_all(hash((self._seed, key, int(rows[0]))) % 2**62)
         with reading(name):
-            return to_device(part.batch(rows), self._isolated.device)
+            return part.batch(rows)
 
-    def loss(self, batch: Any, rows: int, name: str) -> Loss:
+    def loss(self, part: Part, rows: Indices, name: str, key: int) -> Loss:
+        read = partial(self._batch, part, rows, name, key)
         try:
             with self._isolated.gathering.saving():
-                result = self._loss_fn(self.model, batch)
+                result = self._placement.call(partial(self._loss_fn, self.model), read)
         except GradgapError:  # from one of our guards or callbacks
             raise
         except Exception as error:
             raise GradgapError(
-                f"loss_fn raised {describe(error)} (on a batch of {rows} from {name}). It is "
+                f"loss_fn raised {describe(error)} (on a batch of {len(rows)} from {name}). It is "
                 f"called as loss_fn(model, batch); check it on such a batch.{self._mode_hint()}"
             ) from error
-        loss = read_loss(result, rows)
+        loss = read_loss(result, len(rows))
         return Loss(loss.value, 1.0, loss.count, True) if loss.bare and self._summed else loss
 
     @contextmanager

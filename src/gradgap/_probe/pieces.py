@@ -24,7 +24,7 @@ class Piece:
 
 
 def cut(chunks: Mapping[str, list[Chunk]], mode: str) -> list[Piece]:
-    """Pieces of one data set and one size follow each other, so that they can share a pass."""
+    """Pieces of one data set and one size follow each other."""
     flat = [(name, chunk) for name in chunks for chunk in chunks[name]]
     pieces: list[Piece] = []
     spare = len(flat)

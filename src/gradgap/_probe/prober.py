@@ -19,7 +19,6 @@ from gradgap._probe.loss import LossFn, require_function
 from gradgap._probe.loss_check import LossKind, check_loss
 from gradgap._probe.members import Chunks, Members
 from gradgap._probe.models import Wrapped, merged_notes, model_notes, trainable
-from gradgap._probe.onepass.shortcut import Shortcut
 from gradgap._probe.optimizers import Stepper, UnknownOptimizer
 from gradgap._probe.overlap import overlap_notes
 from gradgap._probe.ranks import likeness
@@ -80,7 +79,6 @@ class Prober:
         self._sandbox = Sandbox(self._model, loss_fn, self._data.values())
         self._loss_kind: LossKind | None = None
         self._changing: list[str] = []
-        self._shortcut = Shortcut(self._data | self.members.data, self.batch_size)
         self._notes += [
             *(note for rows in self._data.values() for note in rows.notes),
             *self._sampler.notes,
@@ -146,11 +144,6 @@ class Prober:
             if self._loss_kind is None:
                 self._loss_kind = self._check_loss(shards, step)
             summed = self._loss_kind is not None and self._loss_kind.summed
-            # Chunks can share a pass only if each row's loss is its own, and the weights are here.
-            if self._mode == "eval" and self._loss_kind == LossKind() and not shards.units:
-                seed = derived_seed(self._seed, "proof", step)
-                trial = partial(self._trial(shards, seed), "eval", False)
-                self._shortcut.prepare(trial, chunks, seed)
             if checked is not None:
                 checked()
             layers = self.layering.of_trainable()
@@ -178,7 +171,6 @@ class Prober:
             team=self._team,
             batch_size=self.batch_size,
             mode=self._mode,
-            shortcut=self._shortcut,
         )
         whole = {name: chunks[name] for name in self._data}
         collected = run(whole, stepper=self._stepper, layers=layers, strict=True)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch.utils.data import default_collate
 
 from gradgap._errors import GradgapError, describe
+from gradgap._evidence import Floats
 from gradgap._probe.trees import map_leaves, private_copy
 
 Indices = NDArray[np.intp]
@@ -78,6 +79,8 @@ class Rows:
     """An id per row. Rows with the same id are related."""
     order: Indices | None = None
     """Per row, its place in the data as the user passed it, if that differs."""
+    weights: Floats | None = None
+    """Per row, how often a sampler draws it, if not all alike. Above 0, with a mean of 1."""
     complete: bool = True
     """False for the start of a stream."""
     notes: tuple[str, ...] = ()

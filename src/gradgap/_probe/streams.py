@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from gradgap._attributes import Attributes
 from gradgap._errors import GradgapError
+from gradgap._probe.devices import to_device
 from gradgap._probe.generators import Generators, owned_generators
 from gradgap._probe.loaders import batch_size_per_rank, shuffles, whole_loader
 from gradgap._probe.rows import Columns, Rows, reading
@@ -23,7 +24,6 @@ from gradgap._probe.trees import (
     leaves,
     map_leaves,
     private_copy,
-    to_device,
 )
 from gradgap._probe.wrapping import with_wrapped
 

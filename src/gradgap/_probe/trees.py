@@ -70,13 +70,6 @@ def private_copy(tree: Any) -> Any:
     return map_leaves(copied, tree)
 
 
-def to_device(tree: Any, device: torch.device) -> Any:
-    def moved(leaf: Any) -> Any:
-        return leaf.to(device) if callable(getattr(leaf, "to", None)) else leaf
-
-    return map_leaves(moved, tree)
-
-
 def _attributes(value: Any) -> list[str]:
     """The attributes of a dataclass, or of an object of the user's that holds tensors."""
     if is_dataclass(value) and not isinstance(value, type):

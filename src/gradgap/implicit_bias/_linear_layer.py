@@ -11,7 +11,7 @@ from gradgap._errors import GradgapError
 from gradgap._evidence import TRAIN, Floats
 from gradgap._probe.gradients import Passes
 from gradgap._probe.rows import Indices, Part, Rows
-from gradgap._probe.sums.blocks import Block, Product
+from gradgap._probe.sums.blocks import Block
 from gradgap.implicit_bias._inputs import noise
 from gradgap.implicit_bias._row_space import RowSpace, triangle
 
@@ -107,7 +107,7 @@ class _Inputs:
             return outputs[-1].clone()
 
         with self._layer.register_forward_hook(replaced, with_kwargs=True):
-            loss = passes.loss(passes.batch(part, rows, TRAIN, 0), len(rows), TRAIN)
+            loss = passes.loss(part, rows, TRAIN, 0)
         if not loss.count:
             return []
         if not loss.value.requires_grad:
@@ -133,7 +133,4 @@ class _Gradient:
     def add(self, index: int, blocks: Sequence[Block], weight: float) -> None:
         for block in blocks:
             columns = slice(self._inputs) if block.place == self._weight else slice(-1, None)
-            self.values[:, columns] += weight * block.values[0].double().cpu().numpy()
-
-    def add_product(self, index: int, product: Product, weight: float) -> None:
-        self.add(index, [Block(product.place, product.left.mT @ product.right)], weight)
+            self.values[:, columns] += weight * block.values.double().cpu().numpy()

@@ -13,12 +13,12 @@ from gradgap._evidence import BLOCKS
 from gradgap._options import given_batch_size, one_of, whole_number
 from gradgap._probe import uncompiled
 from gradgap._probe.data_sets import default_batch_size
+from gradgap._probe.devices import to_device
 from gradgap._probe.forms import as_rows
 from gradgap._probe.models import unsharded
 from gradgap._probe.rows import reading
 from gradgap._probe.sampling import derived_seed, drawn
 from gradgap._probe.sandbox import MaybeFrozen, Sandbox
-from gradgap._probe.trees import to_device
 from gradgap._results.simplicity import Simplicity
 from gradgap.implicit_bias._slopes import Forward, margins_and_slopes
 

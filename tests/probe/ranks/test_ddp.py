@@ -104,15 +104,15 @@ def sampled_numbers_equal_those_of_one_process_with_the_same_seed(rank, _, case)
 
 
 @scenario("whole", "sketched", "sketched, of all rows")
-def chunks_that_share_passes_give_one_processes_numbers(_rank, _, case):
+def a_sample_gives_one_processes_numbers(_rank, _, case):
     model, data = wrapped()
     options = {
         "samples": "all" if "all" in case else 56,
         "optimizer": torch.optim.Adam(model.parameters()),
     }
     with sketching(None if case == "whole" else 16):
-        with gradgap.Monitor(model, samples.loss_fn, **data, **options) as monitor:
-            assert monitor._instrument._prober._shortcut.taken
+        monitor = gradgap.Monitor(model, samples.loss_fn, **data, **options)
+        monitor.close()
         alone = gradgap.measure(model.module, samples.loss_fn, **data, **options)
     assert_same(monitor.run.probes[0], alone)
     assert from_each(monitor.run.probes) == [monitor.run.probes] * dist.get_world_size()

@@ -10,13 +10,14 @@ import torch
 from torch.nn.parameter import is_lazy
 
 from gradgap._evidence import TRAIN
+from gradgap._probe.devices import to_device
 from gradgap._probe.isolation import Isolated
 from gradgap._probe.loss import LossFn, read_loss
 from gradgap._probe.ranks.shards import Shards, is_sharded
 from gradgap._probe.ranks.team import Team
 from gradgap._probe.rows import Rows, reading
 from gradgap._probe.transfers import on_host
-from gradgap._probe.trees import SCALARS, is_flat_list, leaves, to_device
+from gradgap._probe.trees import SCALARS, is_flat_list, leaves
 
 _ROWS = 8
 

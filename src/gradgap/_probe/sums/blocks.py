@@ -1,7 +1,7 @@
-"""The form in which gradients are added up: a matrix per parameter, some rows at a time."""
+"""The form in which gradients are added up: a matrix per parameter."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple, Protocol
 
@@ -12,48 +12,20 @@ _MOST_CONVERTED = 2**18
 
 
 class Block(NamedTuple):
-    """Some rows of one parameter's gradient, for one chunk or several neighbouring ones."""
+    """One parameter's gradient, or some of its rows."""
 
     place: int
     """The parameter's, among the trainable ones."""
     values: Tensor
-    """Chunks × rows × width."""
-    rows: int | Tensor = 0
-    """The first row or, for one chunk of a sparse gradient, each row's number."""
-
-    @property
-    def chunks(self) -> int:
-        return self.values.shape[0]
-
-
-class Product(NamedTuple):
-    """A gradient that is not multiplied out yet: per chunk, ``left.T @ right``."""
-
-    place: int
-    left: Tensor
-    """Chunks × terms × rows."""
-    right: Tensor
-    """Chunks × terms × width."""
-
-    def tiles(self, scratch: Tensor) -> Iterator[Block]:
-        """Multiplied out in pieces that stay in the cache. Each one overwrites the last."""
-        (chunks, _, rows), width = self.left.shape, self.right.shape[2]
-        # Matrix kernels are fastest on round numbers of rows.
-        step = 1 << max(len(scratch) // (chunks * width), 1).bit_length() - 1
-        if len(scratch) < chunks * width:
-            scratch = scratch.new_empty(chunks * width)
-        for start in range(0, rows, step):
-            left = self.left[:, :, start : start + step].mT
-            tile = scratch[: chunks * left.shape[1] * width].view(chunks, -1, width)
-            yield Block(self.place, torch.bmm(left, self.right, out=tile), start)
+    """Rows × width."""
+    rows: Tensor | None = None
+    """For a sparse gradient, each row's number."""
 
 
 class Sums(Protocol):
-    """Numbered running sums. Chunk k of what is added goes to sum ``index + k``."""
+    """Numbered running sums of gradients."""
 
     def add(self, index: int, blocks: Sequence[Block], weight: float) -> None: ...
-
-    def add_product(self, index: int, product: Product, weight: float) -> None: ...
 
 
 class Layout:
@@ -85,25 +57,25 @@ def matrix(tensor: Tensor) -> Tensor:
 
 
 def block(place: int, gradient: Tensor) -> Block:
-    """One chunk's whole gradient. An embedding's kind stays sparse."""
+    """A parameter's whole gradient. An embedding's kind stays sparse."""
     if gradient.is_sparse and (gradient.sparse_dim(), gradient.dense_dim()) == (1, 1):
-        return Block(place, matrix(gradient._values())[None], gradient._indices()[0])
-    return Block(place, matrix(gradient)[None])
+        return Block(place, matrix(gradient._values()), gradient._indices()[0])
+    return Block(place, matrix(gradient))
 
 
-def add_block(sums: Tensor, block: Block, weight: float) -> None:
-    """``sums`` has a row for each of the block's chunks, with all of its parameter's entries."""
-    chunks, rows, width = block.values.shape
-    matrices, step = sums.view(chunks, -1, width), rows
-    if block.values.dtype != sums.dtype:  # converted in pieces, since each takes memory
-        step = max(_MOST_CONVERTED // (chunks * width), 1)
+def add_block(total: Tensor, block: Block, weight: float) -> None:
+    """``total`` is a vector with all the entries of the block's parameter."""
+    rows, width = block.values.shape
+    target, step = total.view(-1, width), rows
+    if block.values.dtype != total.dtype:  # converted in pieces, since each takes memory
+        step = max(_MOST_CONVERTED // width, 1)
     for start in range(0, rows, step):
-        values = block.values[:, start : start + step].to(sums.dtype)
-        if isinstance(block.rows, Tensor):
-            own = block.rows[start : start + step].to(sums.device)
-            matrices[0].index_add_(0, own, values[0], alpha=weight)
+        values = block.values[start : start + step].to(total.dtype)
+        if block.rows is None:
+            target[start : start + step].add_(values, alpha=weight)
         else:
-            matrices.narrow(1, block.rows + start, values.shape[1]).add_(values, alpha=weight)
+            own = block.rows[start : start + step].to(total.device)
+            target.index_add_(0, own, values, alpha=weight)
 
 
 def _width(tensor: Tensor) -> int:

@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Sequence
 
 import torch
-from torch import Tensor
 
 from gradgap._errors import GradgapError
 from gradgap._evidence import BLOCKS, Floats
 from gradgap._probe.ranks.team import Team
 from gradgap._probe.sums import tables
-from gradgap._probe.sums.blocks import Block, Layout, Product
+from gradgap._probe.sums.blocks import Block, Layout
 from gradgap._probe.sums.sketches import Sketches, sketch_length
 from gradgap._probe.sums.totals import Totals
 from gradgap._probe.sums.vectors import Vectors
@@ -17,9 +16,6 @@ from gradgap._probe.transfers import on_host
 
 MOST_WHOLE_BYTES = 2**27
 """Chunk gradients that would take more than this are sketched."""
-
-# Entries of a product that are multiplied out at a time.
-_TILE = 2**22
 
 
 def is_large(layout: Layout, count: int = 0) -> bool:
@@ -30,8 +26,8 @@ class ChunkSums:
     """In a team, ``owners`` gives each sum's rank, which alone adds to it.
 
     ``totals`` gives each sum's data set, if its whole gradient is wanted as well, or else ``None``.
-    All ranks must pass the same ``seed``, from which a sketch's map is drawn. ``products`` says
-    that most will come through ``add_product``. ``layers`` numbers each parameter's layer from 0.
+    All ranks must pass the same ``seed``, from which a sketch's map is drawn.
+    ``layers`` numbers each parameter's layer from 0.
     """
 
     def __init__(
@@ -43,7 +39,6 @@ class ChunkSums:
         seed: int,
         team: Team | None = None,
         totals: Sequence[int | None] = (),
-        products: bool = False,
         layers: Sequence[int] = (),
     ) -> None:
         self._layers = layers or [0] * len(layout.sizes)
@@ -53,7 +48,6 @@ class ChunkSums:
         owned = [index for index, owner in enumerate(owners) if owner == self._team.place]
         self._rows = {index: row for row, index in enumerate(owned)}
         self._reached: list[set[int]] = [set() for _ in owners]
-        self._scratch: dict[tuple[torch.device, torch.dtype], Tensor] = {}
         self._total_of = {index: total for index, total in enumerate(totals) if total is not None}
         self.totals = Totals(layout, max(self._total_of.values(), default=-1) + 1, self._team)
         self._sums: Sketches | Vectors
@@ -64,14 +58,11 @@ class ChunkSums:
             self.sketch = sketch_length(layout, len(owners), devices, layers)
             self._sums = Sketches(layout, len(owned), self.sketch, devices, seed, layers)
         else:
-            apart = products and self._team.size == 1 and not self._total_of
-            self._sums = Vectors(layout, len(owned), apart=apart)
+            self._sums = Vectors(layout, len(owned))
 
     def add(self, index: int, blocks: Sequence[Block], weight: float) -> None:
-        """The sums of a block of several chunks must have one owner and one total."""
         row, total = self._rows[index], self._total_of.get(index)
-        for block in blocks:
-            self._reach(index, block.chunks, block.place)
+        self._reached[index].update(block.place for block in blocks)
         blocks = [block for block in blocks if block.values.numel()]
         if self.sketch:
             for block in blocks:
@@ -85,16 +76,6 @@ class ChunkSums:
             if total is not None:
                 self.totals.add(total, moved, weight)
 
-    def add_product(self, index: int, product: Product, weight: float) -> None:
-        sums, left = self._sums, product.left
-        if isinstance(sums, Vectors) and sums.keep(self._rows[index], product, weight):
-            self._reach(index, len(left), product.place)
-            return
-        if (kind := (left.device, left.dtype)) not in self._scratch:
-            self._scratch[kind] = left.new_empty(min(_TILE, self._layout.length))
-        for tile in product.tiles(self._scratch[kind]):
-            self.add(index, [tile], weight)
-
     def reached(self, indices: Iterable[int]) -> set[int]:
         """The places of the parameters that gave a gradient to any of these sums."""
         return {place for index in indices for place in self._reached[index]}
@@ -107,8 +88,6 @@ class ChunkSums:
     def grams(self, *, precise: bool) -> Floats:
         """In place of ``gram``: a matrix per layer."""
         team, sums = self._team, self._sums
-        if team.size == 1 and isinstance(sums, Vectors):
-            return sums.grams(self._layers, precise=precise).numpy()
         if team.size > 1:
             self._pool()
         table, spans = sums.table(), sums.spans if isinstance(sums, Sketches) else self.spans
@@ -128,7 +107,3 @@ class ChunkSums:
         reached = team.exchange([sorted(places) for places in self._reached])
         self._reached = [set(reached[owner][i]) for i, owner in enumerate(self._owners)]
         self.totals.pool()
-
-    def _reach(self, index: int, chunks: int, place: int) -> None:
-        for places in self._reached[index : index + chunks]:
-            places.add(place)

@@ -85,33 +85,27 @@ class Sketches:
     def add(self, index: int, block: Block, weight: float) -> None:
         columns, whole = self._columns[block.place]
         if whole:
-            sums = self._tables[block.values.device][index : index + block.chunks, columns]
-            add_block(sums, block, weight)
-        elif isinstance(block.rows, Tensor):
-            self._add_sparse(index, block.place, block.rows, block.values[0], weight)
+            add_block(self._tables[block.values.device][index, columns], block, weight)
+        elif block.rows is None:
+            self._add_dense(index, block.place, block.values.flatten(), weight)
         else:
-            start = block.rows * block.values.shape[2]
-            self._add_dense(index, block.place, start, block.values.flatten(1), weight)
+            self._add_sparse(index, block.place, block.rows, block.values, weight)
 
     def table(self) -> Tensor:
         """A row per sum, on the host."""
         first, *others = (table.cpu() for table in self._tables.values())
         return sum(others, first)
 
-    def _add_dense(self, index: int, place: int, start: int, values: Tensor, weight: float) -> None:
-        sums, signs = self._tables[values.device], self._signs[values.device]
-        sums, length, done = (
-            sums[index : index + len(values), self._columns[place][0]],
-            self.length,
-            0,
-        )
-        while done < values.shape[1]:
-            segment, at = divmod(start + done, length)
+    def _add_dense(self, index: int, place: int, values: Tensor, weight: float) -> None:
+        sketch = self._tables[values.device][index, self._columns[place][0]]
+        signs, length, done = self._signs[values.device], self.length, 0
+        while done < len(values):
+            segment, at = divmod(done, length)
             rotation, window, sign = self._draws[self._firsts[place] + segment].tolist()
             to = (rotation + at) % length
-            size = min(values.shape[1] - done, length - at, length - to)
-            sums.narrow(1, to, size).addcmul_(
-                values.narrow(1, done, size),
+            size = min(len(values) - done, length - at, length - to)
+            sketch.narrow(0, to, size).addcmul_(
+                values.narrow(0, done, size),
                 signs.narrow(0, window + at, size),
                 value=sign * weight,
             )
@@ -124,7 +118,7 @@ class Sketches:
         values = values.to(self._layout.dtype)
         if _SPARSE * values.numel() > size:
             dense = values.new_zeros(size // width, width).index_add_(0, rows, values)
-            self._add_dense(index, place, 0, dense.view(1, -1), weight)
+            self._add_dense(index, place, dense.view(-1), weight)
             return
         entries = (rows.long()[:, None] * width + torch.arange(width, device=device)).flatten()
         draws = torch.from_numpy(self._draws[self._firsts[place] : self._firsts[place + 1]])

@@ -1,7 +1,7 @@
 """Sums as the rows of a table: its memory, its trade between ranks, and its Gram matrix."""
 
 import mmap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import groupby, pairwise
 from typing import NamedTuple
@@ -84,11 +84,11 @@ def grams(table: Tensor, first: int, layers: Sequence[Span], *, precise: bool) -
     parts: list[list[Tensor]] = [[] for _ in range(max(span.layer for span in layers) + 1)]
     for layer, start, stop in layers:
         parts[layer].append(table[:, max(start - first, 0) : max(stop - first, 0)])
-    return torch.stack([gram(own.copy, len(table), precise=precise) for own in parts])
+    return torch.stack([gram(own, len(table), precise=precise) for own in parts])
 
 
-def gram(parts: Callable[[], Iterable[Tensor]], count: int, *, precise: bool) -> Tensor:
-    """The inner products of ``count`` rows, in float64. ``parts()`` gives all their columns.
+def gram(parts: Sequence[Tensor], count: int, *, precise: bool) -> Tensor:
+    """The inner products of ``count`` rows, in float64. ``parts`` hold all their columns.
 
     Unless ``precise``, wide float32 parts are multiplied as they are, a few columns at a time. That
     errs by about 1e-7 of the rows' lengths, which only a sum that all but cancels would show.
@@ -100,7 +100,7 @@ def gram(parts: Callable[[], Iterable[Tensor]], count: int, *, precise: bool) ->
     rounded = False
     # The user may have let float32 products be taken in fewer bits.
     precise |= torch.backends.mkldnn.matmul.fp32_precision not in ("ieee", "none")  # type: ignore[attr-defined]
-    for part in parts():
+    for part in parts:
         length = part.shape[1]
         if not precise and part.dtype == torch.float32 and length >= _MANY_COLUMNS:
             pieces = 1 << (length // _COLUMNS).bit_length() - 1

@@ -29,10 +29,8 @@ class Totals:
         self._first, self._stop = tables.share(layout.length, team)[team.place : team.place + 2]
 
     def add(self, total: int, block: Block, weight: float) -> None:
-        if block.chunks > 1:
-            block = block._replace(values=block.values.sum(dim=0, keepdim=True))
         start, stop = self._layout.starts[block.place : block.place + 2]
-        add_block(self._table[total : total + 1, start:stop], block, weight)
+        add_block(self._table[total, start:stop], block, weight)
 
     def pool(self) -> None:
         for start in range(0, self._table.numel(), _SENT):
