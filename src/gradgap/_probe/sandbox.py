@@ -16,8 +16,10 @@ from gradgap._probe.rows import Examples, Rows
 
 
 class Sandbox:
-    def __init__(self, model: nn.Module, loss_fn: Any, data: Iterable[Rows]) -> None:
-        self._model, self._loss_fn = model, loss_fn
+    def __init__(
+        self, model: nn.Module, loss_fn: Any, data: Iterable[Rows], *, metric: Any = None
+    ) -> None:
+        self._model, self._loss_fn, self._metric = model, loss_fn, metric
         self._parts = [part for rows in data for part in rows.parts]
         self._generators = self._find_generators(in_code=True)
         self._kept_in_eval: set[nn.Module] = set()
@@ -54,7 +56,7 @@ class Sandbox:
             yield Passes(model, self._loss_fn, seed=seed, summed=summed)
 
     def _find_generators(self, *, in_code: bool) -> list[Any]:
-        groups = [*self._parts, self._loss_fn], self._model.modules()
+        groups = [*self._parts, self._loss_fn, self._metric], self._model.modules()
         return [found for roots in groups for found in owned_generators(*roots, in_code=in_code)]
 
 
