@@ -98,8 +98,7 @@ def gram(parts: Sequence[Tensor], count: int, *, precise: bool) -> Tensor:
             return gram(parts, count, precise=precise)
     products = torch.zeros(count, count, dtype=torch.float64, device="cpu")
     rounded = False
-    # The user may have let float32 products be taken in fewer bits.
-    precise |= torch.backends.mkldnn.matmul.fp32_precision not in ("ieee", "none")  # type: ignore[attr-defined]
+    precise |= _float32_is_shortened()
     for part in parts:
         length = part.shape[1]
         if not precise and part.dtype == torch.float32 and length >= _MANY_COLUMNS:
@@ -114,3 +113,11 @@ def gram(parts: Sequence[Tensor], count: int, *, precise: bool) -> Tensor:
     if rounded and not all(_SAFE[0] < square < _SAFE[1] for square in products.diagonal().tolist()):
         return gram(parts, count, precise=True)
     return products
+
+
+def _float32_is_shortened() -> bool:
+    """Whether the user lets the host multiply float32 matrices in TF32 or bfloat16."""
+    # PyTorch 2.8 has only the one setting, which later versions refuse to read beside the new ones.
+    matmul = getattr(torch.backends.mkldnn, "matmul", None)
+    precision = matmul.fp32_precision if matmul else torch.get_float32_matmul_precision()
+    return precision not in ("ieee", "none", "highest")
