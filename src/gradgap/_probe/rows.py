@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -95,6 +96,34 @@ class Rows:
         for part, own in by_member(self.parts, rows):
             if len(own):
                 yield from ((part, cut) for cut in np.array_split(own, -(-len(own) // batch_size)))
+
+    def training_batch(self, size: int, generator: np.random.Generator) -> tuple[Part, Indices]:
+        """One batch of up to ``size`` rows, drawn as training would draw it.
+
+        Its part is chosen by that part's share of the draws. Rows with weights may repeat.
+        """
+        first = self._draw(0, len(self), 1, generator)[0]
+        number = int(np.searchsorted(self._starts, first, side="right")) - 1
+        start, stop = self._starts[number : number + 2].tolist()
+        return self.parts[number], self._draw(start, stop, size, generator) - start
+
+    def _draw(self, start: int, stop: int, size: int, generator: np.random.Generator) -> Indices:
+        if self.weights is None:
+            size = min(size, stop - start)
+            return start + generator.choice(stop - start, size, replace=False)
+        points = generator.uniform(self._mass_before[start], self._mass_before[stop], size)
+        return start + np.searchsorted(self._mass_before[start + 1 : stop], points, side="right")
+
+    @cached_property
+    def _starts(self) -> Indices:
+        """The first row of each part, and then the number of rows."""
+        return np.cumsum([0, *map(len, self.parts)])
+
+    @cached_property
+    def _mass_before(self) -> Floats:
+        """Per row, the sum of the weights before it, and then the sum of all."""
+        assert self.weights is not None
+        return np.concatenate([[0.0], np.cumsum(self.weights)])
 
 
 def by_member(members: Iterable[_Member], rows: Indices) -> Iterator[tuple[_Member, Indices]]:
