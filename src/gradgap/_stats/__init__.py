@@ -1,5 +1,6 @@
-"""Gram matrices → estimates, intervals and tests. Nothing here sees a tensor."""
+"""Gram matrices and scores → estimates, intervals and tests. Nothing here sees a tensor."""
 
 from gradgap._stats.conclusions import failed_measurement, measurement, overview, windows
+from gradgap._stats.drop import is_settled
 
-__all__ = ["failed_measurement", "measurement", "overview", "windows"]
+__all__ = ["failed_measurement", "is_settled", "measurement", "overview", "windows"]
