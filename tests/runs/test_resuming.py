@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import gradgap
 from gradgap import GradgapError, GradgapWarning
+from gradgap._runs.format import VERSION
 
 import samples
 
@@ -88,6 +89,40 @@ def test_the_probe_at_the_resumed_step_is_of_the_weights_that_training_goes_on_f
     job.saved[0] = samples.network()
     (now,) = job.run(0, 0).run.probes
     assert now == gradgap.measure(job.saved[0], samples.loss_fn, **job.data, samples=16) != before
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{}, {"seed": 1}, {"samples": 24}, {"control": None}, {"held_out": samples.columns(20)}],
+)
+def test_step_0_starts_over_with_any_data_and_sets_the_old_run_aside_whole(change, tmp_path):
+    job = Job(tmp_path)
+    job.run(None, 3)
+    old = contents(tmp_path)
+    run = job.run(0, 2, **change).run
+    assert gradgap.load(tmp_path) == run
+    assert run.to_dict() == job.run(None, 2, out=None, **change).run.to_dict()
+    assert (tmp_path / "superseded.jsonl").read_bytes() == old["probes.jsonl"]
+    aside = json.loads((tmp_path / "superseded-headers.jsonl").read_text())
+    assert aside == {"header": json.loads(old["run.json"]), "lines": [1, 2]}
+
+
+def test_step_0_starts_over_from_a_damaged_log(tmp_path):
+    job = Job(tmp_path)
+    job.run(None, 0)
+    (tmp_path / "probes.jsonl").write_text("damaged\n")
+    run = job.run(0, 0).run
+    assert gradgap.load(tmp_path) == run
+
+
+@pytest.mark.parametrize("step", [0, 3])
+def test_another_programs_file_of_the_same_name_is_never_taken_over(step, tmp_path):
+    job = Job(None)
+    job.run(None, 3)
+    (tmp_path / "run.json").write_text('{"status": "RUNNING"}')
+    with pytest.raises(GradgapError, match="not the header of a gradgap run"):
+        job.run(step, 3, out=tmp_path)
+    assert contents(tmp_path) == {"run.json": b'{"status": "RUNNING"}'}
 
 
 @pytest.mark.parametrize("folder", ["none", "absent", "empty log"])
@@ -193,6 +228,8 @@ def test_a_run_stored_by_an_earlier_release_can_be_resumed(tmp_path):
         samples.network(), samples.loss_fn, **data, **options, out=tmp_path, resume_step=last + 1
     ).close()
     assert gradgap.load(tmp_path).probes[:-1] == stored.probes
+    assert json.loads((tmp_path / "run.json").read_text())["format_version"] == VERSION
+    assert sorted(contents(tmp_path)) == ["probes.jsonl", "run.json"]
 
 
 def test_several_steps_at_once_probe_when_they_pass_a_scheduled_step():

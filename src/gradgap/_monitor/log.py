@@ -1,8 +1,7 @@
-"""A Monitor's records, in memory on every rank and on disk from one."""
+"""A run's records, in memory on every rank and on disk from one."""
 
 import json
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from gradgap._errors import warn
@@ -18,15 +17,17 @@ from gradgap._runs import (
     history,
     new_header,
     run_folder,
+    stored_mode,
+    with_new_id,
 )
 
 
 class Log:
     """All of a team's ranks make it together, and so call its methods up to ``start``."""
 
-    def __init__(self, out: Any, team: Team, *, resuming: bool) -> None:
+    def __init__(self, out: Any, team: Team, *, resume_step: int | None) -> None:
         self._folder = None if out is None else run_folder(out)
-        self._team, self._resuming = team, resuming
+        self._team, self._resume_step = team, resume_step
         name = self._folder and str(self._folder)
         names = team.exchange(name)
         self._source = next((place for place, other in enumerate(names) if other), 0)
@@ -46,35 +47,50 @@ class Log:
     def last_step(self) -> int | None:
         return self._records[-1].measurement.step if self._records else None
 
+    def mode(self, asked: str) -> str:
+        """The mode to probe in: the one asked for, but for ``"auto"`` that of a resumed run."""
+        stored = None
+        if self._resume_step and self._folder and self._first:
+            stored = stored_mode(self._folder)
+        # Ranks that share probes need one mode, even if only some of their folders hold a run.
+        known = [mode for mode in (stored, *self._team.exchange(stored)) if mode is not None]
+        return known[0] if known and asked == "auto" else asked
+
     def choose_writer(self) -> None:
         """The first rank that names a folder or, if the ranks are apart, the quickest."""
         team = self._team
         apart = team.size == 1 and len(team.ranks) > 1
         if self._folder and self._first and (not apart or team.claim(self._folder)):
-            self._writer = Writer(self._folder, resuming=self._resuming)
+            self._writer = Writer(self._folder, resuming=self._resume_step is not None)
 
     def recall(self, settings: Mapping[str, Any], step: int) -> bool:
         """Take up the stored run, if one is resumed. Returns whether it has a probe at ``step``."""
-        team, past = self._team, History(new_header(settings))
-        if self._resuming and self._folder and (self._writer or team.size == 1):
+        team, past = self._team, History(with_new_id(new_header(settings)))
+        if self._resume_step is not None and self._folder and (self._writer or team.size == 1):
             past = history(self._folder, past.header, step)
+        has_step = any(team.exchange(past.has_step))
         if team.size > 1:
             told = team.told_by(self._source, _encoded(past) if team.place == self._source else b"")
             past = past if self._writer else _decoded(told)
-        self._past, self._records = past, list(past.kept)
-        return any(team.exchange(any(r.measurement.step == step for r in past.superseded)))
+        self._past, self._records, self._run = past, list(past.kept), None
+        return has_step
 
     def start(self, first: Record) -> None:
         """Claim the folder. ``first`` is the probe at the step that training starts from."""
         if self._writer is not None:
-            later = [old for old in self._past.superseded if old.measurement != first.measurement]
-            self._writer.start(replace(self._past, superseded=tuple(later)))
+            repeated = first if self._past.has_step else None
+            self._writer.start(self._past.header, self._past.kept, repeated)
 
     def add(self, record: Record) -> None:
-        self._records.append(Packed(record))
+        """Add a probe. It replaces the last one if that has the same step."""
+        packed = Packed(record)
+        if self.last_step == record.measurement.step:
+            self._records[-1] = packed
+        else:
+            self._records.append(packed)
         self._run = None
         if self._writer is not None:
-            self._writer.append(record)
+            self._writer.add(packed)
 
     def stand_alone(self, difference: str) -> None:
         """The ranks turn out to measure different things, so each has a run of its own."""
@@ -87,9 +103,11 @@ class Log:
             self._folder = None
 
     def close(self) -> None:
-        if self._writer is not None:
-            self._writer.close()
-        self._team.release()
+        try:
+            if self._writer is not None:
+                self._writer.close()
+        finally:
+            self._team.release()
 
 
 def _encoded(past: History) -> bytes:

@@ -32,6 +32,7 @@ class Monitor:
         out: a folder for the run. It may hold other files, but no other run.
         resume_step: the optimizer steps already taken. The run in ``out`` goes on from there, and
             its later probes are superseded. If ``out`` holds no run, one begins at that step.
+            0 starts over, with any data and settings.
 
     >>> import torch
     >>> model, x = nn.Linear(1, 1), torch.linspace(1, 2, 20)[:, None]
@@ -76,7 +77,7 @@ class Monitor:
                 resuming = resume_step is not None
                 start = whole_number("resume_step", resume_step, least=0) if resuming else 0
                 self._step, self._schedule = start, Schedule(self._every, team)
-                self._log = Log(out, team, resuming=resuming)
+                self._log = Log(out, team, resume_step=start if resuming else None)
                 self._instrument = Instrument(
                     model,
                     loss_fn,
@@ -87,7 +88,7 @@ class Monitor:
                     batch_size=batch_size,
                     layers=layers,
                     optimizer=optimizer,
-                    mode=mode,
+                    mode=self._log.mode(mode),
                     seed=seed,
                     team=team,
                 )

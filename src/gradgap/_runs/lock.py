@@ -24,6 +24,10 @@ class Lock:
         if not self.held or sys.platform == "win32":
             self.release()
 
+    def is_on(self, file: Path) -> bool:
+        """Whether the path still leads to the file that was locked."""
+        return file.exists() and os.path.samestat(self._file, file.stat())
+
 
 _LOCKS: weakref.WeakSet[Lock] = weakref.WeakSet()
 
