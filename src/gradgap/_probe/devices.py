@@ -1,28 +1,165 @@
-"""Puts a batch where the user's function expects it."""
+"""Puts a batch where the user's function expects it.
 
-from collections.abc import Callable
+As a rule that is the model's device. But a training loop may leave some tensors on the host, such
+as the lengths for ``pack_padded_sequence``, or leave all moving to ``loss_fn``. We cannot see the
+loop, so if the function refuses a batch, we try it in other places.
+"""
+
+import traceback
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain, combinations, count, islice
 from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
 
-from gradgap._probe.trees import map_leaves
+from gradgap._errors import GradgapError
+from gradgap._probe.trees import leaves, map_leaves
 
 _Result = TypeVar("_Result")
 
+HOST = torch.device("cpu")
+
+_NARROWER = {torch.float64: torch.float32, torch.complex128: torch.complex64}
+
+# Enough for every choice among 7 tensors, or for any two of 15.
+_MOST_TRIED = 128
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """Which of a batch's tensors go to the device.
+
+    All do, except for float64 ones if the device has no such type. The ``exceptions`` are treated
+    the other way: they stay, or go as float32. Each is a position among the batch's leaves, or a
+    kind of tensor. With ``None``, nothing is moved.
+    """
+
+    exceptions: frozenset[Hashable] | None = frozenset()
+
+    def apply(self, batch: Any, device: torch.device) -> Any:
+        if (exceptions := self.exceptions) is None:
+            return batch
+        positions = count()
+
+        def placed(leaf: Any) -> Any:
+            excepted = not exceptions.isdisjoint([next(positions), _kind(leaf)])
+            if _too_wide(leaf, device):
+                return leaf.to(_NARROWER[leaf.dtype]).to(device) if excepted else leaf
+            return leaf.to(device) if _movable(leaf) and not excepted else leaf
+
+        return map_leaves(placed, batch)
+
 
 class Placement:
-    """Calls ``loss_fn`` or ``metric`` on batches that lie on the model's device."""
+    """Calls ``loss_fn`` or ``metric`` on batches, and remembers where it wanted their tensors."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
+        self._plan = _Plan()
 
     def call(self, function: Callable[[Any], _Result], read: Callable[[], Any]) -> _Result:
-        """``read()`` gives the batch as the data set has it: a new copy, the same each time."""
-        return function(to_device(read(), self._device))
+        """``read()`` gives the batch as the data set has it: a new copy, the same each time.
+
+        ``function`` may be called several times, and only the last call counts.
+        """
+        if self._device == HOST:
+            return function(to_device(read(), HOST))
+        errors = []
+        for plan in self._plans(read):
+            batch = read()
+            try:
+                result = function(batch := plan.apply(batch, self._device))
+            except Exception as error:
+                if is_out_of_memory(error) or _is_our_refusal(error):
+                    raise
+                _release_tensors(error)
+                errors.append(error)
+            else:
+                self._plan = plan
+                return result
+        # A fault of the function's own shows only once the tensors are in the right places.
+        raise next((e for e in errors if not _is_about_devices(e, self._device)), errors[0])
+
+    def _plans(self, read: Callable[[], Any]) -> Iterator[_Plan]:
+        """The last one that worked, and then the others, with the fewest exceptions first."""
+        yield self._plan
+        yield from (plan for plan in (_Plan(), _Plan(None)) if plan != self._plan)
+        # Kinds serve a batch with a list of tensors per row, which has too many positions.
+        for choices in _choices(read(), self._device):
+            plans = map(_Plan, islice(_subsets(choices), _MOST_TRIED))
+            yield from (plan for plan in plans if plan != self._plan)
 
 
 def to_device(tree: Any, device: torch.device) -> Any:
-    def moved(leaf: Any) -> Any:
-        return leaf.to(device) if callable(getattr(leaf, "to", None)) else leaf
+    """Move all that the device can hold."""
+    return _Plan().apply(tree, device)
 
-    return map_leaves(moved, tree)
+
+@cache
+def has_float64(device: torch.device) -> bool:
+    """Apple's GPUs have none, nor do some of Intel's."""
+    try:
+        torch.ones(1, dtype=torch.float64, device=HOST).to(device).add(1)
+    except (TypeError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise
+        return False
+    return True
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether this error, or its cause, says that a device is full."""
+    # Apple's GPUs, and some of CUDA's libraries, raise a plain RuntimeError.
+    said = isinstance(error, RuntimeError) and "out of memory" in str(error).lower()
+    if said or isinstance(error, torch.OutOfMemoryError):
+        return True
+    return error.__cause__ is not None and is_out_of_memory(error.__cause__)
+
+
+def _choices(batch: Any, device: torch.device) -> tuple[list[Hashable], list[Hashable]]:
+    """The positions that could be exceptions, and their kinds if any two are of one kind."""
+    found = {
+        position: _kind(leaf)
+        for position, leaf in enumerate(leaves(batch))
+        if _movable(leaf) and getattr(leaf, "device", None) != device
+    }
+    # Lengths and indices are the likeliest to stay, and have few dimensions.
+    positions: list[Hashable] = [*sorted(found, key=lambda position: found[position][1])]
+    kinds: list[Hashable] = [*dict.fromkeys(found.values())]
+    return positions, kinds if len(kinds) < len(positions) else []
+
+
+def _subsets(choices: Sequence[Hashable]) -> Iterator[frozenset[Hashable]]:
+    by_size = (combinations(choices, size) for size in range(1, len(choices) + 1))
+    return map(frozenset, chain.from_iterable(by_size))
+
+
+def _kind(leaf: Any) -> tuple[Hashable, int]:
+    return (leaf.dtype, leaf.ndim) if isinstance(leaf, Tensor) else (type(leaf), 0)
+
+
+def _movable(leaf: Any) -> bool:
+    return callable(getattr(leaf, "to", None))
+
+
+def _too_wide(leaf: Any, device: torch.device) -> bool:
+    return isinstance(leaf, Tensor) and leaf.dtype in _NARROWER and not has_float64(device)
+
+
+def _is_our_refusal(error: Exception) -> bool:
+    """One of our guards raised it, and not to pass on an error of the user's."""
+    return isinstance(error, GradgapError) and error.__cause__ is None
+
+
+def _is_about_devices(error: Exception, device: torch.device) -> bool:
+    return any(word in str(error).lower() for word in ("device", "cpu", device.type))
+
+
+def _release_tensors(error: BaseException) -> None:
+    """A traceback holds the local variables of the failed pass, and so its activations."""
+    traceback.clear_frames(error.__traceback__)
+    if error.__cause__ is not None:
+        _release_tensors(error.__cause__)
