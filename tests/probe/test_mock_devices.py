@@ -1,6 +1,7 @@
-"""What a probe does for a GPU, shown on parameters that only claim to be on one.
+"""What a probe does for CUDA alone, shown on parameters that only claim to be on a GPU.
 
-These check our side of each rule. Whether CUDA agrees is for ``test_cuda.py``.
+These check our side of each rule. Whether CUDA agrees is for ``test_cuda.py``. What holds
+on any device is in ``on_second_device.py``.
 """
 
 from unittest import mock
@@ -10,7 +11,6 @@ import torch
 from torch import nn
 
 import gradgap
-from gradgap._probe import transfers
 
 import samples
 from oracles import assert_true, snapshot, true_numbers
@@ -96,37 +96,3 @@ def test_the_generator_of_each_device_with_a_parameter_is_seeded_and_put_back(gp
         results.append(gradgap.measure(model, loss_fn, **data, samples=32))
         assert snapshot(model, None, [generator.state.get_state() for generator in gpus]) == before
     assert results[0] == results[1]
-
-
-@pytest.fixture
-def copies(monkeypatch):
-    """Treats every tensor as remote. Lists how many each copy to the host carried."""
-    sizes, moved = [], transfers._moved
-    monkeypatch.setattr(transfers, "_is_remote", lambda _: True)
-    monkeypatch.setattr(transfers, "_moved", lambda b: sizes.append(len(b)) or moved(b))
-    return sizes
-
-
-def test_bundled_copies_give_each_tensor_back_in_order(copies, monkeypatch):
-    monkeypatch.setattr(transfers, "_MOST_BYTES", 100)
-    tensors = [torch.randn(shape) for shape in [(2, 3), (), (0, 4), (30,), (3,)]]
-    tensors += [torch.randn(2, 3).T, torch.eye(2).to_sparse(), torch.ones(2), torch.ones(2).half()]
-    found = list(transfers.on_host(tensors))
-    assert snapshot(nn.Identity(), None, found) == snapshot(nn.Identity(), None, tensors)
-    assert copies == [3, 1, 2, 1, 1]
-
-
-def test_a_batch_takes_one_copy_to_the_host_and_so_does_the_optimizer(copies):
-    model, data = ZOO["lstm with a token mean"].build()
-    monitor = gradgap.Monitor(
-        model,
-        token_loss,
-        **data,
-        samples=32,
-        batch_size=4,
-        every=1,
-        optimizer=torch.optim.SGD(model.parameters()),
-    )
-    copies.clear()
-    monitor.step()
-    assert copies == [len(list(model.parameters()))] * (3 * 8 + 1)

@@ -5,8 +5,10 @@ as the lengths for ``pack_padded_sequence``, or leave all moving to ``loss_fn``.
 loop, so if the function refuses a batch, we try it in other places.
 """
 
+import math
 import traceback
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, combinations, count, islice
@@ -108,6 +110,29 @@ def has_float64(device: torch.device) -> bool:
             raise
         return False
     return True
+
+
+def spare_bytes(device: torch.device) -> float:
+    """What our sums may take there: half of its free memory, if it says how much that is."""
+    module = getattr(torch, device.type, None)
+    if module is None or not hasattr(module, "mem_get_info"):
+        return math.inf
+    try:
+        free, _ = module.mem_get_info(device)
+        cached = module.memory_reserved(device) - module.memory_allocated(device)
+    except (AttributeError, RuntimeError):  # some of Intel's GPUs cannot say
+        return math.inf
+    return float(free + cached) / 2
+
+
+@contextmanager
+def without_autocast(device: torch.device) -> Iterator[None]:
+    """Autocast is for forward passes, and would also cast what we work out ourselves."""
+    with ExitStack() as stack:
+        for kind in {device.type, "cpu"}:
+            if torch.is_autocast_enabled(kind):
+                stack.enter_context(torch.autocast(kind, enabled=False))
+        yield
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor
 
+from gradgap._probe.devices import is_out_of_memory, without_autocast
+
 _MOST_BYTES = 2**26
 
 
@@ -13,7 +15,7 @@ def on_host(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
     bundle: list[Tensor] = []
     size = 0
     for tensor in tensors:
-        bundled = _is_remote(tensor) and tensor.layout == torch.strided
+        bundled = not tensor.is_cpu and tensor.layout == torch.strided
         if bundle and not (bundled and _fits(tensor, bundle[0], size)):
             yield from _moved(bundle)
             bundle, size = [], 0
@@ -26,10 +28,6 @@ def on_host(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
         yield from _moved(bundle)
 
 
-def _is_remote(tensor: Tensor) -> bool:
-    return not tensor.is_cpu
-
-
 def _fits(tensor: Tensor, first: Tensor, size: int) -> bool:
     alike = (tensor.device, tensor.dtype) == (first.device, first.dtype)
     return alike and size + tensor.nbytes <= _MOST_BYTES
@@ -38,7 +36,12 @@ def _fits(tensor: Tensor, first: Tensor, size: int) -> bool:
 def _moved(bundle: list[Tensor]) -> list[Tensor]:
     if len(bundle) == 1:
         return [bundle[0].cpu()]
-    with torch.autocast(bundle[0].device.type, enabled=False):  # it may cast what cat is given
-        flat = torch.cat([tensor.reshape(-1) for tensor in bundle]).cpu()
+    try:
+        with without_autocast(bundle[0].device):
+            flat = torch.cat([tensor.reshape(-1) for tensor in bundle]).cpu()
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        return [tensor.cpu() for tensor in bundle]
     parts = flat.split([tensor.numel() for tensor in bundle])
     return [part.view(tensor.shape) for part, tensor in zip(parts, bundle, strict=True)]

@@ -133,4 +133,4 @@ class _Gradient:
     def add(self, index: int, blocks: Sequence[Block], weight: float) -> None:
         for block in blocks:
             columns = slice(self._inputs) if block.place == self._weight else slice(-1, None)
-            self.values[:, columns] += weight * block.values.double().cpu().numpy()
+            self.values[:, columns] += weight * block.values.cpu().double().numpy()

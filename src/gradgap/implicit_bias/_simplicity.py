@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -13,10 +14,10 @@ from gradgap._evidence import BLOCKS
 from gradgap._options import given_batch_size, one_of, whole_number
 from gradgap._probe import uncompiled
 from gradgap._probe.data_sets import default_batch_size
-from gradgap._probe.devices import to_device
+from gradgap._probe.devices import Placement
 from gradgap._probe.forms import as_rows
 from gradgap._probe.models import unsharded
-from gradgap._probe.rows import reading
+from gradgap._probe.rows import Indices, Part, reading
 from gradgap._probe.sampling import derived_seed, drawn
 from gradgap._probe.sandbox import MaybeFrozen, Sandbox
 from gradgap._results.simplicity import Simplicity
@@ -70,14 +71,17 @@ def simplicity(
     distance = None if start is None else _length(_moves(model, start))
 
     with Sandbox(model, forward, [rows]).isolated(shards=MaybeFrozen(model)) as isolation:
-        for part, some in rows.batches(own, size):
+        placement = Placement(isolation.device)
+        measure = partial(margins_and_slopes, Forward(model, forward), task=task_named)
+
+        def read(part: Part, some: Indices) -> Any:
             isolation.generators.seed_all(derived_seed(seed, int(some[0])) % 2**62)
-            # squeeze() misreads a lone row.
-            run = some.repeat(2 if len(some) == 1 < size else 1)
             with reading("data"):
-                batch = to_device(part.batch(run), isolation.device)
-            each = margins_and_slopes(Forward(model, forward), batch, task_named)
-            found.append(each[: len(some)])
+                # squeeze() misreads a lone row.
+                return part.batch(some.repeat(2 if len(some) == 1 < size else 1))
+
+        for part, some in rows.batches(own, size):
+            found.append(placement.call(measure, partial(read, part, some))[: len(some)])
     margins, slopes = np.concatenate(found).T
     with np.errstate(divide="ignore", invalid="ignore"):
         normalised = np.where((margins == 0) & (slopes == 0), 0, margins / slopes)
@@ -125,7 +129,7 @@ def _moves(model: nn.Module, start: Any) -> Iterable[Tensor]:
                 "Pass copy.deepcopy(model.state_dict()), made before training."
             )
         wide = torch.promote_types(now.dtype, torch.float32)
-        yield now.detach().to(wide) - then.detach().to(now.device, wide)
+        yield now.detach().to(wide) - then.detach().to(wide).to(now.device)
 
 
 def _bare(name: str) -> str:

@@ -76,6 +76,8 @@ def margins_and_slopes(forward: Forward, batch: Any, task: str) -> Floats:
     if outputs.shape[:1] != (rows,):
         raise _unlike(outputs, labels)
     if task == "classes" or (task == "auto" and not labels.is_floating_point()):
+        labels = labels.float() if labels.is_floating_point() else labels
+        labels = labels.to(outputs.device)
         if forward.given is None:
             _require_scores(outputs, inputs, labels)
         margins = _margins(outputs, labels)
@@ -129,7 +131,11 @@ def _require_scores(outputs: Tensor, inputs: Any, labels: Tensor) -> None:
             labels.shape,
             labels.dtype,
         )
-        if alike and torch.equal(leaf[counted], labels[counted]) and labels.max() > 1:
+        if (
+            alike
+            and torch.equal(leaf.to(labels.device)[counted], labels[counted])
+            and labels.max() > 1
+        ):
             raise GradgapError(
                 "The labels repeat the input's tokens, so the model presumably predicts each next "
                 "one. Pass labels that are shifted left by one, and end in -100."

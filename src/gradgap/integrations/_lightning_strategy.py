@@ -1,4 +1,4 @@
-"""Which of Lightning's strategies can be probed."""
+"""Which of Lightning's strategies and precisions can be probed."""
 
 from typing import Any
 
@@ -23,6 +23,13 @@ def require_supported(strategy: pl.strategies.Strategy) -> None:
     for kind in type(strategy).__mro__:
         if kind.__name__ in _REFUSED:
             raise _refusal(strategy, _REFUSED[kind.__name__])
+    plugins = type(strategy.precision_plugin).__mro__
+    if any(kind.__name__ == "TransformerEnginePrecision" for kind in plugins):
+        raise GradgapError(
+            "This trainer uses fp8 (transformer-engine), whose scaling history a probe would "
+            "change. Train with precision='bf16-mixed', or load a checkpoint into the plain model "
+            "and call gradgap.measure on that."
+        )
     mesh: Any = getattr(strategy, "device_mesh", None)
     if "tensor_parallel" in (getattr(mesh, "mesh_dim_names", None) or ()) and (
         mesh["tensor_parallel"].size() > 1

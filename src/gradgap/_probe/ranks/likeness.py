@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from torch.nn.parameter import is_lazy
 
 from gradgap._evidence import TRAIN
-from gradgap._probe.devices import to_device
+from gradgap._probe.devices import Placement, has_float64
 from gradgap._probe.isolation import Isolated
 from gradgap._probe.loss import LossFn, read_loss
 from gradgap._probe.ranks.shards import Shards, is_sharded
@@ -44,6 +45,7 @@ def marks(
 
     ``None`` where they differ from one reading to the next, whatever the seed.
     """
+    placement = Placement(model.device)
 
     def batches(name: str) -> list[tuple[Any, int]]:
         model.generators.seed_all(seed)
@@ -57,9 +59,10 @@ def marks(
         return [_mark(leaf) for batch, _ in batches(name) for leaf in leaves(batch)]
 
     def loss(loss_fn: LossFn) -> list[float] | None:
-        batch, count = batches(TRAIN)[0]
+        _, count = batches(TRAIN)[0]
         try:
-            value = read_loss(loss_fn(model.model, to_device(batch, model.device)), count).value
+            result = placement.call(partial(loss_fn, model.model), lambda: batches(TRAIN)[0][0])
+            value = read_loss(result, count).value
         except Exception:  # the probe will say what is wrong
             return None
         return [value.item()] if value.isfinite() else None
@@ -82,8 +85,12 @@ def alike(marks: Sequence[list[float] | None]) -> bool:
 def _checksums(tensors: Iterable[torch.Tensor]) -> list[str]:
     """As text, so that a NaN equals itself."""
     pieces = (_real(tensor.detach()).reshape(-1).split(_ENTRIES) for tensor in tensors)
-    sums = [torch.stack([p.sum(dtype=torch.float64) for p in parts]).sum() for parts in pieces]
+    sums = [torch.stack([_sum(part) for part in parts]).sum() for parts in pieces]
     return [repr(found.item()) for found in on_host(sums)]
+
+
+def _sum(values: torch.Tensor) -> torch.Tensor:
+    return (values if has_float64(values.device) else values.cpu()).sum(dtype=torch.float64)
 
 
 def mirror(team: Team, copies: Mapping[str, torch.Tensor]) -> None:

@@ -1,12 +1,14 @@
 """The form in which gradients are added up: a matrix per parameter."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+
+from gradgap._probe.transfers import on_host
 
 _MOST_CONVERTED = 2**18
 
@@ -63,6 +65,11 @@ def block(place: int, gradient: Tensor) -> Block:
     return Block(place, matrix(gradient))
 
 
+def sent_to_host(blocks: Sequence[Block]) -> Iterator[Block]:
+    for block, values in zip(blocks, on_host(block.values for block in blocks), strict=True):
+        yield Block(block.place, values, None if block.rows is None else block.rows.cpu())
+
+
 def add_block(total: Tensor, block: Block, weight: float) -> None:
     """``total`` is a vector with all the entries of the block's parameter."""
     rows, width = block.values.shape
@@ -74,7 +81,7 @@ def add_block(total: Tensor, block: Block, weight: float) -> None:
         if block.rows is None:
             target[start : start + step].add_(values, alpha=weight)
         else:
-            own = block.rows[start : start + step].to(total.device)
+            own = block.rows[start : start + step]
             target.index_add_(0, own, values, alpha=weight)
 
 

@@ -6,13 +6,13 @@ import torch
 
 from gradgap._errors import GradgapError
 from gradgap._evidence import BLOCKS, Floats
+from gradgap._probe.devices import HOST, is_out_of_memory
 from gradgap._probe.ranks.team import Team
 from gradgap._probe.sums import tables
-from gradgap._probe.sums.blocks import Block, Layout
+from gradgap._probe.sums.blocks import Block, Layout, sent_to_host
 from gradgap._probe.sums.sketches import Sketches, sketch_length
 from gradgap._probe.sums.totals import Totals
 from gradgap._probe.sums.vectors import Vectors
-from gradgap._probe.transfers import on_host
 
 MOST_WHOLE_BYTES = 2**27
 """Chunk gradients that would take more than this are sketched."""
@@ -23,8 +23,10 @@ def is_large(layout: Layout, count: int = 0) -> bool:
 
 
 class ChunkSums:
-    """In a team, ``owners`` gives each sum's rank, which alone adds to it.
+    """Numbered sums of gradients. They lie on the parameters' devices, if those have room.
 
+    ``on_host`` keeps them off the devices, at the price of sending every batch's gradient.
+    In a team, ``owners`` gives each sum's rank, which alone adds to it.
     ``totals`` gives each sum's data set, if its whole gradient is wanted as well, or else ``None``.
     All ranks must pass the same ``seed``, from which a sketch's map is drawn.
     ``layers`` numbers each parameter's layer from 0.
@@ -40,6 +42,7 @@ class ChunkSums:
         team: Team | None = None,
         totals: Sequence[int | None] = (),
         layers: Sequence[int] = (),
+        on_host: bool = False,
     ) -> None:
         self._layers = layers or [0] * len(layout.sizes)
         self.spans = tables.spans(self._layers, layout.sizes)
@@ -49,32 +52,31 @@ class ChunkSums:
         self._rows = {index: row for row, index in enumerate(owned)}
         self._reached: list[set[int]] = [set() for _ in owners]
         self._total_of = {index: total for index, total in enumerate(totals) if total is not None}
-        self.totals = Totals(layout, max(self._total_of.values(), default=-1) + 1, self._team)
-        self._sums: Sketches | Vectors
+        devices = list(dict.fromkeys(devices))
         self.sketch: int | None = None
         """The sketches' length."""
         if is_large(layout, len(owners)):
-            devices = list(dict.fromkeys(devices))
             self.sketch = sketch_length(layout, len(owners), devices, layers)
-            self._sums = Sketches(layout, len(owned), self.sketch, devices, seed, layers)
-        else:
-            self._sums = Vectors(layout, len(owned))
+        if on_host:
+            devices = [HOST]
+        self._on_host = on_host or (len(devices) > 1 and not self.sketch)
+        try:
+            self._sums = self._empty([HOST] if self._on_host else devices, seed)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            self._sums, self._on_host = self._empty([HOST], seed), True
+        count = max(self._total_of.values(), default=-1) + 1
+        self.totals = Totals(layout, count, self._team, devices)
 
     def add(self, index: int, blocks: Sequence[Block], weight: float) -> None:
-        row, total = self._rows[index], self._total_of.get(index)
         self._reached[index].update(block.place for block in blocks)
         blocks = [block for block in blocks if block.values.numel()]
-        if self.sketch:
-            for block in blocks:
-                self._sums.add(row, block, weight)
-            if total is None:
-                return
-        for block, values in zip(blocks, on_host(block.values for block in blocks), strict=True):
-            moved = block if values is block.values else block._replace(values=values)
-            if not self.sketch:
-                self._sums.add(row, moved, weight)
-            if total is not None:
-                self.totals.add(total, moved, weight)
+        if not self._on_host:
+            self._add(index, blocks, weight)
+            return
+        for block in sent_to_host(blocks):
+            self._add(index, [block], weight)
 
     def reached(self, indices: Iterable[int]) -> set[int]:
         """The places of the parameters that gave a gradient to any of these sums."""
@@ -88,6 +90,7 @@ class ChunkSums:
     def grams(self, *, precise: bool) -> Floats:
         """In place of ``gram``: a matrix per layer."""
         team, sums = self._team, self._sums
+        self.totals.finish()
         if team.size > 1:
             self._pool()
         table, spans = sums.table(), sums.spans if isinstance(sums, Sketches) else self.spans
@@ -96,6 +99,17 @@ class ChunkSums:
         grams = tables.grams(columns, first, spans, precise=precise)
         team.add_up(grams)
         return grams.numpy()
+
+    def _empty(self, devices: Sequence[torch.device], seed: int) -> Sketches | Vectors:
+        if self.sketch:
+            return Sketches(self._layout, len(self._rows), self.sketch, devices, seed, self._layers)
+        return Vectors(self._layout, len(self._rows), devices[0])
+
+    def _add(self, index: int, blocks: Sequence[Block], weight: float) -> None:
+        for block in blocks:
+            self._sums.add(self._rows[index], block, weight)
+        if index in self._total_of:
+            self.totals.add(self._total_of[index], blocks, weight)
 
     def _pool(self) -> None:
         team, layout = self._team, self._layout

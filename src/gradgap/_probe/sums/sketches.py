@@ -41,7 +41,7 @@ def _layer_sizes(layout: Layout, layers: Sequence[int]) -> list[int]:
 class Sketches:
     """``count`` running sums under one linear map, which depends only on ``seed`` and the layout.
 
-    Each gradient is sketched on its own device, so only the sketches travel to the host.
+    Each gradient is sketched on its own device, so no gradient travels to the host.
     ``layers`` gives each parameter's.
     """
 
@@ -76,10 +76,7 @@ class Sketches:
         self._draws[:, 2] = 2 * self._draws[:, 2] - 1
         self._signs = {device: signs.to(device) for device in devices}
         self._tables = {
-            device: tables.zeros(count, sum(widths), layout.dtype)
-            if device.type == "cpu"
-            else torch.zeros(count, sum(widths), dtype=layout.dtype, device=device)
-            for device in devices
+            device: tables.zeros(count, sum(widths), layout.dtype, device) for device in devices
         }
 
     def add(self, index: int, block: Block, weight: float) -> None:
@@ -92,7 +89,9 @@ class Sketches:
             self._add_sparse(index, block.place, block.rows, block.values, weight)
 
     def table(self) -> Tensor:
-        """A row per sum, on the host."""
+        """A row per sum. The sketches of several devices are added up on the host."""
+        if len(self._tables) == 1:
+            return next(iter(self._tables.values()))
         first, *others = (table.cpu() for table in self._tables.values())
         return sum(others, first)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gradgap._probe.devices import HOST, has_float64, is_out_of_memory, without_autocast
 from gradgap._probe.ranks.team import Team
 
 _LEAST_MAPPED = 2**17
@@ -36,15 +37,15 @@ def spans(layers: Sequence[int], widths: Sequence[int]) -> list[Span]:
     return found
 
 
-def zeros(rows: int, columns: int, dtype: torch.dtype) -> Tensor:
-    """On the host. A large table comes straight from the system, and goes back to it afterwards.
+def zeros(rows: int, columns: int, dtype: torch.dtype, device: torch.device = HOST) -> Tensor:
+    """A table. On the host, a large one comes straight from the system, and goes back to it.
 
     On the heap, a block that is freed between longer-lived ones may not be used again, and the
     process then grows by one block with each probe.
     """
     size = rows * columns * dtype.itemsize
-    if size < _LEAST_MAPPED:
-        return torch.zeros(rows, columns, dtype=dtype, device="cpu")
+    if size < _LEAST_MAPPED or device != HOST:
+        return torch.zeros(rows, columns, dtype=dtype, device=device)
     memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     with suppress(AttributeError, OSError):  # only Linux has these, which fault 5 times as fast
         memory.madvise(mmap.MADV_HUGEPAGE)
@@ -61,6 +62,7 @@ def traded(table: Tensor, owners: Sequence[int], team: Team) -> Tensor:
     """Give this rank's whole sums for some columns of all sums. Inner products add over ranks."""
     if team.size == 1:
         return table
+    table = table.cpu()
     owned = [[i for i, owner in enumerate(owners) if owner == place] for place in range(team.size)]
     widths = [stop - start for start, stop in pairwise(share(table.shape[1], team))]
     width = widths[team.place]
@@ -88,31 +90,63 @@ def grams(table: Tensor, first: int, layers: Sequence[Span], *, precise: bool) -
 
 
 def gram(parts: Sequence[Tensor], count: int, *, precise: bool) -> Tensor:
-    """The inner products of ``count`` rows, in float64. ``parts`` hold all their columns.
+    """The inner products of ``count`` rows, in float64 on the host.
 
-    Unless ``precise``, wide float32 parts are multiplied as they are, a few columns at a time. That
-    errs by about 1e-7 of the rows' lengths, which only a sum that all but cancels would show.
+    ``parts`` hold all their columns, and are multiplied where they lie. Unless ``precise``, wide
+    float32 parts are multiplied as they are, a few columns at a time. That errs by about 1e-7 of
+    the rows' lengths, which only a sum that all but cancels would show.
     """
-    if torch.is_autocast_enabled("cpu"):
-        with torch.autocast("cpu", enabled=False):
-            return gram(parts, count, precise=precise)
-    products = torch.zeros(count, count, dtype=torch.float64, device="cpu")
+    device = parts[0].device
+    # On a device with float64 we always use it, since its float32 products may really be TF32.
+    precise |= _float32_is_shortened() or (device != HOST and has_float64(device))
+    try:
+        with without_autocast(device):
+            return _products(parts, count, precise=precise)
+    except RuntimeError as error:
+        if device == HOST or not is_out_of_memory(error):
+            raise
+    return gram([part.cpu() for part in parts], count, precise=precise)
+
+
+def _products(parts: Sequence[Tensor], count: int, *, precise: bool) -> Tensor:
+    products = torch.zeros(count, count, dtype=torch.float64, device=HOST)
     rounded = False
-    precise |= _float32_is_shortened()
     for part in parts:
         length = part.shape[1]
-        if not precise and part.dtype == torch.float32 and length >= _MANY_COLUMNS:
-            pieces = 1 << (length // _COLUMNS).bit_length() - 1
+        if not precise and part.dtype == torch.float32 and length >= _least_rounded(part):
+            pieces = 1 << max(length // _COLUMNS, 1).bit_length() - 1
             even, rest = part.split([length - length % pieces, length % pieces], dim=1)
             stack = even.unflatten(1, (pieces, -1)).transpose(0, 1)
-            products += torch.bmm(stack, stack.mT).sum(dim=0, dtype=torch.float64)
+            products += torch.bmm(stack, stack.mT).cpu().sum(dim=0, dtype=torch.float64)
             part, rounded = rest, True
-        for start in range(0, part.shape[1], _COLUMNS):
-            wide = part[:, start : start + _COLUMNS].double()
-            products.addmm_(wide, wide.T)
-    if rounded and not all(_SAFE[0] < square < _SAFE[1] for square in products.diagonal().tolist()):
-        return gram(parts, count, precise=True)
+        products += _in_float64(part)
+    if rounded and not _are_safe(products.diagonal(), parts):
+        return _products(parts, count, precise=True)
     return products
+
+
+def _least_rounded(part: Tensor) -> int:
+    """The fewest columns worth multiplying in float32. On a device it saves sending them."""
+    return _MANY_COLUMNS if part.is_cpu else 2 * len(part)
+
+
+def _are_safe(squares: Tensor, parts: Sequence[Tensor]) -> bool:
+    """Whether float32 has neither underflowed nor overflowed. A row of zeros can do neither."""
+    doubtful = [
+        row for row, found in enumerate(squares.tolist()) if not _SAFE[0] < found < _SAFE[1]
+    ]
+    return not any(part[row].any() for row in doubtful for part in parts)
+
+
+def _in_float64(part: Tensor) -> Tensor:
+    count, length = part.shape
+    # A narrow part is less to send than its products are.
+    device = part.device if has_float64(part.device) and length > 2 * count else HOST
+    products = torch.zeros(count, count, dtype=torch.float64, device=device)
+    for start in range(0, length, _COLUMNS):
+        wide = part[:, start : start + _COLUMNS].to(device).double()
+        products.addmm_(wide, wide.T)
+    return products.cpu()
 
 
 def _float32_is_shortened() -> bool:

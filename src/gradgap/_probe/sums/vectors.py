@@ -1,5 +1,6 @@
-"""Sums that are kept whole. They lie on the host, where they cannot crowd training off a device."""
+"""Sums that are kept whole, for a small model."""
 
+import torch
 from torch import Tensor
 
 from gradgap._probe.sums import tables
@@ -9,9 +10,9 @@ from gradgap._probe.sums.blocks import Block, Layout, add_block
 class Vectors:
     """``count`` running sums, each as long as the trainable parameters."""
 
-    def __init__(self, layout: Layout, count: int) -> None:
+    def __init__(self, layout: Layout, count: int, device: torch.device) -> None:
         self._layout = layout
-        self._table = tables.zeros(count, layout.length, layout.dtype)
+        self._table = tables.zeros(count, layout.length, layout.dtype, device)
 
     def add(self, index: int, block: Block, weight: float) -> None:
         start, stop = self._layout.starts[block.place : block.place + 2]
