@@ -791,6 +791,14 @@ def test_a_strategy_that_cannot_work_is_refused_before_the_model_is_built(name, 
         callback.setup(trainer, Classifier(), "fit")
 
 
+def test_fp8_is_refused_before_the_model_is_built():
+    trainer, kind = trainer_of(), pl.plugins.TransformerEnginePrecision
+    # Its constructor would ask for a package that needs a GPU.
+    trainer.strategy.precision_plugin = kind.__new__(kind)
+    with pytest.raises(GradgapError, match=r"fp8.*bf16-mixed.*gradgap.measure"):
+        callback_of(data_sets()).setup(trainer, Classifier(), "fit")
+
+
 def test_the_example_finds_the_shortcut(monkeypatch):
     monkeypatch.setattr(sys, "argv", [str(EXAMPLE), "--out", "run"])
     runpy.run_path(EXAMPLE)

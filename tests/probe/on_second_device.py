@@ -333,7 +333,28 @@ def test_simplicity(task):
         implicit_bias.simplicity(m, (x, lengths, y.double()), start=start, task=task)
         for m in (moved(model), model)
     )
-    assert vars(found) == pytest.approx(vars(expected), rel=1e-4)
+    for name, value in vars(expected).items():
+        assert getattr(found, name) == (value and pytest.approx(value, rel=1e-4)), name
+
+
+def test_the_mixer():
+    model, sources = network(), {"near": columns(9, 1.0), "far": columns(8, -1), "same": columns(8)}
+    options = {"train": sources, "target": columns(12, 1.0), "every": 1, "samples": "all"}
+    found, expected = (gradgap.Mixer(m, samples.loss_fn, **options) for m in (moved(model), model))
+    found.step()
+    expected.step()
+    assert expected.weights["near"] > 0.35
+    assert found.weights == pytest.approx(expected.weights, rel=1e-4)
+
+
+@pytest.mark.parametrize(("build", "make", "loss_fn"), [(network, columns, samples.loss_fn)])
+def test_the_structure_check(build, make, loss_fn):
+    model, data = build(), data_sets(make)
+    found, expected = (gradgap.check_structure(m, loss_fn, **data) for m in (moved(model), model))
+    assert (found.meets, found.breaking) == (expected.meets, expected.breaking)
+    ratios = {name: module.ratio for name, module in expected.modules.items() if module.ratio}
+    assert ratios
+    assert {name: found.modules[name].ratio for name in ratios} == pytest.approx(ratios, rel=1e-3)
 
 
 def test_ranks_compare_their_models_without_float64():
@@ -345,7 +366,7 @@ def test_ranks_compare_their_models_without_float64():
 
 
 def wide(width):
-    layers = [nn.Linear(width, width) for _ in range(8)]
+    layers = [nn.Linear(width, width) for _ in range(4)]
     return nn.Sequential(nn.Linear(6, width), *layers, nn.Linear(width, 3))
 
 
@@ -355,10 +376,11 @@ def cost_of_a_probe(model):
     optimizer = torch.optim.AdamW(model.parameters(), foreach=False)
     samples.loss_fn(model, [column.to(DEVICE) for column in data["train"]]).backward()
     optimizer.step()
+    options = {"optimizer": optimizer, "samples": 16, "batch_size": 1, "every": 1}
+    monitor = gradgap.Monitor(model, samples.loss_fn, **data, **options)
     gc.collect()
     backend.peak, backend.sent, before = backend.used, 0, backend.used
-    options = {"optimizer": optimizer, "samples": 32, "batch_size": 2}
-    assert gradgap.measure(model, samples.loss_fn, **data, **options).optimizer is not None
+    assert monitor.step().optimizer is not None
     size = Layout(list(model.parameters())).bytes
     return backend.sent / size, (backend.peak - before) / size
 
@@ -376,7 +398,7 @@ def test_a_large_model_sends_no_more_and_takes_its_copy_a_gradient_and_its_sketc
     with sketching(256):
         sent, peak = cost_of_a_probe(wide(128).to(DEVICE))
     assert 5 <= sent < 5.2
-    assert peak < 2.7
+    assert peak < 2.8  # the sketches take 0.3, and the gradient of one layer 0.25
 
 
 def summed(gradients, device, **options):
