@@ -94,12 +94,9 @@ def test_a_prepared_loader_gives_the_rows_of_all_ranks(prepare, wrap, rows):
 
 
 @prepared
-def test_weights_inside_a_prepared_loader_get_a_warning(prepare):
-    data, sampler = samples.data_sets(), WeightedRandomSampler([1.0] * 90, 40)
-    with pytest.warns(GradgapWarning, match="has weights"):
-        assert_train_is_true(
-            prepare(DataLoader(TensorDataset(*data["train"]), 8, sampler=sampler)), data
-        )
+def test_weights_inside_a_prepared_loader_count(prepare):
+    loader = DataLoader(range(90), 8, sampler=WeightedRandomSampler([1.0, 3.0] * 45, 40))
+    assert as_rows(prepare(loader), "train", seed=0).weights.tolist() == [0.5, 1.5] * 45
 
 
 @prepared

@@ -247,22 +247,6 @@ def test_two_random_streams_do_not_get_the_same_rows():
     assert result.losses["train"] != pytest.approx(result.losses["held_out"])
 
 
-@pytest.mark.parametrize(
-    ("sampler", "message"),
-    [
-        (WeightedRandomSampler([1.0] * 90, 20), "has weights"),
-        (Stream(range(9)), "all 90 rows"),
-        (Backwards(range(20), 2, 0), "Backwards.*all 90 rows"),
-    ],
-)
-def test_a_sampler_that_we_do_not_follow_gets_a_warning(sampler, message):
-    model, data = samples.network(), samples.data_sets()
-    loader = Unreadable(TensorDataset(*data["train"]), 8, sampler=sampler)
-    with pytest.warns(GradgapWarning, match=message):
-        result = gradgap.measure(model, loss_fn, **{**data, "train": loader}, samples="all")
-    assert_true(result, true_numbers(model, samples.loss_fn, data))
-
-
 @pytest.fixture(params=["lightning.pytorch", "pytorch_lightning"])
 def lightning(request):
     """The module with Lightning's wrappers, under each of its two names."""
@@ -292,13 +276,9 @@ def test_a_subset_inside_lightnings_wrappers_restricts_the_rows(lightning, how, 
 
 
 @pytest.mark.parametrize("how", ["fit", "predict"])
-def test_weights_inside_lightnings_wrappers_get_a_warning(lightning, how):
-    model, data = samples.network(), samples.data_sets()
-    sampler = WeightedRandomSampler([1.0] * 90, 20)
-    loader = wrapped_by(lightning, how, TensorDataset(*data["train"]), sampler)
-    with pytest.warns(GradgapWarning, match="has weights"):
-        result = gradgap.measure(model, loss_fn, **{**data, "train": loader}, samples="all")
-    assert_true(result, true_numbers(model, samples.loss_fn, data))
+def test_weights_inside_lightnings_wrappers_count(lightning, how):
+    loader = wrapped_by(lightning, how, range(90), WeightedRandomSampler([1.0, 3.0] * 45, 20))
+    assert as_rows(loader, "train", seed=0).weights.tolist() == [0.5, 1.5] * 45
 
 
 def test_lightnings_unrepeated_sampler_may_cover_only_the_first_rows(lightning):

@@ -68,10 +68,10 @@ def test_a_look_at_the_loader_cuts_no_epoch_short():
     assert len(list(mixer)) == len(begun) + len(list(rows)) == len(mixer)
 
 
-def test_a_probe_of_its_loader_says_that_the_weights_do_not_count():
+def test_a_probe_of_its_loader_says_that_the_weights_will_change():
     mixer = mixer_of()
     loader = DataLoader(mixer.dataset, 8, sampler=mixer)
-    with pytest.warns(GradgapWarning, match="The sampler of train has weights"):
+    with pytest.warns(GradgapWarning, match="The sampler of train is a Mixer"):
         gradgap.measure(network(), loss_fn, train=loader, held_out=columns(20))
 
 

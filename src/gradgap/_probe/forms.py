@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from gradgap._errors import GradgapError
 from gradgap._evidence import BLOCKS, CONTROL
 from gradgap._probe.loaders import loader_rows
-from gradgap._probe.rows import Columns, Examples, Rows, reading
+from gradgap._probe.rows import Columns, Examples, Indices, Rows, reading
 from gradgap._probe.streams import Batches
 from gradgap._probe.trees import ARRAYS, is_array, is_flat_list
 
@@ -154,7 +154,7 @@ def _columns(data: Any, name: str) -> Columns:
 
 
 def _clustered(data: Clustered, name: str, seed: int) -> Rows:
-    if isinstance(data.data, Batches) and data.data._shuffles():
+    if isinstance(data.data, Batches) and data.data._shuffles(name):
         raise GradgapError(
             f"The batches of {name} come from a loader that shuffles, so ids cannot be matched "
             "with its rows. Pass the loader itself: gradgap.Clustered(loader, ids)."
@@ -172,17 +172,34 @@ def _clustered(data: Clustered, name: str, seed: int) -> Rows:
             f"The ids of {name} are not a flat sequence, or some are missing. Give every row a "
             "number or a string, and a row that is related to no other an id of its own."
         )
-    part = rows.parts[0] if isinstance(data.data, DataLoader) else None
-    if isinstance(part, Examples) and len(ids) == len(part.dataset):
-        ids = [ids[index] for index in part.indices]
-    elif part is not None or len(ids) != len(rows):
-        expected = len(part.dataset) if isinstance(part, Examples) else len(rows)
-        raise GradgapError(
-            f"{name} has {expected:,} rows but {len(ids):,} ids. Pass an id per row."
-        )
-    if rows.order is not None:
-        ids = [ids[index] for index in rows.order]
-    return replace(rows, clusters=ids)
+    places, expected = _places(data.data, rows)
+    if len(ids) != expected:
+        if isinstance(data.data, DataLoader) or len(ids) != len(rows):
+            raise GradgapError(
+                f"{name} has {expected:,} rows but {len(ids):,} ids. Pass an id per row."
+            )
+        # A dict of loaders may also have ids for only the rows that they draw.
+        places = np.arange(len(rows)) if rows.order is None else rows.order
+    return replace(rows, clusters=[ids[place] for place in places])
+
+
+def _places(data: Any, rows: Rows) -> tuple[Indices, int]:
+    """Where each row is in the data as it was passed, and how many rows that has.
+
+    A loader counts all the rows of its dataset, also those that its sampler never draws.
+    """
+    if isinstance(data, Clustered):
+        return _places(data.data, rows)
+    if isinstance(data, DataLoader) and isinstance(part := rows.parts[0], Examples):
+        return part.indices, len(part.dataset)
+    if not rows.members:
+        return np.arange(len(rows)) if rows.order is None else rows.order, len(rows)
+    places, start = [], 0
+    for member in zip(data.values(), rows.members.values(), strict=True):
+        own, length = _places(*member)
+        places.append(start + own)
+        start += length
+    return np.concatenate(places), start
 
 
 def _union(members: list[Rows]) -> Rows:
@@ -194,6 +211,11 @@ def _union(members: list[Rows]) -> Rows:
             for member in members
             for cluster in member.clusters or (object() for _ in range(len(member)))
         ]
+    weights = None
+    if any(member.weights is not None for member in members):
+        weights = np.concatenate(
+            [np.ones(len(m)) if m.weights is None else m.weights for m in members]
+        )
     order, start = [np.empty(0, dtype=np.intp)], 0
     for member in members:
         order.append(start + (np.arange(len(member)) if member.order is None else member.order))
@@ -203,6 +225,7 @@ def _union(members: list[Rows]) -> Rows:
         batch_size=min((m.batch_size for m in members if m.batch_size), default=None),
         clusters=clusters,
         order=np.concatenate(order),
+        weights=weights,
         complete=all(member.complete for member in members),
         notes=tuple(note for member in members for note in member.notes),
     )

@@ -26,6 +26,8 @@ class Examples:
     dataset: Any
     indices: Indices
     collate: Callable[[list[Any]], Any] = default_collate
+    buckets: Indices | None = None
+    """Per row, a number, if a batch sampler keeps rows with different numbers apart."""
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -36,9 +38,10 @@ class Examples:
         A ``__getitems__`` may give a whole batch, which cannot be cut up. Those rows stay unread.
         """
         examples = self._read(rows)
+        buckets = None if self.buckets is None else self.buckets[rows]
         if isinstance(examples, list) and len(examples) == len(rows):
-            return Examples(examples, np.arange(len(rows)), self.collate)
-        return Examples(self.dataset, self.indices[rows], self.collate)
+            return Examples(examples, np.arange(len(rows)), self.collate, buckets)
+        return Examples(self.dataset, self.indices[rows], self.collate, buckets)
 
     def _read(self, rows: Indices) -> Any:
         indices = self.indices[rows].tolist()
@@ -92,38 +95,59 @@ class Rows:
         return sum(len(part) for part in self.parts)
 
     def batches(self, rows: Indices, batch_size: int) -> Iterator[tuple[Part, Indices]]:
-        """Cut ``rows`` into the fewest batches, of even size."""
+        """Cut ``rows`` into the fewest batches, of even size, that mix no parts or buckets."""
         for part, own in by_member(self.parts, rows):
-            if len(own):
-                yield from ((part, cut) for cut in np.array_split(own, -(-len(own) // batch_size)))
+            for alike in _by_bucket(part, own):
+                count = -(-len(alike) // batch_size)
+                yield from ((part, cut) for cut in np.array_split(alike, count))
 
     def training_batch(self, size: int, generator: np.random.Generator) -> tuple[Part, Indices]:
         """One batch of up to ``size`` rows, drawn as training would draw it.
 
-        Its part is chosen by that part's share of the draws. Rows with weights may repeat.
+        Its part and bucket are chosen by their share of the draws. Rows with weights may repeat.
         """
-        first = self._draw(0, len(self), 1, generator)[0]
-        number = int(np.searchsorted(self._starts, first, side="right")) - 1
-        start, stop = self._starts[number : number + 2].tolist()
-        return self.parts[number], self._draw(start, stop, size, generator) - start
-
-    def _draw(self, start: int, stop: int, size: int, generator: np.random.Generator) -> Indices:
-        if self.weights is None:
-            size = min(size, stop - start)
-            return start + generator.choice(stop - start, size, replace=False)
-        points = generator.uniform(self._mass_before[start], self._mass_before[stop], size)
-        return start + np.searchsorted(self._mass_before[start + 1 : stop], points, side="right")
+        pools, mass = self._pools
+        pool = pools[_by_mass(mass, 1, generator)[0]]
+        if pool.mass is None:
+            return pool.part, generator.choice(pool.rows, min(size, len(pool.rows)), replace=False)
+        return pool.part, pool.rows[_by_mass(pool.mass, size, generator)]
 
     @cached_property
-    def _starts(self) -> Indices:
-        """The first row of each part, and then the number of rows."""
-        return np.cumsum([0, *map(len, self.parts)])
+    def _pools(self) -> tuple[list["_Pool"], Floats]:
+        """Each set of rows that may share a batch, and the running sum of their weights."""
+        pools, start = [], 0
+        for part in self.parts:
+            for rows in _by_bucket(part, np.arange(len(part))):
+                mass = None if self.weights is None else np.cumsum(self.weights[start + rows])
+                pools.append(_Pool(part, rows, mass))
+            start += len(part)
+        totals = [len(pool.rows) if pool.mass is None else pool.mass[-1] for pool in pools]
+        return pools, np.cumsum(totals, dtype=float)
 
-    @cached_property
-    def _mass_before(self) -> Floats:
-        """Per row, the sum of the weights before it, and then the sum of all."""
-        assert self.weights is not None
-        return np.concatenate([[0.0], np.cumsum(self.weights)])
+
+@dataclass(frozen=True, eq=False)
+class _Pool:
+    """Rows that may share a batch."""
+
+    part: Part
+    rows: Indices
+    mass: Floats | None
+    """The running sum of their weights."""
+
+
+def _by_mass(mass: Floats, size: int, generator: np.random.Generator) -> Indices:
+    """Places drawn with replacement, given the running sum of their weights."""
+    return np.searchsorted(mass[:-1], generator.uniform(0, mass[-1], size), side="right")
+
+
+def _by_bucket(part: Part, rows: Indices) -> list[Indices]:
+    """These rows of a part, in groups that may share a batch. None is empty."""
+    if not len(rows):
+        return []
+    if not isinstance(part, Examples) or part.buckets is None:
+        return [rows]
+    rows = rows[np.argsort(part.buckets[rows], kind="stable")]
+    return np.split(rows, 1 + np.flatnonzero(np.diff(part.buckets[rows])))
 
 
 def by_member(members: Iterable[_Member], rows: Indices) -> Iterator[tuple[_Member, Indices]]:

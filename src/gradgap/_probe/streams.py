@@ -87,8 +87,8 @@ class Batches:
             notes=_notes(batches, name),
         )
 
-    def _shuffles(self) -> bool:
-        return shuffles(self._iterable)
+    def _shuffles(self, name: str) -> bool:
+        return shuffles(self._iterable, name)
 
 
 def _notes(batches: list[Columns], name: str) -> tuple[str, ...]:
