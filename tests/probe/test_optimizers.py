@@ -12,6 +12,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import gradgap
 from gradgap import GradgapError, GradgapWarning
+from gradgap._clipping import Clipped
 from gradgap.theory import UpdateComparison
 
 from oracles import seed_all, snapshot
@@ -100,6 +101,28 @@ def test_the_numbers_are_those_of_a_real_step(name, steps):
     optimizer = OPTIMIZERS[name](model.parameters())
     take_steps(model, optimizer, data["train"], steps)
     assert_true(model, optimizer, data)
+
+
+class ClipsFirst(AdamW):
+    """Clips as a trainer does, and then steps."""
+
+    def step(self):
+        group = self.param_groups[0]
+        clip = getattr(nn.utils, f"clip_grad_{group['by']}_")
+        clip(group["params"], group["limit"])
+        super().step()
+
+
+@pytest.mark.parametrize(("by", "limit"), [("norm", 0.05), ("norm", 1e3), ("value", 0.01)])
+def test_a_trainers_clipping_is_part_of_the_step(by, limit):
+    model, data = network(), data_sets()
+    held = list(model.parameters())[1:]
+    clipping, plain = ClipsFirst([{"params": held, "by": by, "limit": limit}]), AdamW(held)
+    take_steps(model, clipping, data["train"], 3)
+    plain.load_state_dict(clipping.state_dict())
+    truth = pytest.approx(true_numbers(model, clipping, data), rel=1e-9)
+    assert measured(model, Clipped(plain, **{by: limit}), data) == truth
+    assert (measured(model, plain, data) == truth) == (limit > 1)
 
 
 @pytest.mark.filterwarnings("ignore:The model has BatchNorm")

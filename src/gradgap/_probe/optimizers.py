@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import SGD, Adam, Optimizer
 
+from gradgap._clipping import Clipped
 from gradgap._errors import GradgapError
 from gradgap._probe.ranks.shards import Shards, is_sharded, whole
 from gradgap._probe.ranks.team import Team
@@ -69,7 +70,8 @@ class Stepper:
     """A view of the user's optimizer that only reads."""
 
     def __init__(self, optimizer: Any, model: nn.Module) -> None:
-        optimizer = _unwrapped(optimizer)
+        self.clipping = optimizer if isinstance(optimizer, Clipped) else Clipped(optimizer)
+        optimizer = _unwrapped(self.clipping.optimizer)
         self._rule = _rule(optimizer)
         self.name = type(optimizer).__name__
         self._optimizer: Optimizer = optimizer

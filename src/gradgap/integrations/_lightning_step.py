@@ -10,6 +10,7 @@ from typing import Any
 
 from gradgap import GradgapError
 from gradgap._attributes import Attributes, undone
+from gradgap._clipping import Clipped
 from gradgap.integrations._lightning_package import pl
 from gradgap.integrations._optimizers import settings_of
 
@@ -33,6 +34,15 @@ def as_in_training(loss_fn: Callable[[Any, Any], Any], module: Any, batch: Any) 
         with trainer.precision_plugin.train_step_context():
             result = loss_fn(module, batch)
     return result["loss"] if isinstance(result, Mapping) and "loss" in result else result
+
+
+def as_stepped(trainer: pl.Trainer, optimizer: Any) -> Any:
+    """The optimizer, with the clipping that the trainer does before its steps."""
+    if optimizer is None or not trainer.gradient_clip_val:
+        return optimizer
+    if trainer.gradient_clip_algorithm == "value":
+        return Clipped(optimizer, value=trainer.gradient_clip_val)
+    return Clipped(optimizer, norm=trainer.gradient_clip_val)
 
 
 class _Deaf(pl.loggers.logger.DummyLogger):
