@@ -41,7 +41,7 @@ def assert_ratio(found, data, points, tolerance=1e-5):
     with torch.no_grad():
         expected = true_ratio(*([points(row) for row in rows] for rows in data.values()))
     assert found.ratio == pytest.approx(expected, rel=tolerance)
-    assert found.seen == (expected <= 1.25)
+    assert (found.seen is False) == (expected > 1.25)
 
 
 def numbers(*shape, sizes=(40, 23, 17)):

@@ -66,8 +66,19 @@ def test_a_module_whose_inputs_all_lie_far_apart_does_not_cover_new_words():
     data = {name: torch.randint(30, (50, 20)) for name in ("train", "held_out", "control")}
     assert check(model, **data).meets
     found = check(model, **{**data, "held_out": data["held_out"] + 30})
-    assert found.modules[""].seen
+    assert found.modules[""].ratio < 1.25
     assert (found.meets, found.breaking) == (False, ("0",))
+
+
+def test_a_seen_module_whose_inputs_lie_far_apart_does_not_cover_a_clearly_unseen_part():
+    data = {name: torch.randn(300, 12) for name in ("train", "held_out", "control")}
+    for name, rows in data.items():
+        rows[:, 0] = rows[:, 0].sign() + 0.1 * (name == "held_out")
+    model = Branches()
+    model.branches[1] = nn.Linear(11, 2)
+    found = check(model, **data)
+    assert found.modules[""].seen
+    assert found.breaking == ("branches.0",)
 
 
 def test_a_module_whose_inputs_lie_near_covers_a_part_that_magnifies_the_difference():

@@ -11,13 +11,20 @@ from gradgap._probe import LossFn, uncompiled
 from gradgap._probe.data_sets import data_notes, default_batch_size, read_data_sets
 from gradgap._probe.loss import require_function
 from gradgap._probe.models import unsharded
-from gradgap._probe.rows import Columns, Rows
+from gradgap._probe.rows import Columns, Indices, Rows
 from gradgap._probe.sampling import derived_seed, drawn
 from gradgap._probe.sandbox import MaybeFrozen, Sandbox
 from gradgap._probe.trees import ARRAYS, leaves
+from gradgap._remedies.structure.comparison import Comparison
 from gradgap._remedies.structure.judging import judge
 from gradgap._remedies.structure.passes import Passes
+from gradgap._remedies.structure.ratio import NEAR_THE_LIMIT
 from gradgap._remedies.structure.result import Structure
+
+_SAMPLES, _MOST_TRAINING_ROWS = 2**11, 2**16
+
+_MOST_POINTS = 2**19
+"""Training inputs over all modules, calls and positions. It bounds the cost of drawing more."""
 
 _PADDED = (
     "The rows are stored in arrays of different widths. If those are padded, the padding counts "
@@ -33,7 +40,7 @@ def check_structure(
     train: Any,
     held_out: Any,
     control: Any,
-    samples: int | Literal["all"] = 2048,
+    samples: int | Literal["all"] | None = None,
     batch_size: int | None = None,
     seed: int = 0,
 ) -> Structure:
@@ -43,6 +50,7 @@ def check_structure(
     the same for the control. Its inputs are *seen* if (held-out + ε)/(control + ε) ≤ 1.25. It
     meets the requirement if they are, or if it has no parameters of its own and all of its
     children meet it. That is necessary for systematic generalization, and not sufficient.
+    A module whose sample cannot tell seen inputs from unseen ones is not judged, which is no pass.
 
     Args:
         model: any module with parameters, trainable or not. It is run in eval mode.
@@ -50,7 +58,8 @@ def check_structure(
         train: the training data, in any form that ``measure`` takes.
         held_out: the data that the model must work on.
         control: data like the training data that the model is not trained on.
-        samples: rows drawn from each data set, or ``"all"``.
+        samples: rows drawn from each data set, or ``"all"``. By default 2,048, and if those show
+            no clear break, up to 65,536 training rows.
         batch_size: the most rows in one forward pass. By default the smallest loader's, else 64.
         seed: the same seed gives the same sample, and the same projection of wide inputs.
 
@@ -65,7 +74,9 @@ def check_structure(
     >>> found.meets, found.breaking
     (False, ('0',))
     """
-    most = whole_number("samples", samples, least=BLOCKS, word="all")
+    most = whole_number(
+        "samples", _SAMPLES if samples is None else samples, least=BLOCKS, word="all"
+    )
     batch_size = given_batch_size(batch_size)
     seed = whole_number("seed", seed, least=0)
     model = unsharded(model, "check_structure")
@@ -77,13 +88,32 @@ def check_structure(
         )
     data = read_data_sets({TRAIN: train, HELD_OUT: held_out, CONTROL: control}, seed)
     chosen = {n: drawn(len(rows), most, derived_seed(seed, n)) for n, rows in data.items()}
-    with Sandbox(model, loss_fn, data.values()).isolated(shards=MaybeFrozen(model)) as isolation:
-        passes = Passes(isolation, loss_fn, data, chosen, seed)
-        comparisons, uses = passes.run(batch_size or default_batch_size(data.values()))
+    batch_size = batch_size or default_batch_size(data.values())
     notes = _notes(data)
+    with Sandbox(model, loss_fn, data.values()).isolated(shards=MaybeFrozen(model)) as isolation:
+        passes = Passes(isolation, loss_fn, data, seed)
+        comparisons, uses = passes.run(chosen, batch_size)
+        found = judge(model, comparisons, uses, _counts(chosen), notes, len(data[TRAIN]))
+        # Among few training rows, the control can lie as far from its neighbours as unseen inputs.
+        more = min(_affordable_rows(comparisons, len(chosen[TRAIN])), len(data[TRAIN]))
+        settled = any(found.modules[name].note != NEAR_THE_LIMIT for name in found.breaking)
+        if samples is None and not settled and more > len(chosen[TRAIN]):
+            chosen[TRAIN] = drawn(len(data[TRAIN]), more, derived_seed(seed, TRAIN))
+            comparisons, uses = passes.run(chosen, batch_size)
+            found = judge(model, comparisons, uses, _counts(chosen), notes, len(data[TRAIN]))
     for note in notes:
         warn(note)
-    return judge(model, comparisons, uses, {n: len(rows) for n, rows in chosen.items()}, notes)
+    return found
+
+
+def _counts(chosen: dict[str, Indices]) -> dict[str, int]:
+    return {name: len(rows) for name, rows in chosen.items()}
+
+
+def _affordable_rows(comparisons: dict[nn.Module, Comparison], rows: int) -> int:
+    """How many training rows can be drawn, going by the inputs that ``rows`` of them gave."""
+    points = sum(comparison.points(TRAIN) for comparison in comparisons.values())
+    return min(rows * _MOST_POINTS // max(points, 1), _MOST_TRAINING_ROWS)
 
 
 def _notes(data: dict[str, Rows]) -> tuple[str, ...]:

@@ -14,6 +14,9 @@ WIDTH = 256
 ABSENT = np.iinfo(np.int64).min
 """The id at a position that a shorter sequence lacks. A number there is zero."""
 
+_COPIES = 4
+"""The columns that a projected value goes to. With one, one-hot levels would often collide."""
+
 _MOST_CACHED = 2**15
 """Values, over all the shapes whose plans are kept."""
 
@@ -66,10 +69,14 @@ class Coder:
         for size in shape:
             keys = _mixed(_mixed(keys)[:, None] + np.arange(size, dtype=np.uint64)).ravel()
         own = self._columns(keys)
-        columns, signs = _scattered(keys)
-        columns, signs = np.where(own < 0, columns, own), np.where(own < 0, signs, np.float32(1))
+        columns, entries = _spread_out(keys)
+        columns[own >= 0] = own[own >= 0, None]
+        entries[own >= 0] = 1 / _COPIES
         size = WIDTH if (own < 0).any() else own.max() + 1
-        matrix = csc_array((signs, columns, np.arange(len(keys) + 1)), shape=(size, len(keys)))
+        starts = np.arange(len(keys) + 1) * _COPIES
+        matrix = csc_array((entries.ravel(), columns.ravel(), starts), shape=(size, len(keys)))
+        if (own >= 0).any():
+            matrix.sum_duplicates()  # to exactly 1, so that a value that is kept is not rounded
         plan = _Plan(keys, own, matrix)
         if len(keys) + sum(map(math.prod, self._plans)) <= _MOST_CACHED:
             self._plans[shape] = plan
@@ -84,6 +91,15 @@ class Coder:
         known = np.isin(keys, np.array(list(self._own), dtype=np.uint64))
         columns[known] = [self._own[key] for key in keys[known].tolist()]
         return columns
+
+
+def _spread_out(keys: Array) -> tuple[Array, Array]:
+    """For each key, a column in each of ``_COPIES`` equal parts, and what it adds there."""
+    part = WIDTH // _COPIES
+    bits = keys.view(np.uint16).reshape(len(keys), 4)[:, :_COPIES]
+    columns = bits % part + np.arange(0, WIDTH, part, dtype=np.int32)
+    signs = 1 - 2 * (bits >> 15).astype(np.float32)
+    return columns, signs / math.sqrt(_COPIES)
 
 
 def _scattered(keys: Array) -> tuple[Array, Array]:

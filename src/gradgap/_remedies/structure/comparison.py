@@ -17,6 +17,9 @@ _MOST_TOKENS = 2**17
 
 _MOST_WAITING = 2**10
 
+_MOST_LEVELS = 16
+"""A column of numbers with no more different values than this holds symbols."""
+
 
 class Comparison:
     """All of the training rows must be added before any other.
@@ -29,6 +32,8 @@ class Comparison:
         """Why the inputs cannot be compared."""
         self.spread = 1.0
         """Of the training inputs, in the units of the distances."""
+        self.symbols = False
+        """Whether the training inputs are mostly ids, one-hot levels or the like."""
         self._features, self._seed = features, seed
         self._most = max(_MOST_TOKENS if features == 0 else MOST_POINTS, rows[TRAIN])
         self._random = np.random.default_rng(seed)
@@ -68,6 +73,11 @@ class Comparison:
         if name == TRAIN and self._known is not None:
             self._weights, varying = weights(self._known, self._known.tags[:, 1])
             self.spread = max(varying, 1) ** 0.5
+            self.symbols = _mostly_symbols(self._known)
+
+    def points(self, name: str) -> int:
+        """How many inputs the module was given, over all rows, calls and positions."""
+        return int(self._counts[name].sum())
 
     def reached(self, name: str) -> int:
         """How many rows gave the module an input."""
@@ -107,3 +117,12 @@ class Comparison:
         kept = np.argsort(lots)[: self._most]
         tags = np.stack([lots, np.bincount(sets, points.tags[:, 1])], axis=1)
         self._known = Points(points[first[kept]].blocks, tags[kept])
+
+
+def _mostly_symbols(points: Points) -> bool:
+    """Whether at least half of the columns that vary hold ids, or only a few different numbers."""
+    symbolic: list[bool] = []
+    for (_, ids), block in points.blocks.items():
+        levels = [len(np.unique(column)) for column in block[:MOST_POINTS].T]
+        symbolic += [ids or count <= _MOST_LEVELS for count in levels if count > 1]
+    return 2 * sum(symbolic) >= len(symbolic)

@@ -4,34 +4,26 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
 from torch import nn
 
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN
 from gradgap._remedies.structure.comparison import Comparison
-from gradgap._remedies.structure.inputs import Array
+from gradgap._remedies.structure.ratio import NEAR_THE_LIMIT, Distances
 from gradgap._remedies.structure.result import LIMIT, Module, Structure
 from gradgap._remedies.structure.uses import Uses
-
-# Both are shares of the training inputs' spread.
-_EPSILON, _FAR = 0.001, 0.5
 
 
 @dataclass(frozen=True)
 class _Finding:
     ratio: float | None = None
+    seen: bool | None = None
     note: str | None = None
-    clearly_unseen: bool = False
-    """Beyond sampling error."""
     blunt: bool = False
-    """Even the control lies far from training, as long texts do, so the ratio can hardly rise."""
-
-    @property
-    def seen(self) -> bool | None:
-        return None if self.ratio is None else self.ratio <= LIMIT
+    """Even the control lies far from training, so the ratio can hardly rise."""
 
     def covers(self, inner: "_Finding") -> bool:
-        return bool(self.seen) and not (self.blunt and inner.clearly_unseen)
+        clearly_unseen = inner.seen is False and inner.note != NEAR_THE_LIMIT
+        return bool(self.seen) and not (self.blunt and clearly_unseen)
 
 
 def judge(
@@ -40,9 +32,17 @@ def judge(
     uses: Uses,
     rows: dict[str, int],
     notes: tuple[str, ...],
+    training_rows: int,
 ) -> Structure:
+    """``rows`` were drawn from each data set. ``training_rows`` is how many there are in all."""
     names = _names(model)
-    findings = {module: _finding(comparisons.get(module)) for module in model.modules()}
+    all_drawn = rows[TRAIN] == training_rows
+    # Whatever a model computes from symbols alone is a symbol too, such as a pair of embeddings.
+    symbols = model in comparisons and comparisons[model].symbols
+    findings = {
+        module: _finding(comparisons.get(module), symbols=symbols, all_drawn=all_drawn)
+        for module in model.modules()
+    }
     # Per module that applies parameters: those that are around it, itself too, whenever it does.
     around = {m: uses.callers[m] for ms in uses.appliers.values() for m in ms if m is not None}
     lent: dict[nn.Module, set[nn.Module]] = {}
@@ -100,25 +100,22 @@ def _names(model: nn.Module) -> dict[nn.Module, str]:
     }
 
 
-def _finding(comparison: Comparison | None) -> _Finding:
+def _finding(comparison: Comparison | None, *, symbols: bool, all_drawn: bool) -> _Finding:
     if comparison is None:
         return _Finding(note="never called")
     if comparison.problem is not None:
         return _Finding(note=comparison.problem)
     if comparison.reached(HELD_OUT) and not comparison.reached(TRAIN):
-        return _Finding(math.inf, "no training row reaches it", clearly_unseen=True)
+        return _Finding(math.inf, seen=False, note="no training row reaches it")
     for name in (HELD_OUT, CONTROL):
         if comparison.reached(name) < BLOCKS:
             return _Finding(note=f"fewer than {BLOCKS} rows of {name} reach it")
-    held_out, control = (_median(comparison, name) for name in (HELD_OUT, CONTROL))
-    low, ratio, high = (held_out / control[::-1]).tolist()
-    note = "within sampling error of the limit" if low <= LIMIT < high else None
-    return _Finding(ratio, note, low > LIMIT, bool(control[1] > _FAR * comparison.spread))
-
-
-def _median(comparison: Comparison, name: str) -> Array:
-    """Plus ε, between two order statistics. Ratios of those bound a ratio at about 95%."""
-    distances = comparison.distances(name)
-    margin = 1.96 / math.sqrt(2) * 0.5 / math.sqrt(len(distances))
-    found: Array = np.quantile(distances, [0.5 - margin, 0.5, 0.5 + margin])
-    return found + _EPSILON * comparison.spread
+    held_out, control = comparison.distances(HELD_OUT), comparison.distances(CONTROL)
+    distances = Distances(held_out, control, comparison.spread)
+    ratio = distances.ratio
+    if ratio.value > LIMIT:
+        note = NEAR_THE_LIMIT if ratio.low <= LIMIT else None
+        return _Finding(ratio.value, seen=False, note=note)
+    if doubt := distances.doubt(symbols=symbols or comparison.symbols, all_drawn=all_drawn):
+        return _Finding(ratio.value, note=doubt)
+    return _Finding(ratio.value, seen=True, blunt=distances.far_apart)

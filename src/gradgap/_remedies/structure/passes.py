@@ -35,11 +35,11 @@ class Passes:
         isolated: Isolated,
         loss_fn: LossFn,
         data: Mapping[str, Rows],
-        drawn: Mapping[str, Indices],
         seed: int,
     ) -> None:
         self._isolated, self._loss_fn, self._seed = isolated, loss_fn, seed
-        self._data, self._drawn = data, drawn
+        self._data = data
+        self._drawn: Mapping[str, Indices] = {}
         self._uses = Uses(isolated.model)
         self._comparisons: dict[nn.Module, Comparison] = {}
         self._listener: Callable[[nn.Module, Inputs], None] = lambda *_: None
@@ -48,7 +48,11 @@ class Passes:
             if hasattr(module, "forward"):
                 vars(module)["forward"] = self._watched(module, module.forward)
 
-    def run(self, batch_size: int) -> tuple[dict[nn.Module, Comparison], Uses]:
+    def run(
+        self, drawn: Mapping[str, Indices], batch_size: int
+    ) -> tuple[dict[nn.Module, Comparison], Uses]:
+        """Compare the inputs that these rows of each data set give."""
+        self._drawn = drawn
         layout = find_layout(self._calls(2), self._calls(3)) if batch_size >= 3 else None
         if layout is None or not self._compare(batch_size, layout, copies=2):
             self._compare(1, None, copies=2 if batch_size > 1 and self._needs_two() else 1)

@@ -30,10 +30,10 @@ class Module:
     ratio: float | None
     """(held-out + ε)/(control + ε), of the median distances to the nearest training input."""
     seen: bool | None
-    """Like ``ratio``, ``None`` if the inputs could not be compared."""
+    """``None`` if the inputs could not be compared, or if the sample cannot tell."""
     meets: bool
     note: str | None
-    """Why there is no ratio, or how far to trust it."""
+    """Why the module is not judged, or how far to trust its ratio."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,7 +43,7 @@ class Structure:
     breaking: tuple[str, ...]
     """The modules that apply parameters to unseen inputs."""
     unjudged: tuple[str, ...]
-    """The modules on which the answer depends, and whose inputs could not be compared."""
+    """The modules on which the answer depends, and whose inputs could not be judged."""
     modules: Mapping[str, Module]
     """By name, as in ``named_modules``. The model itself is ``""``."""
     rows: Mapping[str, int]
@@ -116,6 +116,8 @@ class Structure:
             sentence = "The model is not shown to meet the requirement."
         if self.unjudged:
             sentence += f" Not judged: {_listed(self.unjudged)}."
+        if any(self.modules[name].ratio is not None for name in self.unjudged):
+            sentence += " The sample cannot tell. If the data has more rows, raise samples."
         return Card(sentence, (), (*self.notes, _KEY, _CAVEAT))
 
 
