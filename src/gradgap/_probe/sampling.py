@@ -38,7 +38,7 @@ def drawn(rows: int, most: int | None, seed: int) -> Indices:
 def derived_seed(seed: int, *purpose: int | str) -> int:
     """An independent seed for each purpose."""
     keys = [zlib.crc32(key.encode()) if isinstance(key, str) else key for key in purpose]
-    return int(np.random.SeedSequence(seed, spawn_key=keys).generate_state(1, np.uint64)[0] >> 1)
+    return int(np.random.SeedSequence(seed, spawn_key=keys).generate_state(1, np.uint64)[0]) >> 1
 
 
 def derived_generator(seed: int, *purpose: int | str) -> np.random.Generator:
