@@ -25,13 +25,26 @@ class Generators:
 
     def __init__(self, owned: Iterable[Any], devices: Iterable[torch.device] = ()) -> None:
         self._devices = [device for device in devices if device.type != "cpu"]
-        self._owned = list({id(generator): generator for generator in owned}.values())
+        self._owned: dict[int, Any] = {}
+        self._seed: int | None = None
         self._restores: list[Callable[[], object]] = [
             partial(random.setstate, random.getstate()),
             partial(np.random.set_state, np.random.get_state(legacy=False)),
-            *map(restorer, [torch.default_generator, *self._owned]),
+            restorer(torch.default_generator),
         ]
         self._restores += [partial(_put, device, _state(device)) for device in self._devices]
+        self.add(owned)
+
+    def add(self, owned: Iterable[Any]) -> None:
+        """Save these as well. If the others have been seeded, so are they."""
+        for generator in owned:
+            known = id(generator) in self._owned or generator is torch.default_generator
+            if known or isinstance(generator, random.SystemRandom):
+                continue
+            self._owned[id(generator)] = generator
+            self._restores.append(restorer(generator))
+            if self._seed is not None:
+                reseed(generator, self._seed + len(self._owned))
 
     def seed(self, seed: int) -> None:
         """Make dropout and random transforms repeatable."""
@@ -46,11 +59,12 @@ class Generators:
     def seed_all(self, seed: int) -> None:
         """The owned generators as well."""
         self.seed(seed)
-        for own_seed, generator in enumerate(self._owned, start=seed + 1):
+        self._seed = seed
+        for own_seed, generator in enumerate(self._owned.values(), start=seed + 1):
             reseed(generator, own_seed)
 
     def restore(self) -> None:
-        for restore in self._restores:
+        for restore in reversed(self._restores):
             restore()
 
 
@@ -68,10 +82,10 @@ def _put(device: torch.device, state: Any) -> None:
         torch.get_device_module(device).set_rng_state(state, device)
 
 
-def owned_generators(*roots: Any, in_code: bool = True) -> list[Any]:
+def owned_generators(*roots: Any) -> list[Any]:
     """The generators that a dataset, a module or a function can reach, nearest first.
 
-    ``in_code`` also follows classes and the globals that functions name, which takes far longer.
+    It looks inside any library's objects, which takes too long to do at each probe.
     """
     found, queue = [], deque(roots)
     seen: set[int] = set()
@@ -82,7 +96,7 @@ def owned_generators(*roots: Any, in_code: bool = True) -> list[Any]:
         seen.add(id(value))
         if not isinstance(value, GENERATORS):
             queue.extend(_held(value))
-            queue.extend(_named(value) if in_code else ())
+            queue.extend(_named(value))
         elif not isinstance(value, random.SystemRandom):
             found.append(value)
     return found

@@ -10,15 +10,14 @@ import torch
 from torch import nn
 
 from gradgap._attributes import Attributes
-from gradgap._probe.generators import Generators
-from gradgap._probe.model_state import ModelState
+from gradgap._probe.generators import Generators, owned_generators
 from gradgap._probe.models import trainable
 from gradgap._probe.ranks.gathering import Gathering
 from gradgap._probe.ranks.shards import Shards
-from gradgap._probe.ranks.silence import Collectives, unsynchronise
+from gradgap._probe.ranks.silence import Collectives
 from gradgap._probe.ranks.team import Team
 from gradgap._probe.switches import Switches, eager
-from gradgap._probe.wrapping import with_wrapped
+from gradgap._probe.user_state import UserState
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +33,8 @@ class Isolated:
     """By name, the parameters and buffers that point at copies for now."""
     generators: Generators
     gathering: Gathering
+    rewind: Callable[[], None]
+    """Call it before each batch, so that all see the loss and outside modules in one state."""
 
 
 @contextmanager
@@ -43,37 +44,53 @@ def isolated(
     shards: Shards,
     team: Team,
     in_training: Callable[[nn.Module], bool],
-    datasets: Iterable[Any],
+    data: Iterable[Any],
+    functions: Iterable[Any],
     owned: Iterable[Any],
 ) -> Iterator[Isolated]:
     """Enable gradients and set each module's mode; afterwards, undo all that changed.
 
-    ``owned`` are the generators that the user's objects hold.
+    ``data`` are datasets and collate functions, and ``functions`` the loss and the metric.
+    ``owned`` are generators that the user's objects hold.
     """
     with torch.inference_mode(False), torch.enable_grad(), eager():
         parameters, devices = trainable(shards), shards.devices()
-        state = ModelState(model, sharded=shards.held.keys())
         generators, gathering = Generators(owned, set(devices)), Gathering(shards, team)
         switches, collectives = Switches(), Collectives()
+        fsdp, state = Attributes(shards.states), UserState(generators)
         restores: list[Callable[[], object]] = [
             state.restore,
-            Attributes([*with_wrapped(*datasets), *shards.states]).restore,
+            fsdp.restore,
             generators.restore,
             switches.restore,
             collectives.restore,
             gathering.release,
         ]
         try:
-            copies = state.shield()
+            copies = state.shield(model, shards.held.keys(), data, functions)
             switches.set()
             collectives.forbid()
-            unsynchronise(model.modules())
             for module in model.modules():
                 _set_mode(module, in_training(module))
             gathering.install()
-            yield Isolated(model, parameters, devices[0], copies, generators, gathering)
+            yield Isolated(
+                model, parameters, devices[0], copies, generators, gathering, state.rewind
+            )
         finally:
             _despite_interrupts(restores)
+
+
+@contextmanager
+def untouched(*data: Any) -> Iterator[Generators]:
+    """For reading datasets or loaders with no model: afterwards, undo all that changed."""
+    generators = Generators(owned_generators(*data))
+    state = UserState(generators)
+    with torch.inference_mode(False):
+        try:
+            state.shield(nn.Module(), (), data, ())
+            yield generators
+        finally:
+            _despite_interrupts([state.restore, generators.restore])
 
 
 def _set_mode(module: nn.Module, training: bool) -> None:

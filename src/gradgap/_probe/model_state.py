@@ -1,16 +1,19 @@
-"""Everything in a model that a forward or backward pass could change, saved and put back."""
+"""Everything that a forward or backward pass could change in some modules and other objects."""
 
-from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from gradgap._attributes import Attributes
+from gradgap._attributes.saved import MOST_BYTES, Saved
+from gradgap._attributes.search import is_a
 from gradgap._probe.failures import LAZY, NotReady
 from gradgap._probe.ranks.shards import is_sharded
+from gradgap._probe.tensor_state import Values
+from gradgap._random import GENERATORS
 
 # Frozen weights past this size are not copied: a large base model would not fit in memory twice.
 _MOST_FROZEN_BYTES = 2**28
@@ -19,61 +22,81 @@ _HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
 class ModelState:
-    """A snapshot. Taking it changes nothing, and ``restore`` may be called any number of times.
+    """A snapshot of what a search has found. ``restore`` may be called any number of times.
 
-    ``sharded`` are the ids of the parameters that a probe never runs on.
+    The ``trained`` parameters are copied whatever their size. Of the tensors and arrays that are
+    no module's own, up to ``most_bytes`` are.
     """
 
-    def __init__(self, model: nn.Module, *, sharded: Container[int]) -> None:
-        named = [*model.named_parameters(), *model.named_buffers()]
-        self._lazy = [tensor for _, tensor in named if is_lazy(tensor)]
-        parameters = [p for p in model.parameters() if id(p) not in sharded and not is_lazy(p)]
+    def __init__(
+        self, found: Iterable[Any], *, trained: Iterable[Tensor] = (), most_bytes: int = MOST_BYTES
+    ) -> None:
+        found = list(found)
+        self.modules: list[nn.Module] = [value for value in found if is_a(value, nn.Module)]
+        self.generators = [value for value in found if is_a(value, GENERATORS)]
+        tensors = [value for value in found if is_a(value, Tensor)]
+        arrays = [value for value in found if type(value) is np.ndarray]
+        self._lazy = [tensor for tensor in tensors if is_lazy(tensor)]
+        leaves = [t for t in tensors if not is_lazy(t) and t.is_leaf and not is_sharded(t)]
+        parameters = [t for t in leaves if t.requires_grad or is_a(t, nn.Parameter)]
         self._hooks = [hooks for p in parameters for kind in _HOOKS if (hooks := getattr(p, kind))]
         self._unhooked = [(p, kind) for p in parameters for kind in _HOOKS if not getattr(p, kind)]
-        # A module's attributes hold its mode and its caches, its buffers, and any meters.
-        self._attributes = Attributes([*model.modules(), *self._hooks], depth=2)
-        self._own = {id(v) for m in model.modules() for v in vars(m).values() if torch.is_tensor(v)}
-        self._own |= {id(tensor) for _, tensor in named}
-        self._scripted = [entry for module in model.modules() for entry in _scripted(module)]
         self._grads = [(p, p.requires_grad, p.grad) for p in parameters]
-        writable = {id(t): t for t in _writable(model, parameters) if id(t) not in sharded}
-        self._named = {name: tensor for name, tensor in named if id(tensor) in writable}
-        self._tensors = [(tensor, tensor.data) for tensor in writable.values()]
-        self._versions = torch.autograd.grad_mode._unsafe_preserve_version_counter(
-            tuple(writable.values())
+        self._scripted = [entry for module in self.modules for entry in _scripted(module)]
+        # A module's attributes hold its mode and its caches, its buffers, and any meters.
+        self._attributes = Saved([*found, *self._hooks])
+        self._has_graphs = any(not is_lazy(t) and not t.is_leaf for t in tensors)
+
+        writable = [tensor for tensor in leaves if _is_writable(tensor)]
+        always = {*map(id, trained), *map(id, _written_by_forward(self.modules))}
+        rest = [tensor for tensor in writable if id(tensor) not in always]
+        frozen = [tensor for tensor in rest if is_a(tensor, nn.Parameter)]
+        if sum(p.numel() * p.element_size() for p in frozen) > _MOST_FROZEN_BYTES:
+            frozen = []
+        plain = [array for array in arrays if array.flags.writeable and array.dtype.kind in "biufc"]
+        small = _smallest([*(t for t in rest if type(t) is Tensor), *plain], most_bytes)
+        self.copied = always | {*map(id, frozen), *map(id, small)}
+        """The ids of the tensors that point at copies, once they are shielded."""
+        self.uncopied = [tensor for tensor in writable if id(tensor) not in self.copied]
+        self._values = Values(
+            [tensor for tensor in writable if id(tensor) in self.copied],
+            self.uncopied,
+            [array for array in plain if id(array) in self.copied],
         )
 
-    def shield(self) -> dict[str, torch.Tensor]:
-        """Point the model at copies of its tensors, and hide ``.grad`` and the hooks on it.
+    def shield(self) -> None:
+        """Point tensors at copies, and hide ``.grad`` and the hooks on it."""
+        self._values.shield()
+        self._hide()
 
-        The real memory is never written, and version counters are put back, so a graph that the
-        user has built and not yet run backward through stays valid. Returns the parameters and
-        buffers that now point at copies.
-        """
-        copies = _copies([data for _, data in self._tensors])
-        for (tensor, _), copy in zip(self._tensors, copies, strict=True):
-            tensor.data = copy
-        for parameter, _, _ in self._grads:
-            parameter.grad = None
-        for hooks in self._hooks:
-            hooks.clear()
-        self._attributes.shield(kept=self._own)
-        for tensor in self._lazy:
-            vars(tensor)["materialize"] = _not_ready
-        return self._named
+    def rewind(self, skipped: set[int]) -> None:
+        """Be as just after ``shield``, except for the containers with these ids."""
+        self._values.rewind()
+        self._attributes.rewind(skipped)
+        self._restore_scripted()
+        self._hide()
 
     def restore(self) -> None:
-        for tensor, data in self._tensors:
-            tensor.data = data
-        self._versions.__exit__()
+        self._values.restore()
         for parameter, requires_grad, grad in self._grads:
             parameter.requires_grad, parameter.grad = requires_grad, grad
         for parameter, kind in self._unhooked:
             if hooks := getattr(parameter, kind):  # a forward pass has registered them
                 hooks.clear()
-        for tensor in self._lazy:
-            vars(tensor).pop("materialize", None)
         self._attributes.restore()
+        self._restore_scripted()
+
+    def _hide(self) -> None:
+        for parameter, _, _ in self._grads:
+            parameter.grad = None
+        for hooks in self._hooks:
+            hooks.clear()
+        if self._has_graphs:
+            self._attributes.shield(only=_has_graph)
+        for tensor in self._lazy:
+            vars(tensor)["materialize"] = _not_ready
+
+    def _restore_scripted(self) -> None:
         for module, name, value in self._scripted:
             setattr(module, name, value)
 
@@ -82,23 +105,35 @@ def _not_ready(*_args: Any, **_options: Any) -> NoReturn:
     raise NotReady(LAZY)
 
 
-def _copies(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-    """Tensors that share memory, such as the weights of a cuDNN RNN, get copies that do."""
-    sharing = defaultdict(list)
-    for place, tensor in enumerate(tensors):
-        if type(tensor) is torch.Tensor and tensor.numel() and not tensor.is_quantized:
-            sharing[tensor.device, tensor.untyped_storage().data_ptr()].append(place)
-    copies = {}
-    for places in (places for places in sharing.values() if len(places) > 1):
-        storage = tensors[places[0]].untyped_storage()
-        # A few views of something much larger, such as a data set, are copied on their own.
-        if storage.nbytes() <= 2 * sum(tensors[place].nbytes for place in places):
-            storage = storage.clone()
-            for place in places:
-                old = tensors[place]
-                layout = old.storage_offset(), old.shape, old.stride()
-                copies[place] = old.new_empty(0).set_(storage, *layout)
-    return [copies[i] if i in copies else tensor.clone() for i, tensor in enumerate(tensors)]
+def _has_graph(value: Any) -> bool:
+    """Such a tensor cannot be pointed at a copy, since a write also extends its graph."""
+    return type(value) is Tensor and not value.is_leaf
+
+
+def _is_writable(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and not (tensor.is_inference() or tensor.is_nested)
+
+
+def _smallest(arrays: list[Any], room: int) -> list[Any]:
+    """As many as fit in ``room`` bytes."""
+    taken = []
+    for array in sorted(arrays, key=lambda array: array.nbytes):
+        room -= array.nbytes
+        if room < 0:
+            break
+        taken.append(array)
+    return taken
+
+
+def _written_by_forward(modules: Iterable[nn.Module]) -> list[Any]:
+    """The tensors that a forward pass may write into, even in eval mode."""
+    tensors: list[Any] = []
+    for module in modules:
+        tensors += module._buffers.values()
+        tensors += [value for value in vars(module).values() if is_a(value, Tensor)]
+        if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None:
+            tensors.append(module._parameters.get("weight"))
+    return tensors
 
 
 def _scripted(module: nn.Module) -> list[tuple[nn.Module, str, Any]]:
@@ -109,25 +144,5 @@ def _scripted(module: nn.Module) -> list[tuple[nn.Module, str, Any]]:
     return [
         (module, name, value)
         for name, value in attributes
-        if isinstance(value, bool | int | float | torch.Tensor) and name not in module._parameters
-    ]
-
-
-def _writable(model: nn.Module, parameters: list[nn.Parameter]) -> list[torch.Tensor]:
-    """The tensors that a forward pass may write into, even in eval mode."""
-    frozen = [p for p in parameters if not p.requires_grad]
-    tensors: list[torch.Tensor] = [p for p in parameters if p.requires_grad]
-    tensors += model.buffers()
-    if sum(p.numel() * p.element_size() for p in frozen) <= _MOST_FROZEN_BYTES:
-        tensors += frozen
-    for module in model.modules():
-        tensors += [value for value in vars(module).values() if isinstance(value, torch.Tensor)]
-        if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None:
-            tensors.append(module.weight)
-    return [
-        tensor
-        for tensor in tensors
-        if not (is_lazy(tensor) or is_sharded(tensor) or tensor.is_inference())
-        and tensor.is_leaf
-        and tensor.layout == torch.strided
+        if isinstance(value, bool | int | float | Tensor) and name not in module._parameters
     ]

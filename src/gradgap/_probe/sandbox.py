@@ -21,7 +21,8 @@ class Sandbox:
     ) -> None:
         self._model, self._loss_fn, self._metric = model, loss_fn, metric
         self._parts = [part for rows in data for part in rows.parts]
-        self._generators = self._find_generators(in_code=True)
+        groups = [*self._parts, loss_fn, metric], model.modules()
+        self._generators = [found for roots in groups for found in owned_generators(*roots)]
         self._kept_in_eval: set[nn.Module] = set()
 
     def isolated(
@@ -30,14 +31,15 @@ class Sandbox:
         """Modules that the user keeps in eval mode while training stay in it."""
         if self._model.training:
             self._kept_in_eval = {m for m in self._model.modules() if not m.training}
+        examples = [part for part in self._parts if isinstance(part, Examples)]
         return isolated(
             self._model,
             shards=shards or Shards(self._model),
             team=team or Team(),
             in_training=lambda module: mode == "train" and module not in self._kept_in_eval,
-            datasets=[part.dataset for part in self._parts if isinstance(part, Examples)],
-            # Attributes are searched again, since a dataset may make a new generator each epoch.
-            owned=self._find_generators(in_code=False) + self._generators,
+            data=[value for part in examples for value in (part.dataset, part.collate)],
+            functions=[self._loss_fn, self._metric],
+            owned=self._generators,
         )
 
     @contextmanager
@@ -54,10 +56,6 @@ class Sandbox:
         with self.isolated(mode, shards, team) as model:
             model.generators.seed_all(seed)
             yield Passes(model, self._loss_fn, seed=seed, summed=summed)
-
-    def _find_generators(self, *, in_code: bool) -> list[Any]:
-        groups = [*self._parts, self._loss_fn, self._metric], self._model.modules()
-        return [found for roots in groups for found in owned_generators(*roots, in_code=in_code)]
 
 
 class MaybeFrozen(Shards):

@@ -1,18 +1,26 @@
 """Batches and examples as trees: tensors inside tuples, dicts, dataclasses and the like."""
 
 import copy
+import math
 import numbers
+import sys
+import types
 from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import fields, is_dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch.nn.utils.rnn import PackedSequence
+from torch.utils.data import Dataset
 
 SCALARS = (str, bytes, numbers.Number, np.generic, type(None))
 ARRAYS = (torch.Tensor, np.ndarray)
 _LEAVES = (*ARRAYS, *SCALARS, PackedSequence)
+
+# An example may point at what all examples share. Past these limits, that is not copied for each.
+_DEEPEST_COPIED, _LONGEST_COPIED, _LARGEST_REPEATED = 3, 1000, 2**18
 
 
 def is_flat_list(value: Any) -> bool:
@@ -62,12 +70,59 @@ def private_copy(tree: Any) -> Any:
     Not ``copy.deepcopy``, which copies a whole data set for one row that is a view of it.
     """
 
-    def copied(leaf: Any) -> Any:
-        if isinstance(leaf, torch.Tensor):
-            return leaf.detach().clone().requires_grad_(leaf.requires_grad)
-        return leaf.copy() if isinstance(leaf, np.ndarray | list) else leaf
+    return map_leaves(partial(_copied, depth=0, large={}), tree)
 
-    return map_leaves(copied, tree)
+
+def _copied(leaf: Any, *, depth: int, large: dict[int, Any]) -> Any:
+    """``large`` has, by the id of each original, the large arrays that are copied only once."""
+    if id(leaf) in large:
+        return large[id(leaf)][1]
+    if isinstance(leaf, ARRAYS):
+        array = _copied_array(leaf)
+        if depth and math.prod(leaf.shape) > _LARGEST_REPEATED:
+            large[id(leaf)] = leaf, array
+        return array
+    if isinstance(leaf, list):
+        return leaf.copy()
+    if depth == _DEEPEST_COPIED or not _is_record(leaf):
+        return leaf
+    record = _shallow_copy(leaf)
+    # The copy's own attributes, since __copy__ may have linked them to it, as a graph's are.
+    for name in _fields(record) if record is not leaf else ():
+        value = object.__getattribute__(record, name)
+        if not (isinstance(value, list | tuple | dict) and len(value) > _LONGEST_COPIED):
+            value = map_leaves(partial(_copied, depth=depth + 1, large=large), value)
+            object.__setattr__(record, name, value)
+    return record
+
+
+def _copied_array(array: Any) -> Any:
+    if isinstance(array, np.ndarray):
+        return array.copy()
+    return array.detach().clone().requires_grad_(array.requires_grad)
+
+
+def _is_record(value: Any) -> bool:
+    """Whether it is an object that holds data, such as a graph or an image, and not a tool."""
+    if isinstance(value, (*_LEAVES, type, types.ModuleType, torch.nn.Module, Dataset)):
+        return False
+    if callable(value) and not hasattr(value, "to"):
+        return False
+    standard = type(value).__module__.partition(".")[0] in sys.stdlib_module_names
+    return (isinstance(value, types.SimpleNamespace) or not standard) and bool(_fields(value))
+
+
+def _shallow_copy(value: Any) -> Any:
+    try:
+        return copy.copy(value)
+    except Exception:  # a handle to a file or the like, which says that it cannot be copied
+        return value
+
+
+def _fields(value: Any) -> list[str]:
+    members = [member for kind in type(value).__mro__ for member in vars(kind).items()]
+    slots = [name for name, member in members if isinstance(member, types.MemberDescriptorType)]
+    return [*getattr(value, "__dict__", ()), *(name for name in slots if hasattr(value, name))]
 
 
 def _attributes(value: Any) -> list[str]:
