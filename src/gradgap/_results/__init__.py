@@ -3,12 +3,13 @@
 from gradgap._results.estimate import Estimate
 from gradgap._results.measurement import Measurement
 from gradgap._results.overview import Overview, Window
-from gradgap._results.verdict import NO_CONTROL, NOT_DETECTED, SYSTEMATIC, Outcome
+from gradgap._results.verdict import NO_CONTROL, NOT_DETECTED, SYSTEMATIC, UNFIT_CONTROL, Outcome
 
 __all__ = [
     "NOT_DETECTED",
     "NO_CONTROL",
     "SYSTEMATIC",
+    "UNFIT_CONTROL",
     "Estimate",
     "Measurement",
     "Outcome",

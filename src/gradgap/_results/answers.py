@@ -7,13 +7,13 @@ from gradgap._results.errors import Errors
 from gradgap._results.finding import Finding
 from gradgap._results.overview import Overview
 from gradgap._results.signs import Signs, signs
-from gradgap._results.verdict import NO_CONTROL, NOT_DETECTED
+from gradgap._results.verdict import NO_CONTROL, NOT_DETECTED, SYSTEMATIC, UNFIT_CONTROL
 from gradgap._results.where_words import named
 
 QUESTIONS = ("Is there a gap?", "Is it systematic?", "Where is it?", "What helps?")
 
 _SAME, _NEAR = 0.9995, 0.9
-"""Cosines: one that is printed as 1, and one above which a gap is called small."""
+"""Cosines: one that is printed as 1, and one above which a gap is at most small."""
 _UNKNOWN = "Unknown"
 
 
@@ -26,14 +26,15 @@ class Answer:
 
 def answers(run: Overview, *, check: bool = False) -> tuple[Answer, ...]:
     """One per question. ``check`` is for ``gradgap check``, whose model is not the user's."""
-    if not run.succeeded:
-        sentence = "No probe has succeeded, so nothing was measured."
-        later = Answer(_UNKNOWN, sentence, "This needs a probe that succeeds.")
-        return Answer(_UNKNOWN, sentence, steps.after_failure(run)), later, later, later
+    if run.failure is not None or not run.probes:
+        later = Answer(_UNKNOWN, run.verdict_sentence(), "This needs a probe that succeeds.")
+        short = _UNKNOWN if run.failure is None else "Unknown, since the last probe failed"
+        first = Answer(short, run.failure or later.sentence, steps.after_failure(run))
+        return first, later, later, later
     found = signs(run)
     return (
-        Answer(*_gap(run), steps.gap(run, check=check)),
-        Answer(_verdict(run), run.card().sentence, steps.verdict(run, found, check=check)),
+        Answer(*_gap(run, found), steps.gap(run, found, check=check)),
+        Answer(_verdict(run), run.verdict_sentence(), steps.verdict(run, found, check=check)),
         Answer(*_where(run, found), steps.where(run, found, check=check)),
         Answer(*_remedy(run, found), steps.remedy(run, found)),
     )
@@ -60,30 +61,57 @@ def restructured(before: float, after: float) -> Answer:
     )
 
 
-def _gap(run: Overview) -> tuple[str, str]:
+def _gap(run: Overview, found: Signs) -> tuple[str, str]:
+    """The drop answers first, and the cosine where there is no clear one."""
+    if run.outcome.verdict == UNFIT_CONTROL:
+        return "Unknown, since the control is unfit", f"{run.outcome.control_fault} {_pull(run)}"
+    sentence = f"{run.drop_sentence()} {_pull(run)}".lstrip()
+    drop, cosine = found.drop, run.cosine
+    if drop.is_clear:
+        assert drop.estimate is not None
+        assert drop.estimate.value is not None
+        size = drop.unit.size(drop.estimate.value)
+        short = f"a drop of {size}" if drop.unit.metric else f"a loss higher by {size}"
+        return f"Yes, {short}", sentence
+    if found.group is not None:
+        return f"Yes, in the group {named(found.group)}", sentence
+    shifted = run.outcome.verdict == SYSTEMATIC
+    no_drop = drop.estimate is None or drop.is_ruled_out
+    if cosine.low >= _NEAR and no_drop:
+        return "None found" if cosine.high >= _SAME and not shifted else "A small one", sentence
+    if cosine.low < _NEAR and cosine.high < _SAME and run.outcome.verdict != NOT_DETECTED:
+        return "Yes, in the gradients", sentence
+    return "No drop found" if drop.is_ruled_out else "Not resolved", sentence
+
+
+def _pull(run: Overview) -> str:
+    """What the cosine says."""
     cosine = run.cosine
     if not cosine.resolved:
-        if cosine.value is None and cosine.samples_needed is None:
-            return _UNKNOWN, "The cosine is undefined, as it is when a gradient is zero."
-        return "Not resolved", "The sample's noise hides which way the gradients point."
-    numbers = f"Over the run their cosine is {cosine}, where 1 is full agreement."
-    subject = "Training and the held-out data pull the weights"
-    if cosine.high >= _SAME:
-        return "None found", f"{subject} in ways that cannot be told apart. {numbers}"
+        if cosine.samples_needed is None:
+            return "The cosine is not resolved, as when a gradient is zero or mostly noise."
+        return "The sample's noise hides which way the gradients point."
     if cosine.low >= _NEAR:
-        return "A small one", f"{subject} nearly the same way. {numbers}"
-    if cosine.high < 0:
-        return "Yes", f"{subject} against each other. {numbers}"
-    control = run.control_cosine
-    alike = control and control.resolved and control.low <= cosine.high and control.high < _SAME
-    short = "Yes, as for the control" if alike else "Yes"
-    return short, f"{subject} in different directions. {numbers}"
+        how = "pull the weights nearly the same way"
+    elif cosine.high >= _SAME:
+        how = "may or may not pull the weights the same way"
+    elif cosine.high < 0:
+        how = "pull the weights against each other"
+    else:
+        how = "pull the weights in different directions"
+    their = "Over the run their" if len(run.pooled) > 1 else "Their"
+    return (
+        f"Training and the held-out data {how}. {their} cosine is {cosine}, where 1 is full "
+        "agreement."
+    )
 
 
 def _verdict(run: Overview) -> str:
     outcome = run.outcome
     if outcome.verdict == NO_CONTROL:
         return "Unknown without a control"
+    if outcome.verdict == UNFIT_CONTROL:
+        return "Unknown, since the control is unfit"
     if outcome.verdict == NOT_DETECTED:
         return "Not detected"
     return f"Yes, in {' and '.join(outcome.fired)}" if outcome.fired else "Yes"
@@ -100,7 +128,7 @@ def _where(run: Overview, found: Signs) -> tuple[str, str]:
                 found.layer,
                 "is where agreement with training falls furthest below the control's",
             ),
-            ("group", found.group, "had a higher loss than the control over the run"),
+            ("group", found.group, "has the largest drop"),
             ("source", found.source, "pulls against the held-out data"),
         ]
         if name is not None
@@ -109,11 +137,12 @@ def _where(run: Overview, found: Signs) -> tuple[str, str]:
         short = ", ".join(f"{kind} {name}" for kind, name, _ in places)
         sentence = " ".join(f"The {kind} {name} {what}." for kind, name, what in places)
         return f"Look first at {short}", sentence
-    if run.outcome.verdict == NO_CONTROL:
-        return _UNKNOWN, "Without a control, no layer or group can be singled out."
+    if run.outcome.verdict in (NO_CONTROL, UNFIT_CONTROL):
+        control = "a control" if run.outcome.verdict == NO_CONTROL else "a fit control"
+        return _UNKNOWN, f"Without {control}, no layer or group can be singled out."
     lacking = {
         "layer can be singled out": run.layers,
-        "group has a clearly higher loss": run.groups,
+        "group has a clear drop": run.groups,
         "source clearly harms": run.sources,
     }
     none = ", and no ".join(what for what, results in lacking.items() if results)
@@ -124,22 +153,23 @@ def _remedy(run: Overview, found: Signs) -> tuple[str, str]:
     """A run tries no remedy, so this only says what there is to mend."""
     if found.untrained:
         return "Too early to say", "No probe has succeeded since training began."
-    losses = f"In the last probe, the loss on all held-out data is {found.losses}."
+    if run.outcome.verdict == UNFIT_CONTROL:
+        return _UNKNOWN, "Without a fit control, it is open whether anything needs mending."
     if found.source is not None:
         harm = f"A small step on the source {named(found.source)} raises the held-out loss."
-        return "Perhaps another mix of sources", f"{harm} {losses}"
+        return "Perhaps another mix of sources", harm
     if run.outcome.verdict == NO_CONTROL:
-        return _UNKNOWN, f"{losses} Without a control, it is open whether anything needs mending."
-    if found.worse or found.group is not None:
-        which = "the held-out data" if found.worse else f"the group {named(found.group or '')}"
+        return _UNKNOWN, "Without a control, it is open whether anything needs mending."
+    if found.drop.is_clear or found.group is not None:
+        which = "held-out data" if found.drop.is_clear else f"group {named(found.group or '')}"
+        does = "does worse" if found.drop.unit.metric else "has a higher loss"
         return (
             "Perhaps more such data, or another structure",
-            f"Over the run, the model did worse on {which} than on the control. Those rows may be "
-            f"new to it, or just harder. {losses}",
+            f"The model {does} on the {which} than on the control. Those rows may be new to it, "
+            "or just harder.",
         )
-    if found.caught_up:
-        return "Perhaps nothing more", f"The test found a higher loss over the run. {losses}"
-    sentence = f"The test found no higher loss on the held-out data. {losses}"
+    if not found.drop.is_ruled_out:
+        return "Nothing clear to fix", run.drop_sentence()
     if run.outcome.verdict == NOT_DETECTED:
-        return "Nothing to fix was found", sentence
-    return "Nothing clear to fix" if found.ends_higher else "Probably nothing to fix", sentence
+        return "Nothing to fix was found", run.drop_sentence()
+    return "Probably nothing to fix", run.drop_sentence()

@@ -94,12 +94,14 @@ class Card:
     table: tuple[tuple[str, str], ...]
     remarks: tuple[str, ...]
     listings: tuple[Listing, ...] = ()
+    then: tuple[str, ...] = ()
+    """Further sentences, between the first and the table."""
 
     def text(self) -> str:
         width = max((len(label) for label, _ in self.table), default=0)
         table = [_row(f"  {label:<{width}}  ", value) for label, value in self.table]
         parts = [
-            _wrap(self.sentence),
+            *map(_wrap, (self.sentence, *self.then)),
             "\n".join(table),
             *(listing.text() for listing in self.listings),
             "\n".join(map(_wrap, self.remarks)),
@@ -113,6 +115,7 @@ class Card:
         )
         parts = [
             f"<p><strong>{_escape(self.sentence)}</strong></p>",
+            *(f"<p>{_escape(sentence)}</p>" for sentence in self.then),
             picture.html() if picture else "",
             _table(rows) if rows else "",
             *(listing.html() for listing in self.listings),

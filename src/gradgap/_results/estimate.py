@@ -9,10 +9,10 @@ class Estimate:
     """What a sample says about a value on the whole data sets.
 
     Attributes:
-        value: the estimate, or ``None`` where it is undefined.
-        low, high: the 95% interval. It has no width if every row was used, and is the quantity's
+        value: the estimate, or ``None`` if it is not resolved.
+        low, high: the 95% interval. It has no width if the value is exact, and is the quantity's
             whole range if the estimate is not resolved.
-        resolved: whether the sample pins the value down.
+        resolved: whether the sample pins the value down to half of its range or less.
         samples_needed: if it does not, roughly the ``samples`` that would. ``None`` if resolved,
             or if more samples cannot help.
     """
@@ -30,7 +30,7 @@ class Estimate:
             return f"{number(self.value)} [{number(self.low)}, {number(self.high)}]"
         if self.samples_needed is not None:
             return f"not resolved (try samples={self.samples_needed})"
-        return "undefined" if self.value is None else "not resolved"
+        return "not resolved"
 
 
 def number(value: float | None) -> str:

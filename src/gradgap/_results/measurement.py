@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gradgap._results.card import Card
+from gradgap._results.drop import Drop, Unit
 from gradgap._results.estimate import Estimate, number
 from gradgap._results.gauge import gauge
 from gradgap._results.strict_json import encode
@@ -14,7 +15,7 @@ from gradgap._results.where import Group, Layer, Source
 from gradgap._results.where_text import Where
 from gradgap.theory import Comparison, UpdateComparison
 
-_ESTIMATES = ("cosine", "control_cosine", "uddr_train", "uddr_all", "gap")
+_ESTIMATES = ("drop", "cosine", "control_cosine", "uddr_train", "uddr_all", "gap")
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,14 +31,14 @@ class Measurement:
         uddr_all: the same along the gradient of all the data.
         gap: ``uddr_all`` minus ``uddr_train``.
         plain: the paper's own measurement, from the sample means as they are.
-        verdict: ``"systematic"``, ``"not_detected"`` or ``"no_control"``.
-        p_value: of the test against the control; ``None`` without one.
+        verdict: ``"systematic"``, ``"not_detected"``, ``"no_control"`` or ``"unfit_control"``.
+        p_value: of the test against the control; ``None`` without a fit one.
         fired: the statistics that found the shift: ``"direction"``, ``"loss"``, both or neither.
         losses: data set → mean loss on its sample.
         samples: data set → rows drawn.
         rows: data set → rows that it holds.
         tested: the rows that the test used from each of the held-out data and the control.
-        mode: ``"eval"`` or ``"train"``.
+        mode: ``"auto"``, ``"eval"`` or ``"train"``.
         notes: what else bears on reading these numbers.
         failure: why the probe failed, else ``None``. A failed probe has no ``plain`` and no
             ``verdict``, and its estimates have no value.
@@ -47,8 +48,17 @@ class Measurement:
             The intervals include their error. ``None`` if whole gradients were kept.
         layers: name → its cosines and its share of the disagreement. The layer whose cosine lies
             furthest below the control's comes first.
-        groups: if ``held_out`` is a dict, name → its cosine and verdict, lowest cosine first.
+        groups: if ``held_out`` is a dict, name → its drop, cosine and verdict, lowest cosine first.
         sources: if ``train`` is a dict, name → its cosine and effect, most helpful first.
+        drop: the control's mean metric minus the held-out one, or without a metric the held-out
+            loss minus the control's. Above 0, the model does worse on the held-out data. Its
+            interval treats the rows as samples. ``None`` without a control.
+        metric: the name of the metric, or ``None`` if the drop is in the loss.
+        scores: ``"held_out"`` and ``"control"`` → the mean metric or loss that the drop is from.
+        scored: the same → the rows that were scored.
+        rate: whether the metric was 0 or 1 on every row, as an accuracy is.
+        exact: whether the gradients are those of all rows, with nothing random in them.
+        control_fault: if the verdict is ``"unfit_control"``, the cause and its fix.
     """
 
     step: int
@@ -73,6 +83,13 @@ class Measurement:
     layers: Mapping[str, Layer] = field(default_factory=dict)
     groups: Mapping[str, Group] = field(default_factory=dict)
     sources: Mapping[str, Source] = field(default_factory=dict)
+    drop: Estimate | None = None
+    metric: str | None = None
+    scores: Mapping[str, float] = field(default_factory=dict)
+    scored: Mapping[str, int] = field(default_factory=dict)
+    rate: bool = False
+    exact: bool = False
+    control_fault: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, ready for strict JSON: infinities are ``"inf"`` and ``"-inf"``."""
@@ -101,7 +118,7 @@ class Measurement:
         return self._card().text()
 
     def __repr__(self) -> str:
-        state = "failed" if self.failure else f"cosine {self.cosine}, {self.verdict}"
+        state = "failed" if self.failure else brief(self.drop, self.cosine, self.verdict)
         return f"<Measurement at step {self.step}: {state}>"
 
     def _repr_html_(self) -> str:
@@ -111,11 +128,27 @@ class Measurement:
     def _card(self) -> Card:
         if self.failure is not None:
             return Card(f"The probe at step {self.step} failed: {self.failure}", (), self.notes)
-        table = [*cosine_rows(self.cosine, self.control_cosine), *detail_rows(self)]
-        sentence = Outcome(self.verdict, self.p_value, self.fired).sentence(self.losses)
+        table = *drop_rows(self), *cosine_rows(self.cosine, self.control_cosine), *detail_rows(self)
+        outcome = Outcome(self.verdict, self.p_value, self.fired, self.control_fault)
+        first, *then = headline(drop_of(self).sentence(), outcome, outcome.sentence(self.losses))
         control = self.control_cosine, self.losses.get("control")
-        where = Where(self.layers, self.groups, self.sources, self.verdict, *control)
-        return Card(sentence, tuple(table), (*self.notes, CAVEAT), where.listings())
+        results = self.layers, self.groups, self.sources
+        where = Where(*results, self.verdict, *control, unit=drop_of(self).unit)
+        return Card(first, table, (*self.notes, CAVEAT), where.listings(), tuple(then))
+
+
+def drop_of(probe: Measurement) -> Drop:
+    return Drop(probe.drop, probe.scores, Unit(probe.metric, probe.rate))
+
+
+def headline(drop: str, outcome: Outcome, verdict: str) -> tuple[str, ...]:
+    """The sentences that a result starts with. A drop from an unfit control would mislead."""
+    return (drop, verdict) if drop and outcome.control_fault is None else (verdict,)
+
+
+def brief(drop: Estimate | None, cosine: Estimate, verdict: str | None) -> str:
+    rest = f"cosine {cosine}, {verdict}"
+    return rest if drop is None else f"drop {drop}, {rest}"
 
 
 def flat_row(probe: Measurement, *, optimizer: bool = False) -> dict[str, Any]:
@@ -137,10 +170,12 @@ def flat_row(probe: Measurement, *, optimizer: bool = False) -> dict[str, Any]:
 
 
 def _plain_columns(probe: Measurement) -> dict[str, float | None]:
-    """The paper's own measurement and the losses, under flat names."""
+    """The paper's own measurement, the losses and the metric, under flat names."""
     names = ("cosine", "uddr_train", "uddr_all", "gap", "case")
     plain = {f"plain_{name}": getattr(probe.plain, name, None) for name in names}
-    return plain | {f"loss_{name}": probe.losses.get(name) for name in probe.rows}
+    losses = {f"loss_{name}": probe.losses.get(name) for name in probe.rows}
+    metrics = {f"metric_{name}": mean for name, mean in probe.scores.items() if probe.metric}
+    return plain | losses | metrics
 
 
 def _optimizer_columns(probe: Measurement) -> dict[str, float | None]:
@@ -149,7 +184,15 @@ def _optimizer_columns(probe: Measurement) -> dict[str, float | None]:
 
 
 def is_exact(probe: Measurement) -> bool:
-    return probe.samples == probe.rows and probe.mode == "eval"
+    return probe.exact and probe.mode != "train"
+
+
+def drop_rows(probe: Measurement) -> list[tuple[str, str]]:
+    if probe.drop is None:
+        return []
+    unit = drop_of(probe).unit
+    scored = " and ".join(f"{n:,} {name.replace('_', '-')}" for name, n in probe.scored.items())
+    return [("drop", f"{unit.interval(probe.drop)} in the {unit.name}, on {scored} rows")]
 
 
 def cosine_rows(cosine: Estimate, control_cosine: Estimate | None) -> list[tuple[str, str]]:
@@ -165,7 +208,7 @@ def detail_rows(probe: Measurement) -> list[tuple[str, str]]:
         sample = f"exact for these {sum(probe.rows.values()):,} rows"
     elif probe.samples == probe.rows:
         sample = (
-            f"all {sum(probe.rows.values()):,} rows, but train mode makes the numbers vary by seed"
+            f"all {sum(probe.rows.values()):,} rows, but rounding or the seed sways the numbers"
         )
     else:
         sample = _per_data_set(

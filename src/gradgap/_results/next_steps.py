@@ -2,21 +2,30 @@
 
 from gradgap._results.overview import Overview
 from gradgap._results.signs import Signs
-from gradgap._results.verdict import NO_CONTROL, NOT_DETECTED
+from gradgap._results.verdict import NO_CONTROL, NOT_DETECTED, UNFIT_CONTROL
 from gradgap._results.where_words import named
 
 _CONTROL = "Pass control=, such as your validation set, and run again."
 _TRAIN = "Train, and look again: before the first step the losses say little."
-_OWN_METRIC = "Score the held-out data and the control with your own metric."
+_OWN_METRIC = "Pass metric= to see what that means in your own metric."
+_MEND_CONTROL = "Mend the control, and run again."
 
 
 def after_failure(run: Overview) -> str:
     if not run.probes:
         return "Make this page again once the run has a probe."
-    return f"Mend what stopped the first probe, and run again: {run.probes[0].failure}"
+    # The first of the failures that the run ended in is the nearest to their cause.
+    since = run.succeeded[-1].step if run.succeeded else -1
+    first = next(probe for probe in run.probes if probe.step > since)
+    return f"Mend what stopped the probe at step {first.step:,}, and run again: {first.failure}"
 
 
-def gap(run: Overview, *, check: bool) -> str:
+def gap(run: Overview, found: Signs, *, check: bool) -> str:
+    if run.outcome.verdict == UNFIT_CONTROL:
+        return _MEND_CONTROL
+    if found.drop.is_clear or found.group is not None:
+        onward = "The next questions ask whether the gradients differ too, and where."
+        return onward if check or found.drop.unit.metric else f"{_OWN_METRIC} {onward}"
     cosine, control = run.cosine, run.control_cosine
     unresolved = [each for each in (cosine, control) if each is not None and not each.resolved]
     if needed := max((each.samples_needed or 0 for each in unresolved), default=0):
@@ -25,7 +34,7 @@ def gap(run: Overview, *, check: bool) -> str:
         return f"Run again with {option}{needed}, which should roughly resolve {which}."
     if unresolved:
         which = "the control's cosine" if cosine.resolved else "this cosine"
-        return f"More samples would not resolve {which}. Go by the losses and the verdict."
+        return f"More samples would not resolve {which}. Go by the scores and the verdict."
     if control is None:
         return "Do not act on this number alone: noise and overfitting lower it too."
     return (
@@ -37,6 +46,8 @@ def gap(run: Overview, *, check: bool) -> str:
 def verdict(run: Overview, found: Signs, *, check: bool) -> str:
     if run.outcome.verdict == NO_CONTROL:
         return _CONTROL
+    if run.outcome.verdict == UNFIT_CONTROL:
+        return _MEND_CONTROL
     if run.outcome.verdict == NOT_DETECTED:
         last = run.succeeded[-1]
         smaller = min(("control", "held_out"), key=last.rows.__getitem__)
@@ -51,16 +62,13 @@ def verdict(run: Overview, found: Signs, *, check: bool) -> str:
         return "A shift need not cost accuracy. Go by the model's errors, under the last question."
     if found.untrained:
         return _TRAIN
-    ending = f"the held-out loss ends at {found.losses}"
-    if found.worse:
-        return f"{_OWN_METRIC} A shift need not cost accuracy, but {ending}."
+    if found.drop.is_clear:
+        return "There is a clear drop too, so see where the gap is."
     if found.group is not None:
-        return f"Score {named(found.group)} with your own metric: the test found a higher loss."
-    if found.ends_higher:
-        return f"{_OWN_METRIC} The test found only a turn in direction, but {ending}."
-    if found.caught_up:
-        return f"{_OWN_METRIC} It may have caught up: {ending}."
-    return f"There is probably nothing to fix: {ending}. A turn in direction alone is common."
+        return f"The whole shows no clear drop, but {named(found.group)} does. Start there."
+    if found.drop.is_ruled_out:
+        return "There is probably nothing to fix: this shift costs the latest weights little."
+    return "A shift need not cost accuracy. More rows would show whether this one does."
 
 
 def where(run: Overview, found: Signs, *, check: bool) -> str:
@@ -68,10 +76,7 @@ def where(run: Overview, found: Signs, *, check: bool) -> str:
     if found.group is not None:
         steps.append(f"Look at the rows of {named(found.group)} for noise, or for something new.")
     if found.source is not None:
-        steps.append(
-            f"Look at the labels of {named(found.source)}, though late in training a sound source "
-            "can seem to harm too."
-        )
+        steps.append(f"Look at the labels of {named(found.source)}.")
     if found.layer is not None:
         steps.append(
             "These layers are the standard model's: to see your own model's, use gradgap split "
@@ -96,6 +101,8 @@ def where(run: Overview, found: Signs, *, check: bool) -> str:
 
 
 def remedy(run: Overview, found: Signs) -> str:
+    if run.outcome.verdict == UNFIT_CONTROL:
+        return _MEND_CONTROL
     if found.untrained:
         return _TRAIN
     steps = []
@@ -104,7 +111,7 @@ def remedy(run: Overview, found: Signs) -> str:
             f"Train once without {named(found.source)}, or let gradgap.Mixer re-weight the "
             "sources. Score on held-out rows that played no part in that choice."
         )
-    if found.worse or found.group is not None:
+    if found.drop.is_clear or found.group is not None:
         steps.append(
             "Train on some such rows and score on the rest, to see whether they help; gradgap "
             "check does that for a data file. gradgap.check_structure names the modules that get "
@@ -114,4 +121,6 @@ def remedy(run: Overview, found: Signs) -> str:
         return " ".join(steps)
     if run.outcome.verdict == NO_CONTROL:
         return _CONTROL
+    if found.drop.unit.metric is not None:
+        return "Change nothing for this, unless a drop within that interval would matter to you."
     return "Change nothing for this, unless your own metric is worse on the held-out data."

@@ -4,25 +4,29 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 SYSTEMATIC, NOT_DETECTED, NO_CONTROL = "systematic", "not_detected", "no_control"
+UNFIT_CONTROL = "unfit_control"
 
 CAVEAT = (
-    "A gap is a statement about gradients, not a forecast of accuracy. For that, once training "
-    "is under way, compare the held-out loss with the control's."
+    "A cosine is a statement about gradients, not a forecast of accuracy. For that, once training "
+    "is under way, go by how the held-out data scores beside the control."
 )
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """The result of the test against the control. ``verdict`` is ``None`` if no probe worked."""
+    """The result of the test against the control. ``verdict`` is ``None`` after a failure."""
 
     verdict: str | None
     p_value: float | None = None
     fired: tuple[str, ...] = ()
+    control_fault: str | None = None
 
     def sentence(self, losses: Mapping[str, float], when: str = "") -> str:
         """The verdict in plain words. ``when`` says what the losses were taken over."""
         if self.verdict is None:
             return "No verdict: no probe has succeeded."
+        if self.verdict == UNFIT_CONTROL:
+            return f"No verdict: the control is unfit. {self.control_fault}"
         if self.p_value is None:
             return (
                 "No verdict: without a control, a shift cannot be told from noise or overfitting. "

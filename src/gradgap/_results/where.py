@@ -20,6 +20,8 @@ class Layer:
     """The layer's part of 1 − the whole model's cosine. Debiased, so it can be negative."""
     share: float | None
     """The same as a fraction. ``None`` unless the whole model's cosine is clearly below 1."""
+    lower: bool = False
+    """Whether its cosine is below the control's by more than chance, given the number of layers."""
 
     @property
     def difference(self) -> float | None:
@@ -27,7 +29,7 @@ class Layer:
         held_out, control = self.cosine, self.control_cosine
         if control is None or held_out.value is None or control.value is None:
             return None
-        return control.value - held_out.value if held_out.resolved and control.resolved else None
+        return control.value - held_out.value
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,10 @@ class Group:
     loss: float | None
     """Its mean loss; for a run, in the last probe."""
     rows: int
+    drop: Estimate | None = None
+    """As a measurement's; for a run, in the last probe. ``None`` if the group was not scored."""
+    worse: bool = False
+    """Whether the drop is clearly above 0, after a correction for the number of groups."""
 
 
 @dataclass(frozen=True)
@@ -54,9 +60,10 @@ class Source:
     """Its mean loss; for a run, in the last probe."""
     rows: int
     effect: str | None
-    """What a small step on it does to the held-out loss, by the cosine's interval.
+    """What a small step on it does to the held-out loss.
 
     ``"helps"``, ``"harms"``, ``"unclear"`` or ``"too_small"``; ``None`` if it was not measured.
+    To harm, it must also stand out from the other training rows, given the number of sources.
     """
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from gradgap._results import where_words as words
 from gradgap._results.card import Listing
+from gradgap._results.drop import Unit
 from gradgap._results.estimate import Estimate, number
 from gradgap._results.verdict import SYSTEMATIC
 from gradgap._results.where import TOO_SMALL, Group, Layer, Source
@@ -30,6 +31,8 @@ class Where:
     """True for several probes, whose losses are those of the last."""
     thinned: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     """For groups or sources that only some probes measured: how many did, and of how many."""
+    unit: Unit = field(default_factory=Unit)
+    """Of the groups' drops."""
 
     @property
     def groups_control(self) -> Estimate | None:
@@ -64,38 +67,56 @@ def _layers(where: Where, whole: bool) -> Listing:
 
 
 def _groups(where: Where, whole: bool) -> Listing:
-    groups, compared = where.groups, where.control_cosine is not None
+    groups, unit = where.groups, where.unit
+    columns = ["rows", "cosine", "loss", "finding"]
+    if where.control_cosine is not None:  # a terminal has no room for both a drop and a loss
+        columns = ["rows", "drop", "cosine", "finding"]
+        if whole:
+            columns = ["rows", "drop", "cosine", "loss", "finding", "p"]
 
-    def row(name: str, group: Group) -> _Row:
-        verdict = ", ".join(group.fired) if group.verdict == SYSTEMATIC else ""
-        verdict = verdict or (group.verdict or _FAILED).replace("_", " ")
-        numbers = f"{group.rows:,}", _cosine(group.cosine, whole), _loss(group.loss)
-        return name, *numbers, verdict, *(_p(group.p_value),) * (whole and compared)
+    def row(name: str, cells: Mapping[str, str]) -> _Row:
+        return name, *(cells.get(column, "") for column in columns)
 
-    header = "group", "rows", "cosine", _loss_heading(where), "shift"
     shown, rest = list(groups), []
     if not whole and _left_out(shown):
         # The rank is by cosine, which alone would hide a group of very hard rows.
-        higher = words.with_higher_loss(groups)
-        others = [name for name in groups if name not in higher]
+        worse = words.worst_first(groups)
+        others = [name for name in groups if name not in worse]
         others.sort(key=lambda name: groups[name].verdict != SYSTEMATIC)
-        rest = [*higher, *others][MOST_ROWS:]
-    rows = [row(name, groups[name]) for name in shown if name not in rest]
+        rest = [*worse, *others][MOST_ROWS:]
+    rows = [row(n, _group_cells(groups[n], unit, whole)) for n in shown if n not in rest]
     if rest:
         flagged = sum(groups[name].verdict == SYSTEMATIC for name in rest)
         of_which = f", of which {words.differ(flagged)}" if flagged else ""
         rows.append((f"... and {len(rest):,} more{of_which}",))
-    if compared:
+    if where.control_cosine is not None:
         control = _cosine(where.groups_control, whole), _loss(where.control_loss)
-        rows.append(("(the control)", "", *control, "", *("",) * whole))
-    sentence = words.groups(groups, where.control_loss, pooled=where.pooled)
-    remark = _remark(
-        "A shift need not be a failure: read each loss beside the control's."
-        * any(group.verdict == SYSTEMATIC for group in groups.values()),
-        (group.cosine for group in groups.values()),
-        where.thinned.get("groups"),
-    )
-    return Listing("Groups", sentence, (*header, *("p",) * (whole and compared)), (*rows,), remark)
+        rows.append(row("(the control)", dict(zip(("cosine", "loss"), control, strict=True))))
+    headings = {"loss": _loss_heading(where), "drop": "drop, points" if unit.rate else "drop"}
+    header = "group", *(headings.get(column, column) for column in columns)
+    advice = ""
+    if unit.metric is None and any(group.worse for group in groups.values()):
+        advice = "A higher loss need not mean worse answers."
+    cosines = (group.cosine for group in groups.values())
+    remark = _remark(advice, cosines, where.thinned.get("groups"))
+    sentence = words.groups(groups, unit, pooled=where.pooled)
+    return Listing("Groups", sentence, header, tuple(rows), remark)
+
+
+def _group_cells(group: Group, unit: Unit, whole: bool) -> dict[str, str]:
+    finding = (group.verdict or _FAILED).replace("_", " ")
+    if group.worse:
+        finding = unit.worse
+    elif group.verdict == SYSTEMATIC:
+        finding = "differs"
+    return {
+        "rows": f"{group.rows:,}",
+        "drop": unit.interval(group.drop).replace(" points", "") if group.drop else _ABSENT,
+        "cosine": _ABSENT if group.verdict in (TOO_SMALL, None) else _cosine(group.cosine, whole),
+        "loss": _loss(group.loss),
+        "finding": finding,
+        "p": _p(group.p_value),
+    }
 
 
 def _sources(where: Where, whole: bool) -> Listing:
@@ -103,7 +124,8 @@ def _sources(where: Where, whole: bool) -> Listing:
 
     def row(name: str, source: Source) -> _Row:
         effect = (source.effect or _FAILED).replace("_", " ")
-        return name, f"{source.rows:,}", _cosine(source.cosine, whole), _loss(source.loss), effect
+        cosine = _ABSENT if source.effect in (TOO_SMALL, None) else _cosine(source.cosine, whole)
+        return name, f"{source.rows:,}", cosine, _loss(source.loss), effect
 
     rows = [row(*each) for each in sources.items()]
     if not whole and (rest := _left_out(rows)):
@@ -142,7 +164,7 @@ def _left_out(rows: Sequence[object]) -> int:
 
 
 def _cosine(cosine: Estimate | None, whole: bool) -> str:
-    if cosine is None or (cosine.value is None and cosine.samples_needed is None):
+    if cosine is None:
         return _ABSENT
     if not cosine.resolved:
         return "not resolved"

@@ -28,7 +28,7 @@ _WRONG_DATA_SETS = "the data sets are not train, held_out and control"
 
 def encode_evidence(evidence: Evidence) -> dict[str, Any]:
     return _encode_products(evidence) | {
-        "layers": {name: _pack(gram) for name, gram in evidence.layers.items()},
+        "layers": _pack_all(evidence.layers),
         "groups": {name: _encode_member(member) for name, member in evidence.groups.items()},
         "sources": {name: _encode_member(member) for name, member in evidence.sources.items()},
     }
@@ -41,9 +41,10 @@ def decode_evidence(fields: Mapping[str, Any], probe: Measurement) -> Evidence:
         raise ValueError(_WRONG_DATA_SETS)
     rows = {name: probe.rows[name] for name in names}
     whole = _decode_products(fields, rows, probe.tested, probe.sketch)
-    layers, groups, sources = (fields.get(key, {}) for key in ("layers", "groups", "sources"))
+    layers, groups, sources = (fields[key] for key in ("layers", "groups", "sources"))
     return replace(
         whole,
+        control_fault=probe.control_fault,
         layers={name: _unpack(text, len(whole.gram)) for name, text in layers.items()},
         groups={name: _decode_member(one, HELD_OUT, rows) for name, one in groups.items()},
         sources={name: _decode_member(one, TRAIN, rows) for name, one in sources.items()},
@@ -73,6 +74,8 @@ def _encode_products(evidence: Evidence) -> dict[str, Any]:
             {
                 "name": name,
                 "complete": sample.complete,
+                "random": bool(sample.random),
+                "reliable": bool(sample.reliable),
                 "drawn": [int(rows) for rows in sample.drawn],
                 "counts": sample.counts.tolist(),
                 "loss_sums": sample.loss_sums.tolist(),
@@ -80,7 +83,15 @@ def _encode_products(evidence: Evidence) -> dict[str, Any]:
             for name, sample in evidence.samples.items()
         ],
         "gram": _pack(evidence.gram),
-        "test": contrast and {"gram": _pack(contrast.gram), "losses": contrast.losses.tolist()},
+        "test": contrast and _encode_contrast(contrast),
+    }
+
+
+def _encode_contrast(contrast: Contrast) -> dict[str, Any]:
+    return {
+        "gram": _pack(contrast.gram),
+        "losses": contrast.losses.tolist(),
+        "layers": _pack_all(contrast.layers),
     }
 
 
@@ -96,17 +107,21 @@ def _decode_products(
             counts=_floats(entry["counts"], BLOCKS),
             loss_sums=_floats(entry["loss_sums"], BLOCKS),
             complete=typed(entry["complete"], bool),
+            random=typed(entry["random"], bool),
+            reliable=typed(entry["reliable"], bool),
         )
         for entry in fields["data_sets"]
     }
     for sample in samples.values():
         drawn, counts = sample.drawn.tolist(), sample.counts.tolist()
-        if min(drawn) < 1 or sum(drawn) > sample.rows or min(counts) < 0 or not any(counts):
+        too_many = sum(drawn) > sample.rows and not sample.random  # draws by weight can repeat rows
+        if min(drawn) < 1 or sample.rows < 1 or too_many or min(counts) < 0 or not any(counts):
             raise ValueError("impossible chunk sizes")
     contrast = None
     if (test := fields["test"]) is not None:
         gram, losses = _unpack(test["gram"], 2 * BLOCKS), _floats(test["losses"], 2 * BLOCKS)
-        contrast = Contrast(gram, losses, tested)
+        layers = {name: _unpack(text, 2 * BLOCKS) for name, text in test["layers"].items()}
+        contrast = Contrast(gram, losses, tested, layers)
     gram = _unpack(fields["gram"], BLOCKS * len(samples))
     return Evidence(samples, gram, contrast, sketch=length)
 
@@ -114,6 +129,10 @@ def _decode_products(
 def _pack(gram: Floats) -> str:
     """The upper triangle, row by row, as little-endian float64 in base64: exact, and short."""
     return base64.b64encode(gram[_upper(len(gram))].astype("<f8").tobytes()).decode()
+
+
+def _pack_all(grams: Mapping[str, Floats]) -> dict[str, str]:
+    return {name: _pack(gram) for name, gram in grams.items()}
 
 
 def _unpack(text: str, size: int) -> Floats:

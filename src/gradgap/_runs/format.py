@@ -11,18 +11,26 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from gradgap._results import NO_CONTROL, NOT_DETECTED, SYSTEMATIC, Estimate, Measurement
+from gradgap._results import (
+    NO_CONTROL,
+    NOT_DETECTED,
+    SYSTEMATIC,
+    UNFIT_CONTROL,
+    Estimate,
+    Measurement,
+)
 from gradgap._results.where import HARMS, HELPS, TOO_SMALL, UNCLEAR, Group, Layer, Source
+from gradgap._runs import version_1
 from gradgap._runs.evidence import decode_evidence, encode_evidence
 from gradgap._runs.fields import optional, sketch, typed
 from gradgap._runs.record import Record
 from gradgap._version import __version__
 from gradgap.theory import Comparison, UpdateComparison
 
-NAME, VERSION = "gradgap-run", 1
+NAME, VERSION = "gradgap-run", 2
 HEADER_FILE, LOG_FILE, SUPERSEDED_FILE = "run.json", "probes.jsonl", "superseded.jsonl"
 
-_VERDICTS = (SYSTEMATIC, NOT_DETECTED, NO_CONTROL, None)
+_VERDICTS = (SYSTEMATIC, NOT_DETECTED, NO_CONTROL, UNFIT_CONTROL, None)
 
 
 def new_header(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -45,11 +53,17 @@ def encode_record(record: Record) -> bytes:
 
 def decode_record(fields: Mapping[str, Any]) -> Record:
     """Raises ``KeyError``, ``ValueError`` and their like if the fields are not a record's."""
-    control = fields["control_cosine"]
+    # A resumed run can hold lines of both versions, so each line tells its own.
+    if version_1.is_line(fields):
+        return version_1.judged_again(_record(version_1.filled(fields)))
+    return _record(fields)
+
+
+def _record(fields: Mapping[str, Any]) -> Record:
     measurement = Measurement(
         step=typed(fields["step"], int),
         cosine=_estimate(fields["cosine"]),
-        control_cosine=None if control is None else _estimate(control),
+        control_cosine=_optional_estimate(fields["control_cosine"]),
         uddr_train=_estimate(fields["uddr_train"]),
         uddr_all=_estimate(fields["uddr_all"]),
         gap=_estimate(fields["gap"]),
@@ -64,11 +78,18 @@ def decode_record(fields: Mapping[str, Any]) -> Record:
         mode=typed(fields["mode"], str),
         notes=tuple(typed(note, str) for note in fields["notes"]),
         failure=typed(fields["failure"], str | None),
-        optimizer=_update_comparison(fields.get("optimizer")),
-        sketch=sketch(fields.get("sketch")),
-        layers={name: _layer(entry) for name, entry in fields.get("layers", {}).items()},
-        groups={name: _group(entry) for name, entry in fields.get("groups", {}).items()},
-        sources={name: _source(entry) for name, entry in fields.get("sources", {}).items()},
+        optimizer=_update_comparison(fields["optimizer"]),
+        sketch=sketch(fields["sketch"]),
+        layers={name: _layer(entry) for name, entry in fields["layers"].items()},
+        groups={name: _group(entry) for name, entry in fields["groups"].items()},
+        sources={name: _source(entry) for name, entry in fields["sources"].items()},
+        drop=_optional_estimate(fields["drop"]),
+        metric=typed(fields["metric"], str | None),
+        scores={name: float(mean) for name, mean in fields["scores"].items()},
+        scored={name: typed(rows, int) for name, rows in fields["scored"].items()},
+        rate=typed(fields["rate"], bool),
+        exact=typed(fields["exact"], bool),
+        control_fault=typed(fields["control_fault"], str | None),
     )
     if measurement.verdict not in _VERDICTS:
         raise ValueError("unknown verdict")
@@ -78,22 +99,27 @@ def decode_record(fields: Mapping[str, Any]) -> Record:
 
 
 def _estimate(fields: Mapping[str, Any]) -> Estimate:
+    resolved = typed(fields["resolved"], bool)
     return Estimate(
-        value=optional(fields["value"]),
+        value=float(fields["value"]) if resolved else None,
         low=float(fields["low"]),
         high=float(fields["high"]),
-        resolved=typed(fields["resolved"], bool),
+        resolved=resolved,
         samples_needed=typed(fields["samples_needed"], int | None),
     )
 
 
+def _optional_estimate(fields: Mapping[str, Any] | None) -> Estimate | None:
+    return None if fields is None else _estimate(fields)
+
+
 def _layer(fields: Mapping[str, Any]) -> Layer:
-    control = fields["control_cosine"]
     return Layer(
         cosine=_estimate(fields["cosine"]),
-        control_cosine=None if control is None else _estimate(control),
+        control_cosine=_optional_estimate(fields["control_cosine"]),
         disagreement=optional(fields["disagreement"]),
         share=optional(fields["share"]),
+        lower=typed(fields["lower"], bool),
     )
 
 
@@ -107,6 +133,8 @@ def _group(fields: Mapping[str, Any]) -> Group:
         fired=tuple(typed(name, str) for name in fields["fired"]),
         loss=optional(fields["loss"]),
         rows=typed(fields["rows"], int),
+        drop=_optional_estimate(fields["drop"]),
+        worse=typed(fields["worse"], bool),
     )
 
 

@@ -79,7 +79,8 @@ def _header(file: Path) -> dict[str, Any]:
     for section in ("settings", "versions"):
         if not isinstance(header.get(section), dict):
             raise refusal(f'it has no "{section}"')
-    return header
+    # Its records are brought up to date as they are read, and are written again that way.
+    return header | {"format_version": VERSION}
 
 
 def _records(file: Path) -> Iterator[Record]:

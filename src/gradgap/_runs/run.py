@@ -11,7 +11,7 @@ from gradgap._errors import GradgapError
 from gradgap._evidence import Evidence
 from gradgap._report import Subject
 from gradgap._results import Estimate, Measurement, Overview
-from gradgap._results.measurement import flat_row
+from gradgap._results.measurement import brief, flat_row
 from gradgap._results.where import Group, Layer, Source, flat_part
 from gradgap._runs.record import Packed, Record
 
@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 class Run:
     """A Monitor's probes. Get one from ``monitor.run`` or ``gradgap.load(path)``.
 
-    The verdict and the cosines pool all probes that succeeded.
+    The drop is that of the latest weights. The verdict pools all probes that succeeded, and the
+    cosines all but step 0, once there are others.
     """
 
     def __init__(
@@ -39,8 +40,23 @@ class Run:
         return self._probes
 
     @property
+    def before_training(self) -> Measurement | None:
+        """The probe at step 0, or ``None`` if none succeeded there."""
+        return self._overview.before_training
+
+    @property
+    def drop(self) -> Estimate | None:
+        """The last probe's drop. It is not resolved if that failed; ``None`` without a control."""
+        return self._probes[-1].drop if self._probes else None
+
+    @property
+    def metric(self) -> str | None:
+        """The name of the metric that the drop is in, or ``None`` if it is in the loss."""
+        return self._probes[-1].metric if self._probes else None
+
+    @property
     def verdict(self) -> str | None:
-        """``"systematic"``, ``"not_detected"`` or ``"no_control"``; ``None`` if no probe worked."""
+        """As a measurement's, over the whole run. ``None`` if the last probe failed."""
         return self._overview.outcome.verdict
 
     @property
@@ -114,7 +130,10 @@ class Run:
         return self._overview.card().text()
 
     def __repr__(self) -> str:
-        return f"<Run of {len(self._probes)} probes: cosine {self.cosine}, {self.verdict}>"
+        state = brief(self.drop, self.cosine, self.verdict)
+        if self._overview.failure is not None:
+            state = "the last one failed"
+        return f"<Run of {len(self._probes)} probes: {state}>"
 
     def _repr_html_(self) -> str:
         from gradgap._report.figures import picture
@@ -130,7 +149,8 @@ class Run:
 
     @cached_property
     def _overview(self) -> Overview:
-        return _stats.overview(self._probes, self._evidence)
+        watched = self._header["settings"].get("every") is not None
+        return _stats.overview(self._probes, self._evidence, watched=watched)
 
 
 def origin(run: Run) -> tuple[Path | None, str | None]:

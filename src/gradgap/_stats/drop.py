@@ -5,32 +5,22 @@ The rows count as samples of their populations, so an interval has width even if
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv, ndtri, stdtrit
 
-from gradgap._evidence import CONTROL, HELD_OUT, Floats, Scores
+from gradgap._evidence import CONTROL, HELD_OUT, Floats, Sample, Scores
 from gradgap._results import Estimate
 from gradgap._stats.intervals import Range
+from gradgap._stats.means import TAIL, Mean, alike_in_spread, reach
 
 _RATE, _ANY = Range(-1.0, 1.0), Range(-math.inf, math.inf)
-
-_TAIL = 0.025
-"""The chance that a 95% interval lies wholly above the truth."""
 
 _ROUNDING = 1e-6
 """Means that differ by this share of their size may differ by float32's rounding alone."""
 
 # An interval needs no more rows if it reaches no further than this from its value.
 _SHARE_OF_DROP, _POINTS, _SHARE_OF_MEAN = 1 / 3, 0.01, 0.02
-
-
-class _Mean(NamedTuple):
-    value: float
-    error: float
-    """The standard error."""
-    freedom: float
 
 
 def drop(scores: Mapping[str, Scores], metric: str | None, *, among: int = 1) -> Estimate | None:
@@ -47,11 +37,25 @@ def drop(scores: Mapping[str, Scores], metric: str | None, *, among: int = 1) ->
     if not (_has_spread(first) and _has_spread(second)):
         return within.unresolved()
     interval = _between_rates if rates else _between_means
-    low, high = interval(first, second, _TAIL / among)
+    low, high = interval(first, second, TAIL / among)
     value = _average(first) - _average(second)
-    if not math.isfinite(high - low) or high - low > (within.high - within.low) / 2:
+    if not within.is_narrow(low, high):
         return within.unresolved()
     return Estimate(value, low, high, resolved=True)
+
+
+def unknown() -> Estimate:
+    """The drop of weights that could not be scored."""
+    return _ANY.unresolved()
+
+
+def of_losses(samples: Mapping[str, Sample]) -> dict[str, Scores]:
+    """The losses of a probe's own chunks as scores, for a probe that has no others."""
+    return {
+        name: Scores(sample.loss_sums, sample.counts, sample.drawn)
+        for name, sample in samples.items()
+        if name in (HELD_OUT, CONTROL)
+    }
 
 
 def is_settled(scores: Mapping[str, Scores], metric: str | None) -> bool:
@@ -67,8 +71,7 @@ def is_settled(scores: Mapping[str, Scores], metric: str | None) -> bool:
         return False
     rates = scores[HELD_OUT].rate and scores[CONTROL].rate
     negligible = _POINTS if rates else _SHARE_OF_MEAN * abs(_average(_counted(scores[CONTROL])))
-    reach = (found.high - found.low) / 2
-    return reach <= max(_SHARE_OF_DROP * abs(found.value), negligible)
+    return (found.high - found.low) / 2 <= max(_SHARE_OF_DROP * abs(found.value), negligible)
 
 
 def means(scores: Mapping[str, Scores]) -> dict[str, float]:
@@ -97,7 +100,7 @@ def _average(scores: Scores) -> float:
     return float(scores.totals.sum() / scores.counts.sum())
 
 
-def _mean(totals: Floats, counts: Floats) -> _Mean:
+def _mean(totals: Floats, counts: Floats, rows: Floats) -> Mean:
     """A ratio of sums, with its cluster-robust standard error."""
     shares = counts / counts.sum()
     value = totals.sum() / counts.sum()
@@ -105,25 +108,14 @@ def _mean(totals: Floats, counts: Floats) -> _Mean:
     hidden = np.sqrt(np.maximum(1 - shares, np.finfo(float).eps))
     deviations = (totals - value * counts) / counts.sum() / hidden
     units = 1 / (shares**2).sum()
-    return _Mean(float(value), float(np.hypot.reduce(deviations)), max(float(units) - 1, 1.0))
+    error = float(np.hypot.reduce(deviations))
+    return Mean(float(value), error, max(float(units) - 1, 1.0), float(rows.sum()))
 
 
 def _between_means(first: Scores, second: Scores, tail: float) -> tuple[float, float]:
-    """Welch's interval, in which the side with fewer rows varies at least as much as the other.
-
-    A few large errors make most of a loss. A small sample that happens to have none of them would
-    look both better and surer than it is.
-    """
-    smaller, larger = sorted((first, second), key=lambda scores: float(scores.rows.sum()))
-    few, many = _mean(smaller.totals, smaller.counts), _mean(larger.totals, larger.counts)
-    if (ratio := float(larger.rows.sum() / smaller.rows.sum())) > 1:
-        few = few._replace(error=max(few.error, many.error * math.sqrt(ratio)))
-    reach = _ROUNDING * max(abs(few.value), abs(many.value))
-    if error := math.hypot(few.error, many.error):
-        freedom = 1 / sum((side.error / error) ** 4 / side.freedom for side in (few, many))
-        reach += float(stdtrit(freedom, 1 - tail)) * error
-    value = _average(first) - _average(second)
-    return value - reach, value + reach
+    a, b = (_mean(scores.totals, scores.counts, scores.rows) for scores in (first, second))
+    margin = reach(alike_in_spread(a, b), tail) + _ROUNDING * max(abs(a.value), abs(b.value))
+    return a.value - b.value - margin, a.value - b.value + margin
 
 
 def _between_rates(first: Scores, second: Scores, tail: float) -> tuple[float, float]:
@@ -141,11 +133,12 @@ def _rate_interval(scores: Scores, tail: float) -> tuple[float, float]:
     all wrong and one that is all right, since clusters without errors cannot show how errors bunch.
     """
     size = scores.counts.mean()
-    padded = _mean(np.append(scores.totals, [0, size]), np.append(scores.counts, [size, size]))
+    totals, counts = np.append(scores.totals, [0, size]), np.append(scores.counts, [size, size])
+    padded = _mean(totals, counts, scores.rows)
     rows = padded.value * (1 - padded.value) / padded.error**2
     if scores.rows.max() > 1:  # the variance is itself an estimate, from few clusters
         rows *= float(ndtri(tail) / stdtrit(padded.freedom, tail)) ** 2
-    rows = min(rows, float(scores.rows.sum()))
+    rows = min(rows, padded.rows)
     right = _average(scores) * rows
     wrong = rows - right
     low = betaincinv(right, wrong + 1, tail) if right > 0 else 0.0

@@ -23,8 +23,12 @@ class Range(NamedTuple):
     low: float
     high: float
 
-    def unresolved(self, value: float | None = None, needed: int | None = None) -> Estimate:
-        return Estimate(value, self.low, self.high, resolved=False, samples_needed=needed)
+    def unresolved(self, needed: int | None = None) -> Estimate:
+        return Estimate(None, self.low, self.high, resolved=False, samples_needed=needed)
+
+    def is_narrow(self, low: float, high: float) -> bool:
+        """Whether an interval is finite, and covers no more than half of the range."""
+        return math.isfinite(high - low) and high - low <= (self.high - self.low) / 2
 
     def exact(self, value: float | None) -> Estimate:
         return self.unresolved() if value is None else Estimate(value, value, value, resolved=True)
@@ -51,7 +55,7 @@ class Uncertainty:
         divisors = [below, *positive]
         doubt = max(map(self._doubt, divisors)) * (_MARGIN if math.isinf(within.high) else 1)
         if not all(divisor.value > 0 for divisor in divisors) or not math.isfinite(above.value):
-            return within.unresolved(None, self._samples_needed(doubt))
+            return within.unresolved(self.samples_needed(doubt))
 
         raw = float(above.value / below.value)
         value = min(max(raw, within.low), within.high)
@@ -61,9 +65,9 @@ class Uncertainty:
             # Around the clipped value: an interval wholly out of range would be cut to no width.
             low, high = max(value + down, within.low), min(value + up, within.high)
             # No spread in the sample, as when all its gradients are zero, says little of the rest.
-            if low < high and (low, high) != within:
+            if low < high and within.is_narrow(low, high):
                 return Estimate(value, low, high, resolved=True)
-        return within.unresolved(value, self._samples_needed(doubt))
+        return within.unresolved(self.samples_needed(doubt))
 
     def _fieller(self, residual: Floats, below: Floats) -> tuple[float, float]:
         """The two shifts d at which ``residual − d·below`` is t standard errors from zero.
@@ -88,12 +92,15 @@ class Uncertainty:
         variance = float(relative @ self.covariance @ relative)
         return T_95**2 * (variance if variance < 1 else 1)
 
-    def _samples_needed(self, doubt: float) -> int:
+    def samples_needed(self, doubt: float = 1.0) -> int | None:
         """The power of two that should cut the doubt to a quarter, or enough to use every row.
 
-        A variance falls at least as fast as 1/drawn − 1/rows.
+        A variance falls at least as fast as 1/drawn − 1/rows, or as 1/drawn if the gradient is
+        random. ``None`` if every row was drawn already.
         """
         factor = 4 * max(doubt, 1)
-        sampled = [sample for sample in self.samples if sample.share < 1]
-        needed = max(s.rows / (1 + (1 / s.share - 1) / factor) for s in sampled)
+        sampled = [sample for sample in self.samples if sample.drawn.sum() < sample.rows]
+        if not sampled:
+            return None
+        needed = max(s.drawn.sum() * factor / (1 + (factor - 1) * s.share) for s in sampled)
         return int(min(2 ** math.ceil(math.log2(needed)), max(s.rows for s in sampled)))

@@ -44,6 +44,12 @@ def p_values(contrasts: Sequence[Contrast]) -> dict[str, float]:
     )
 
 
+def direction_p_value(grams: Sequence[Floats]) -> float:
+    """Of the direction alone, from one Gram matrix of the test's chunks per probe."""
+    cosines = _cosines(_unit_grams(np.array(grams)).mean(axis=0))
+    return float(np.mean(cosines <= cosines[0] + _TIE))
+
+
 @cache
 def _labellings() -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Per labelling, the subsets of the two data sets' chunks that it calls held-out.

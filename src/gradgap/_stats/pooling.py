@@ -5,7 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradgap._evidence import BLOCKS, Evidence, Floats
+from gradgap._evidence import BLOCKS, Evidence, Floats, Sample
+
+
+def is_reliable(probe: Evidence) -> bool:
+    return all(sample.reliable for sample in probe.samples.values())
+
+
+def usable(probes: Sequence[Evidence]) -> Sequence[Evidence]:
+    """The probes to pool: the reliable ones, or all if there is none."""
+    return [probe for probe in probes if is_reliable(probe)] or probes
 
 
 def pool(probes: Sequence[Evidence]) -> Evidence:
@@ -13,6 +22,7 @@ def pool(probes: Sequence[Evidence]) -> Evidence:
 
     Only cosines mean anything afterwards, since each data set has been scaled on its own.
     """
+    probes = usable(probes)
     grams = np.array([probe.gram for probe in probes])
     return _pooled(probes, grams, _scales(grams))
 
@@ -22,6 +32,7 @@ def pool_layers(probes: Sequence[Evidence]) -> tuple[Evidence, dict[str, Evidenc
 
     A layer that is frozen in some probes has no gradient in them.
     """
+    probes = usable(probes)
     grams = np.array([probe.gram for probe in probes])
     scales, frozen = _scales(grams), np.zeros_like(grams[0])
     layers = {
@@ -36,11 +47,18 @@ def _pooled(probes: Sequence[Evidence], grams: Floats, scales: Floats) -> Eviden
     scale = np.repeat(scales, BLOCKS, axis=1)
     grams *= scale[:, :, None]
     grams *= scale[:, None]
-    samples = {
-        name: replace(sample, counts=np.mean([p.samples[name].counts for p in probes], axis=0))
-        for name, sample in probes[0].samples.items()
-    }
+    samples = {name: _sample([p.samples[name] for p in probes]) for name in probes[0].samples}
     return Evidence(samples, grams.sum(axis=0), contrast=None, sketch=_sketch(probes, grams))
+
+
+def _sample(samples: Sequence[Sample]) -> Sample:
+    """One data set's, over several probes. It is known no better than in the least of them."""
+    return replace(
+        min(samples, key=lambda sample: float(sample.drawn.sum())),
+        counts=np.mean([sample.counts for sample in samples], axis=0),
+        random=any(sample.random for sample in samples),
+        reliable=all(sample.reliable for sample in samples),
+    )
 
 
 def scales(probe: Evidence) -> Floats:

@@ -27,9 +27,8 @@ def merge(folder: Path, aside: Path, parts: Parts) -> None:
             both = replace(
                 record.evidence, groups=groups.get(step, {}), sources=sources.get(step, {})
             )
-            probe = replace(
-                record.measurement, groups=where.groups([both]), sources=where.sources([both])
-            )
+            found = where.with_drops(where.groups([both]), both)
+            probe = replace(record.measurement, groups=found, sources=where.sources([both]))
             record = Record(probe, both)
         lines.append(encode_record(record).decode())
     write_whole(folder / LOG_FILE, "".join(lines))
