@@ -4,7 +4,7 @@ from gradgap import Estimate
 from gradgap._results.where import Group, Layer, Source
 from gradgap._results.where_text import Where
 
-UNRESOLVED = Estimate(0.3, -1.0, 1.0, False, 4096)
+UNRESOLVED = Estimate(None, -1.0, 1.0, False, 4096)
 UNDEFINED = Estimate(None, -1.0, 1.0, False)
 
 ODD_NAMES = [
@@ -24,15 +24,19 @@ def cosine(value, margin=0.05):
     return Estimate(value, value - margin, value + margin, True)
 
 
-def layer(held_out, control=0.9, margin=0.05, share=None):
+def layer(held_out, control=0.9, margin=0.05, share=None, lower=False):
     against = None if control is None else cosine(control, margin)
-    return Layer(UNRESOLVED if held_out is None else cosine(held_out, margin), against, 0.1, share)
+    own = UNRESOLVED if held_out is None else cosine(held_out, margin)
+    return Layer(own, against, 0.1, share, lower)
 
 
-def group(value, *fired, loss=0.5, verdict=None):
+def group(value, *fired, loss=0.5, verdict=None, drop=0.0):
+    """It is worse if its drop is over 0.1."""
     verdict = verdict or ("systematic" if fired else "not_detected")
-    p_value = None if verdict == "no_control" else 0.0004 if fired else 0.62
-    return Group(cosine(value), verdict, p_value, fired, loss, 1200)
+    if verdict == "no_control":
+        return Group(cosine(value), verdict, None, fired, loss, 1200)
+    p_value = 0.0004 if fired else 0.62
+    return Group(cosine(value), verdict, p_value, fired, loss, 1200, cosine(drop), drop > 0.1)
 
 
 def source(value):
@@ -44,16 +48,16 @@ TINY_GROUP = Group(UNDEFINED, "too_small", None, (), None, 3)
 TINY_SOURCE = Source(UNDEFINED, None, 3, "too_small")
 
 
-def where(layers=(), groups=(), sources=(), verdict="systematic", pooled=False):
+def where(layers=(), groups=(), sources=(), verdict="systematic", pooled=False, **more):
     control = (None, None) if verdict == "no_control" else (cosine(0.8), 0.4)
-    return Where(dict(layers), dict(groups), dict(sources), verdict, *control, pooled)
+    return Where(dict(layers), dict(groups), dict(sources), verdict, *control, pooled, **more)
 
 
 def named(names):
     """All three kinds under these names, with the widest numbers that each can have."""
     return where(
         {name: layer(-0.9, -0.2, share=-12.34) for name in names},
-        {name: group(-0.9, "direction", "loss", loss=1.23e30) for name in names},
+        {name: group(-0.9, "direction", "loss", loss=1.23e30, drop=1.23e30) for name in names},
         {name: source(0.9 if name == names[0] else -0.9) for name in names},
         pooled=True,
     )

@@ -53,7 +53,7 @@ def test_each_dot_lies_at_its_cosine_and_what_is_unknown_has_none(shown):
     text = shown(
         where(
             {"head": layer(0.2), "stem": layer(None)},
-            {"north": group(-0.3, "direction"), "south": group(0.7), "isle": TINY_GROUP},
+            {"north": group(-0.3, drop=0.2), "south": group(0.7, "loss"), "isle": TINY_GROUP},
             {"web": source(0.5), "wiki": source(0.0), "spam": source(-0.6)},
         )
     )
@@ -67,7 +67,8 @@ def test_each_dot_lies_at_its_cosine_and_what_is_unknown_has_none(shown):
         "(the control)": [(0.8, 0.75, 0.85, True)],
     }
     assert [marks(row)[0][::3] for row in sources.values()] == [(0.5, 1), (0, 0), (-0.6, 1)]
-    numbers = ["1,200", "-0.300 [-0.350, -0.250]", "0.500", "direction", "< 0.001"]
+    numbers = ["1,200", "0.200 [0.150, 0.250]", "-0.300 [-0.350, -0.250]", "0.500"]
+    numbers += ["higher loss", "0.62"]
     assert [cell.text for cell in groups["north"][2:]] == numbers
 
 

@@ -23,8 +23,8 @@ def result():
         (Estimate(1234.5, 1234.5, 1234.5, True), "1,234"),
         (Estimate(2e-7, 0.0, 12.0, True), "2.00e-07 [0, 12.0]"),
         (Estimate(math.inf, math.inf, math.inf, True), "inf"),
-        (Estimate(0.9, -1, 1, False, 2048), "not resolved (try samples=2048)"),
-        (Estimate(None, -1, 1, False), "undefined"),
+        (Estimate(None, -1, 1, False, 2048), "not resolved (try samples=2048)"),
+        (Estimate(None, -1, 1, False), "not resolved"),
     ],
 )
 def test_an_estimate_reads_well(estimate, text):
@@ -49,8 +49,9 @@ def test_the_sentence_says_which_statistic_fired(fired, held_out, finding):
     assert finding in sentence
 
 
-def test_print_and_notebook_lead_with_the_verdict_and_end_with_the_caveat(result):
+def test_print_and_notebook_lead_with_the_drop_and_end_with_the_caveat(result):
     for text in (str(result), result._repr_html_()):
+        assert text.index("The loss is") < text.index("Systematic")
         assert text.index("Systematic") < text.index(str(result.cosine)) < text.index("forecast")
         assert str(result.control_cosine) in text
         assert "exact for these 194 rows" in text
@@ -63,7 +64,7 @@ def test_a_runs_sentence_compares_losses_over_the_run_and_not_at_its_last_probe(
         for a, b in pairs
     )
     overview = Overview(probes, Outcome("systematic", 0.01, ("loss",)), result.cosine, None)
-    assert "higher (1.4 times the control's over the run)" in overview.card().sentence
+    assert "higher (1.4 times the control's over the run)" in overview.verdict_sentence()
 
 
 def test_the_table_says_how_many_rows_the_test_used_and_train_mode_is_not_exact(result):
@@ -84,8 +85,9 @@ def test_scalars_are_flat_floats_without_what_is_unresolved(result):
     scalars = result.scalars()
     assert {type(value) for value in scalars.values()} == {float}
     assert (scalars["cosine"], scalars["p_value"]) == (result.cosine.value, result.p_value)
+    assert (scalars["drop"], scalars["drop_low"]) == (result.drop.value, result.drop.low)
     assert scalars["loss_held_out"] == result.losses["held_out"]
-    unresolved = dataclasses.replace(result, gap=Estimate(3.0, 0.0, math.inf, False, 64))
+    unresolved = dataclasses.replace(result, gap=Estimate(None, 0.0, math.inf, False, 64))
     assert set(scalars) - set(unresolved.scalars()) == {"gap", "gap_low", "gap_high"}
 
 

@@ -10,8 +10,11 @@ from rich.cells import cell_len
 import gradgap
 from gradgap._results import Outcome, Overview
 from gradgap._results.card import printable
+from gradgap._results.drop import Unit
 
 import samples
+
+LOWER = layer(0.2, lower=True)
 
 
 def listing(**results):
@@ -26,18 +29,17 @@ def names(found):
 @pytest.mark.parametrize(
     ("layers", "verdict", "words"),
     [
-        ([layer(0.2), layer(0.85)], "systematic", 'in 1 of 2 layers: "a" (0.200 against 0.900).'),
-        ([layer(0.2), layer(0.3)], "systematic", '2 layers, furthest in "a" (0.200 against 0.900)'),
-        ([layer(0.2), layer(None)], "systematic", "0.900); 1 of 2 cannot be compared."),
-        ([layer(0.2, margin=0), layer(0.8)], "not_detected", "0.900), which may be chance"),
-        ([layer(0.2, margin=0.4), layer(0.7)], "systematic", "No layer clearly leads"),
-        ([layer(0.9, 0.2), layer(0.9, 0.1)], "systematic", "No layer's held-out cosine"),
+        ([LOWER, layer(0.85)], "systematic", 'in 1 of 2 layers: "a" (0.200 against 0.900).'),
+        ([LOWER, LOWER], "systematic", '2 layers, furthest in "a" (0.200 against 0.900)'),
+        ([LOWER, layer(None)], "systematic", "0.900); 1 of 2 cannot be compared."),
+        ([layer(0.2, margin=0), layer(0.8)], "not_detected", "by more than chance"),
+        ([layer(0.2), layer(0.8)], "unfit_control", "the control is unfit"),
         ([layer(None), layer(None)], "systematic", "No layer has both of its cosines resolved"),
         ([layer(0.2, None), layer(0.8, None)], "no_control", "Without a control"),
         ([layer(0.2)], "systematic", "only one layer"),
     ],
 )
-def test_a_layer_is_named_only_if_its_two_intervals_are_apart(layers, verdict, words):
+def test_a_layer_is_named_only_if_its_own_test_found_it_lower(layers, verdict, words):
     sentence = listing(layers=zip("ab", layers, strict=False), verdict=verdict).sentence
     assert words in sentence
     assert ('"a"' in sentence) == ("0.900)" in words)
@@ -57,34 +59,34 @@ def test_a_layers_row_has_only_the_columns_that_are_known():
 @pytest.mark.parametrize(
     ("groups", "words"),
     [
-        ([group(0.1, "direction"), group(0.8)], "1 of 2 groups differs from the control, but only"),
-        ([group(0.1, "loss", loss=2.0), TINY_GROUP], "1 of 1 tested group differs"),
+        ([group(0.1, "direction", "loss"), group(0.8)], "No group has a clear drop. 1 differs"),
+        ([group(0.1, drop=0.3), TINY_GROUP], '1 of 1 tested group has a clear drop: "a", a drop'),
         (
-            [group(0.1, "direction", "loss", loss=1.0), group(0.5, "loss", loss=3.0)],
-            'each with a higher loss, above all "b" (3.00 against the control\'s 0.400).',
+            [group(0.1, "loss", loss=3.0, drop=0.2), group(0.5, drop=0.4)],
+            'have a clear drop, above all "b", a drop of 40.0 points [35.0, 45.0].',
         ),
-        ([group(0.1, "direction"), group(0.2, "loss")], '1 with a higher loss: "b" (0.500 against'),
-        ([group(0.1, "loss", loss=0.3)], "chance, with a higher loss on the rows tested."),
-        ([group(0.1), group(0.2)], "None of 2 groups differs from the control by more than chance"),
-        ([group(0.1)], "The one group tested does not differ"),
+        ([group(0.1), group(0.2)], "Nor does the test find a shift in any"),
+        ([group(0.1, verdict="unfit_control")], "the control is unfit"),
         ([group(0.1, verdict="no_control"), TINY_GROUP], "Without a control"),
         ([TINY_GROUP], "No group has a verdict: each is too small."),
         ([dataclasses.replace(TINY_GROUP, verdict=None)], "each could not be measured."),
     ],
 )
-def test_the_groups_sentence_tells_direction_from_loss(groups, words):
-    assert words in listing(groups=zip("ab", groups, strict=False)).sentence
+def test_the_groups_sentence_goes_by_their_drops(groups, words):
+    found = listing(groups=zip("ab", groups, strict=False), unit=Unit("correct", rate=True))
+    assert words in found.sentence
 
 
-def test_a_groups_row_says_what_fired_and_the_controls_row_follows():
-    groups = {"a": group(0.1, "direction", "loss", loss=2.0), "b": TINY_GROUP}
-    found = listing(groups=groups, pooled=True)
+def test_a_groups_row_has_its_drop_and_the_controls_row_follows():
+    groups = {"a": group(0.1, drop=0.3), "b": group(0.2, "direction", "loss"), "c": TINY_GROUP}
+    found = listing(groups=groups, pooled=True, unit=Unit("correct", rate=True))
     assert found.rows == (
-        ("a", "1,200", "0.10 [0.05, 0.15]", "2.00", "direction, loss"),
-        ("b", "3", "-", "-", "too small"),
-        ("(the control)", "", "0.80 [0.75, 0.85]", "0.400", ""),
+        ("a", "1,200", "30.0 [25.0, 35.0]", "0.10 [0.05, 0.15]", "worse"),
+        ("b", "1,200", "0.0 [-5.0, 5.0]", "0.20 [0.15, 0.25]", "differs"),
+        ("c", "3", "-", "-", "too small"),
+        ("(the control)", "", "", "0.80 [0.75, 0.85]", ""),
     )
-    assert "last loss" in found.header
+    assert listing(groups=groups).rows[0][-1] == "higher loss"
     assert "in the last probe" in found.sentence
 
 
@@ -93,10 +95,11 @@ def test_a_groups_row_says_what_fired_and_the_controls_row_follows():
     [
         (
             [source(0.6), source(0.3), source(0.0), source(-0.4)],
-            'for 2 of 4 sources (highest cosine: "a"), and clearly raises it for 1 ("d").',
+            'for 2 of 4 sources (highest cosine: "a"), and raises it more than a step on random '
+            'rows would for 1 ("d").',
         ),
-        ([source(-0.3), source(-0.4)], "for none of 2 sources, and clearly raises it for 2 (low"),
-        ([source(0.01), TINY_SOURCE], "For no source is it clear"),
+        ([source(-0.3), source(-0.4)], "rows would for 2 (lowest cosine"),
+        ([source(0.01), TINY_SOURCE], "No source clearly helps, and none harms"),
         ([TINY_SOURCE], "each is too small."),
     ],
 )
@@ -111,7 +114,7 @@ def test_a_long_table_keeps_the_rows_that_matter_and_counts_the_rest():
     assert names(layers) == [*"01234567", "... and 22 more"]
 
     groups = {str(k): group(k / 50, *["direction"] * (2 <= k < 12)) for k in range(20)}
-    groups["hard"] = group(0.9, "loss", loss=9.0)
+    groups["hard"] = group(0.9, "loss", drop=9.0)
     expected = [*"2345678", "hard", "... and 13 more, of which 3 differ", "(the control)"]
     assert names(listing(groups=groups)) == expected
 
@@ -152,7 +155,6 @@ def test_a_measurement_and_a_run_show_the_tables_that_they_have():
     for text in (str(probe), probe._repr_html_(), run.text(), run.html()):
         assert text.index("north") < text.index("web") < text.index("forecast")
         assert "layers" not in text.lower()
-    assert run.listings[0].rows[-1][3] == f"{plain.losses['control']:#.3g}"
     # Only one of the two probes measured the groups, and the control's cosine pools both.
     assert "From 1 of the 2 probes" in run.listings[0].remark
-    assert run.listings[0].rows[-1][2] == "-"
+    assert run.listings[0].rows[-1][3] == "-"

@@ -17,6 +17,7 @@ HEADER = (STORED / "v1" / "run.json").read_bytes()
 LOG = (STORED / "v1" / "probes.jsonl").read_bytes()
 LINES = LOG.splitlines(keepends=True)
 WHERE = (STORED / "v1-where" / "probes.jsonl").read_bytes()
+V2 = (STORED / "v2" / "probes.jsonl").read_bytes().splitlines(keepends=True)
 
 
 def folder_with(folder, header=HEADER, log=LOG):
@@ -31,16 +32,58 @@ def test_each_format_version_has_a_sample():
     }
 
 
-def test_version_1_opens_whole():
+def assert_holds(found, stored):
+    """Everything that was stored is there, but for what an unresolved estimate once showed."""
+    if not isinstance(stored, dict):
+        assert found == (pytest.approx(stored) if isinstance(stored, float) else stored)
+    elif "resolved" in stored and not (stored["resolved"] and found["resolved"]):
+        assert (found["value"], found["resolved"]) == (None, False)
+        assert not stored["resolved"] or stored["high"] - stored["low"] > 1
+    else:
+        for key in stored.keys() - {"evidence"}:
+            assert_holds(found[key], stored[key])
+
+
+@pytest.mark.parametrize("folder", sorted(STORED.iterdir()), ids=lambda folder: folder.name)
+def test_every_sample_opens_whole_and_is_saved_as_the_same_run(folder, tmp_path):
+    run = gradgap.load(folder)
+    lines = (folder / "probes.jsonl").read_bytes().splitlines()
+    for probe, line in zip(run.probes, lines, strict=True):
+        assert_holds(probe.to_dict(), json.loads(line))
+    copy = gradgap.load(run.save(tmp_path / "copy"))
+    assert copy == run
+    assert (copy.to_dict(), str(copy)) == (run.to_dict(), str(run))
+    assert json.loads((tmp_path / "copy" / "run.json").read_text())["format_version"] == 2
+
+
+def test_version_1_gets_a_drop_from_its_stored_losses():
+    run = gradgap.load(STORED / "v1-where")
+    last = run.probes[-1]
+    assert run.drop.value == pytest.approx(last.losses["held_out"] - last.losses["control"])
+    far = run.groups["far"]
+    assert far.drop.value == pytest.approx(far.loss - last.losses["control"])
+
+
+def test_the_claims_of_version_1_are_made_again(tmp_path):
+    line = json.loads(WHERE.splitlines()[-1])
+    line["sources"]["clean"]["effect"] = "harms"
+    line["cosine"] |= {"low": -0.9, "high": 1.0}
+    run = gradgap.load(folder_with(tmp_path, log=json.dumps(line).encode()))
+    assert run.probes == gradgap.load(STORED / "v1-where").probes[-1:]
+
+
+def test_train_mode_of_version_1_is_random(tmp_path):
+    line = json.dumps(json.loads(LINES[0]) | {"mode": "train"}).encode()
+    (evidence,) = gradgap.load(folder_with(tmp_path, log=line))._evidence
+    assert all(sample.random for sample in evidence.samples.values())
+
+
+def test_version_1_is_pooled_without_step_0():
     run = gradgap.load(STORED / "v1")
-    records = [json.loads(line) for line in LINES]
-    for probe, record in zip(run.probes, records, strict=True):
-        del record["evidence"]
-        assert record.items() <= probe.to_dict().items()
     assert [probe.failure is None for probe in run.probes] == [True, True, False, True]
     assert (run.verdict, run.fired) == ("systematic", ("direction",))
     assert run.p_value == pytest.approx(12 / 12870)
-    assert (run.cosine.value, run.control_cosine.value) == pytest.approx((0.6420551, 0.9342394))
+    assert (run.cosine.value, run.control_cosine.value) == pytest.approx((0.5987222, 0.9237586))
 
 
 def test_a_run_stored_without_an_optimizer_shows_none():
@@ -61,17 +104,11 @@ def test_version_1_with_an_optimizer_opens_whole():
 
 def test_version_1_after_a_resume_opens_without_what_was_superseded():
     run = gradgap.load(STORED / "v1-resumed")
-    records = map(json.loads, (STORED / "v1-resumed" / "probes.jsonl").read_bytes().splitlines())
     assert [probe.step for probe in run.probes] == [0, 1]
-    for probe, record in zip(run.probes, records, strict=True):
-        assert record.items() <= (probe.to_dict() | {"evidence": record["evidence"]}).items()
 
 
 def test_version_1_with_sketches_opens_whole_and_pools_their_error():
     run = gradgap.load(STORED / "v1-sketch")
-    records = map(json.loads, (STORED / "v1-sketch" / "probes.jsonl").read_bytes().splitlines())
-    for probe, record in zip(run.probes, records, strict=True):
-        assert record.items() <= (probe.to_dict() | {"evidence": record["evidence"]}).items()
     assert [probe.sketch for probe in run.probes] == [2**15] * 2
     assert 2**15 < pool(run._evidence).sketch <= 2**16
     assert {probe.sketch for probe in gradgap.load(STORED / "v1").probes} == {None}
@@ -79,13 +116,10 @@ def test_version_1_with_sketches_opens_whole_and_pools_their_error():
 
 def test_version_1_with_layers_groups_and_sources_opens_whole():
     run = gradgap.load(STORED / "v1-where")
-    records = map(json.loads, WHERE.splitlines())
-    for probe, record in zip(run.probes, records, strict=True):
-        assert record.items() <= (probe.to_dict() | {"evidence": record["evidence"]}).items()
     verdicts = {name: group.verdict for name, group in run.groups.items()}
     assert verdicts == {"far": "systematic", "near": "not_detected", "few": "too_small"}
     cosines = {name: source.cosine.value for name, source in run.sources.items()}
-    assert cosines == pytest.approx({"clean": 0.6805102, "wrong": 0.1866673})
+    assert cosines == pytest.approx({n: s.cosine.value for n, s in run.probes[-1].sources.items()})
     assert sum(layer.share for layer in run.layers.values()) == pytest.approx(1)
 
 
@@ -126,7 +160,7 @@ def test_a_log_cut_at_any_byte_gives_the_probes_before_the_cut(tmp_path):
     for cut in [*range(0, len(LOG), 499), *(end + d for end in ends for d in (-2, -1, 0, 1))]:
         run = gradgap.load(folder_with(tmp_path, log=LOG[:cut]))
         assert run.probes == whole[: sum(end - 1 <= cut for end in ends)]
-        assert str(run).startswith("Systematic" if run.probes else "No verdict")
+        assert ("Systematic" in str(run)) == bool(run.probes and not run.probes[-1].failure)
 
 
 @pytest.mark.parametrize(
@@ -192,7 +226,7 @@ def places(tree):
             yield from places(value)
 
 
-@pytest.mark.parametrize("lines", [LINES, WHERE.splitlines(keepends=True)], ids=["v1", "where"])
+@pytest.mark.parametrize("lines", [LINES, WHERE.splitlines(True), V2], ids=["v1", "where", "v2"])
 @given(st.data(), st.sampled_from([None, -1, 0, 10**400, 0.5, "nan", "", "AAAA", [], {}, [0] * 8]))
 def test_any_edited_field_is_refused_or_shown_but_never_crashes(
     tmp_path_factory, lines, data, value

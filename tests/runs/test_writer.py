@@ -38,7 +38,7 @@ def test_the_folder_holds_a_header_and_short_lines_of_strict_json(tmp_path):
     files = contents(tmp_path)
     assert sorted(files) == ["probes.jsonl", "run.json"]
     header = json.loads(files["run.json"])
-    assert header["format_version"] == 1
+    assert header["format_version"] == 2
     assert header["versions"]["torch"] == torch.__version__
     assert (header["settings"]["samples"], header["settings"]["seed"]) == (24, 3)
     lines = files["probes.jsonl"].splitlines()

@@ -15,6 +15,7 @@ from gradgap._experiments.job import SPLITS
 from gradgap._experiments.recipes import BY_NAME, Recipe
 from gradgap._experiments.setting import Setting, stored_setting
 from gradgap._results import SYSTEMATIC
+from gradgap._stats.estimates import COSINE
 
 FORMAT, VERSION = "gradgap-summary", 1
 
@@ -67,10 +68,7 @@ def _decode(fields: Mapping[str, Any]) -> Summary:
         accuracy={name: _finite(scores[name]["whole"]) for name in cosines},
         label_accuracy={name: _finite(scores[name]["labels"]) for name in cosines},
         systematic=fields["verdict"] == SYSTEMATIC,
-        cosines={
-            name: _finite(estimate["value"]) if estimate["resolved"] else None
-            for name, estimate in cosines.items()
-        },
+        cosines={name: _cosine(estimate) for name, estimate in cosines.items()},
         curves=_curves(fields["curves"], _CURVES),
         paths={
             name: _curves(paths[name], ("step", "train", "held_out"))
@@ -79,6 +77,12 @@ def _decode(fields: Mapping[str, Any]) -> Summary:
         failed_probes=int(fields["failed_probes"]),
         notes=tuple(map(str, fields["notes"])),
     )
+
+
+def _cosine(estimate: Mapping[str, Any]) -> float | None:
+    """Early summaries call a cosine resolved whose interval covers over half of its range."""
+    resolved = estimate["resolved"] and COSINE.is_narrow(estimate["low"], estimate["high"])
+    return _finite(estimate["value"]) if resolved else None
 
 
 def _curves(fields: Mapping[str, Any], names: tuple[str, ...]) -> Curves:

@@ -1,4 +1,4 @@
-"""The three panels of a run: cosines, efficiencies and losses."""
+"""The panels of a run: the drop, cosines, efficiencies and losses."""
 
 import io
 import math
@@ -10,14 +10,20 @@ from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import (
+    FuncFormatter,
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    PercentFormatter,
+)
 
 from gradgap._report import ticks
 from gradgap._report.subject import Subject
 from gradgap._results import Estimate
 from gradgap._results.card import Picture
 from gradgap._results.gauge import CONTROL_COLOUR, HELD_OUT_COLOUR
-from gradgap._results.measurement import Measurement, is_exact
+from gradgap._results.measurement import Measurement, drop_of, is_exact
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 # Dashes and marks differ as well.
@@ -97,6 +103,28 @@ def picture(subject: Subject) -> Picture:
     ]
     description = "Both cosines, both UDDR curves and the mean losses, by optimizer step"
     return Picture("image/png", image.getvalue(), description, " ".join(caption))
+
+
+def drops(axes: Axes, subject: Subject, among: Sequence[Subject]) -> None:
+    """Of the probes whose drop is in the latest one's unit, which a resumed run can change."""
+    unit = drop_of(subject.overview.succeeded[-1]).unit
+
+    def curve(run: Subject) -> dict[int, Estimate]:
+        probes = run.overview.succeeded
+        return {p.step: p.drop for p in probes if p.drop and p.metric == unit.metric}
+
+    axes.set(title="Drop in the metric" if unit.metric else "Held-out loss minus the control's")
+    axes.axhline(0, color="#BBBBBB", linewidth=0.8)
+    own = curve(subject)
+    steps, (values, lows, highs) = list(own), _resolved(list(own.values()))
+    _line(axes, steps, values, "held_out", "drop")
+    axes.fill_between(steps, lows, highs, color=HELD_OUT_COLOUR, alpha=0.2, linewidth=0)
+    _bars(axes, steps[-1:], values[-1:], lows[-1:], highs[-1:], "held_out")
+    shared = [drop for each in among for drop in curve(each).values() if drop.resolved]
+    axes.update_datalim([(0, end) for drop in shared for end in (drop.low, drop.high)])
+    if unit.rate:
+        axes.yaxis.set_major_formatter(PercentFormatter(1, symbol=""))
+        axes.set(ylabel="points")
 
 
 def cosines(axes: Axes, subject: Subject, _among: Sequence[Subject]) -> None:

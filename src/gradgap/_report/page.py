@@ -1,7 +1,7 @@
 """One HTML file that needs nothing else: no script, no network."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +12,13 @@ from gradgap._report.bars import Bars, bars
 from gradgap._report.grid import Grid
 from gradgap._report.subject import Subject
 from gradgap._report.where import charts, pooled
+from gradgap._results import NOT_DETECTED, SYSTEMATIC, UNFIT_CONTROL, Overview
 from gradgap._results.answers import QUESTIONS, Answer, answers, twin
 from gradgap._results.blind_spot import BlindSpot
 from gradgap._results.card import Card, printable
 from gradgap._results.errors import Errors
-from gradgap._results.estimate import number
 from gradgap._results.finding import Finding
-from gradgap._results.measurement import is_exact
+from gradgap._results.measurement import Measurement, drop_of, is_exact
 from gradgap._results.verdict import CAVEAT
 
 _PANELS = {"cosines": figures.cosines, "uddr": figures.efficiencies, "losses": figures.losses}
@@ -30,7 +30,7 @@ class Extra:
 
     about: str = ""
     scores: Bars | None = None
-    """They are shown in place of the last losses."""
+    """They are shown in place of the last probe's."""
     remedy: Answer | None = None
     """What helps, if a remedy was tried."""
     check: bool = False
@@ -100,17 +100,21 @@ def _render(template: str, **values: Any) -> str:
 
 def _section(subject: Subject, extra: Extra, among: Sequence[Subject]) -> dict[str, Any]:
     overview = subject.overview
-    drawn = _PANELS if overview.succeeded else {}
+    drawn = dict(_PANELS) if overview.succeeded else {}
+    if any(probe.drop is not None and probe.drop.resolved for probe in overview.succeeded):
+        drawn["drops"] = figures.drops
     *first, remedy = answers(overview, check=extra.check)
     return {
         "subject": subject,
         "about": extra.about,
         "overview": overview,
+        "lead": _lead(overview),
+        "look": _look(overview),
         "answers": (*first, extra.remedy or remedy),
         "card": overview.card(),
         "pooled": pooled(overview),
         "charts": charts(overview.where),
-        "scores": extra.scores or _last_losses(subject, among),
+        "scores": extra.scores or _last_scores(subject, among),
         "exact": all(map(is_exact, overview.succeeded)),
         "window": max((window.probes for window in subject.windows), default=1),
         "images": {
@@ -120,13 +124,38 @@ def _section(subject: Subject, extra: Extra, among: Sequence[Subject]) -> dict[s
     }
 
 
-def _last_losses(subject: Subject, among: Sequence[Subject]) -> Bars | None:
-    if not (probes := subject.overview.succeeded):
+def _lead(run: Overview) -> str:
+    """The sentence above the four answers."""
+    if run.outcome.verdict == UNFIT_CONTROL:
+        return run.verdict_sentence()
+    return run.failure or run.drop_sentence()
+
+
+def _look(run: Overview) -> str:
+    """The colour of the box that holds the answers. It is grey where nothing is known."""
+    if run.failure is not None:
+        return "alarm"
+    if run.outcome.verdict not in (SYSTEMATIC, NOT_DETECTED):
+        return ""
+    worse = run.drop.is_clear or any(group.worse for group in run.groups.values())
+    return "alarm" if worse or run.outcome.verdict == SYSTEMATIC else "calm"
+
+
+def _last_scores(subject: Subject, among: Sequence[Subject]) -> Bars | None:
+    """In the metric if there is one, and else in the loss."""
+    if not subject.overview.succeeded:
         return None
-    lasts = [probe for each in among for probe in each.overview.succeeded[-1:]]
+    last = subject.overview.succeeded[-1]
+    unit = drop_of(last).unit
+    others = [p for each in among for p in each.overview.succeeded[-1:] if p.metric == last.metric]
+    reach = [score for probe in others for score in _scores(probe).values()]
     return bars(
-        f"Mean loss in the last probe, at step {probes[-1].step:,}.",
-        {name.replace("_", "-"): loss for name, loss in probes[-1].losses.items()},
-        number,
-        reach=[loss for probe in lasts for loss in probe.losses.values()],
+        f"Mean {unit.name} in the last probe that succeeded, at step {last.step:,}.",
+        {name.replace("_", "-"): score for name, score in _scores(last).items()},
+        unit.score,
+        reach=[1] if unit.rate else reach,
     )
+
+
+def _scores(probe: Measurement) -> Mapping[str, float]:
+    return probe.scores if probe.metric else {**probe.losses, **probe.scores}

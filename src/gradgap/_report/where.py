@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gradgap._results import SYSTEMATIC, Estimate, Overview
+from gradgap._results import Estimate, Overview
 from gradgap._results.card import Listing
 from gradgap._results.gauge import CONTROL_COLOUR, HELD_OUT_COLOUR
 from gradgap._results.where import HARMS, HELPS
@@ -62,21 +62,20 @@ def _layers(where: Where, listing: Listing) -> Chart:
     caption = "Each layer's cosine with the training gradient: orange dots for the held-out data"
     if where.control_cosine is None:
         return Chart(listing, dots, f"{caption}, the lowest first.")
-    order = "The order is by their difference, which is not tested."
+    order = "The order is by their difference."
     return Chart(listing, dots, f"{caption}, blue squares for the control. {order}")
 
 
 def _groups(where: Where, listing: Listing) -> Chart:
     dots = [
-        _dot(group.cosine, HELD_OUT_COLOUR, filled=group.verdict == SYSTEMATIC)
-        for group in where.groups.values()
+        _dot(group.cosine, HELD_OUT_COLOUR, filled=group.worse) for group in where.groups.values()
     ]
     caption = "Each held-out group's cosine with the training gradient, the lowest first."
     if where.control_cosine is None:
         return Chart(listing, dots, caption)
     control = _control(where.groups_control)
     caption += " Blue is the control's." if control else ""
-    caption += " A filled dot differs from the control, after a correction for many groups."
+    caption += " A filled dot has a clear drop, after a correction for many groups."
     return Chart(listing, [*dots, control], caption, band=next(iter(control), None))
 
 
@@ -87,7 +86,8 @@ def _sources(where: Where, listing: Listing) -> Chart:
     ]
     caption = (
         "Each training source's cosine with the held-out gradient. Right of 0, a small step on it "
-        "lowers the held-out loss. A filled dot is clear of 0."
+        "lowers the held-out loss. A filled dot clearly helps, or harms more than random "
+        "training rows would."
     )
     return Chart(listing, dots, caption)
 

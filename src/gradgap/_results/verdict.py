@@ -35,8 +35,9 @@ class Outcome:
         p = f"p = {self.p_value:.2g}" if self.p_value >= 0.001 else "p < 0.001"
         if self.verdict == NOT_DETECTED:
             return (
-                "Not detected: the held-out data differs from the control by no more than chance "
-                f"({p}). That is no proof that there is no shift."
+                "Not detected: in the test on the sampled gradients and losses, the held-out data "
+                f"differs from the control by no more than chance ({p}). "
+                "That is no proof that there is no shift."
             )
         return (
             f"Systematic: the held-out data differs from the control by more than chance ({p}). "

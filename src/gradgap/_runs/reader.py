@@ -79,8 +79,7 @@ def _header(file: Path) -> dict[str, Any]:
     for section in ("settings", "versions"):
         if not isinstance(header.get(section), dict):
             raise refusal(f'it has no "{section}"')
-    # Its records are brought up to date as they are read, and are written again that way.
-    return header | {"format_version": VERSION}
+    return header
 
 
 def _records(file: Path) -> Iterator[Record]:

@@ -1,6 +1,7 @@
 """A training run's probes, and what they say together."""
 
 import copy
+import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -121,10 +122,21 @@ class Run:
 
         return figure(subject(self))
 
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the run to the folder ``path``, for ``load``, ``show`` and ``report``.
+
+        Returns that folder. It may hold an earlier state of this run, but no other run.
+        """
+        from gradgap._runs.writer import save  # which reads runs, and so imports this module
+
+        return save(path, self._header, self._records)
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Run):
             return NotImplemented
-        return (self._header, self._probes) == (other._header, other._probes)
+        # A run that is saved again in a later format stays the same run.
+        mine, theirs = ({**run._header, "format_version": None} for run in (self, other))
+        return (mine, self._probes) == (theirs, other._probes)
 
     def __str__(self) -> str:
         return self._overview.card().text()
