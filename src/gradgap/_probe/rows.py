@@ -61,6 +61,8 @@ class Columns:
 
     tree: Any
     length: int
+    streamed: bool = False
+    """Whether they were read off a stream, whose random transforms have been applied once."""
 
     def __len__(self) -> int:
         return self.length

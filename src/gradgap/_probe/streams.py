@@ -200,4 +200,4 @@ def _joined(batches: list[Columns]) -> Columns:
             return torch.cat(stack) if isinstance(first, torch.Tensor) else np.concatenate(stack)
         return type(first)(value for column in stack for value in column)
 
-    return Columns(map_leaves(join, batches[0].tree), sum(map(len, batches)))
+    return Columns(map_leaves(join, batches[0].tree), sum(map(len, batches)), streamed=True)
