@@ -161,6 +161,8 @@ def _prepare(modules: list[nn.Module]) -> None:
     """Stop what only a training step can do. Only attributes change, and they are restored."""
     unsynchronise(modules)
     for module in modules:
+        if type(module).__name__ == "GradSampleModuleExpandedWeights":  # Opacus with no hooks
+            vars(module)["forward"] = partial(module.get_submodule("_module"))
         for hooks in (vars(module).get(kind) for kind in _MODULE_HOOKS):
             for key in [key for key, hook in (hooks or {}).items() if _is_per_sample(hook)]:
                 del hooks[key]
