@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from gradgap._attributes import Attributes
+from gradgap._probe.checkpointing import Checkpointing
 from gradgap._probe.generators import Generators, owned_generators
 from gradgap._probe.models import trainable
 from gradgap._probe.ranks.gathering import Gathering
@@ -56,7 +57,7 @@ def isolated(
     with torch.inference_mode(False), torch.enable_grad(), eager():
         parameters, devices = trainable(shards), shards.devices()
         generators, gathering = Generators(owned, set(devices)), Gathering(shards, team)
-        switches, collectives = Switches(), Collectives()
+        switches, collectives, checkpointing = Switches(), Collectives(), Checkpointing()
         fsdp, state = Attributes(shards.states), UserState(generators)
         restores: list[Callable[[], object]] = [
             state.restore,
@@ -64,12 +65,14 @@ def isolated(
             generators.restore,
             switches.restore,
             collectives.restore,
+            checkpointing.restore,
             gathering.release,
         ]
         try:
             copies = state.shield(model, shards.held.keys(), data, functions)
             switches.set()
             collectives.forbid()
+            checkpointing.keep()
             for module in model.modules():
                 _set_mode(module, in_training(module))
             gathering.install()
