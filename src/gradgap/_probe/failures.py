@@ -1,6 +1,8 @@
 """The errors that fail one probe, and not the run."""
 
-from gradgap._errors import GradgapError
+import torch
+
+from gradgap._errors import GradgapError, describe
 
 LAZY = (
     "The model has lazy parameters, and creating them here would change your run. "
@@ -14,3 +16,28 @@ class NotFinite(GradgapError):
 
 class NotReady(GradgapError):
     """The model cannot be probed until training has begun."""
+
+
+class OutOfMemory(GradgapError):
+    """The device had no room for a batch. Smaller ones may fit."""
+
+
+def raise_if_out_of_memory(error: BaseException) -> None:
+    """Raise ``OutOfMemory`` if that is what this error, or its cause, comes to."""
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, OutOfMemory):
+            raise cause
+        # Apple's GPUs, and some of CUDA's libraries, raise a plain RuntimeError.
+        said = isinstance(cause, RuntimeError) and "out of memory" in str(cause).lower()
+        if said or isinstance(cause, torch.OutOfMemoryError):
+            raise OutOfMemory(
+                f"The device ran out of memory: {describe(cause)} Pass a smaller batch_size, or "
+                "measure a checkpoint on a device with more room."
+            ) from cause
+        cause = cause.__cause__
+
+
+def mode_hint(model: torch.nn.Module) -> str:
+    """The end of a message about an error in the user's code."""
+    return "" if model.training else ' If it needs train mode, pass mode="train".'

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from gradgap._divisors import divisors
 from gradgap._errors import GradgapError
 
 LossFn = Callable[[Any, Any], Any]
@@ -17,7 +18,7 @@ _FORMS = "It must return the batch's mean loss, one loss per example, or gradgap
 
 @dataclass(frozen=True, eq=False)
 class Sum:
-    """A loss whose mean is over something other than examples, such as tokens or class weights.
+    """A loss with what its mean is over, such as tokens, where gradgap cannot read that itself.
 
     Args:
         total: the loss, summed over the batch.
@@ -45,6 +46,47 @@ class Loss:
     def mean(self) -> torch.Tensor:
         wide = torch.promote_types(self.value.dtype, torch.float32)
         return self.value.to(wide) * (self.factor / self.count)
+
+
+class Counting:
+    """Says what a single number from ``loss_fn`` is a mean over: tokens, class weights or rows.
+
+    Batches add up to the data set's loss only if each is weighted by that.
+    """
+
+    def __init__(self, *, summed: bool) -> None:
+        self._summed = summed
+        self.by_rows = False
+        """Set this to count rows, whatever the loss was divided by."""
+        self.mixed = False
+        """Whether the loss adds up means over different things, so that no one count is right."""
+        self._proportions: list[float] = []
+
+    def read(self, loss: Loss) -> Loss:
+        if not loss.bare:
+            return loss
+        if self._summed:
+            return Loss(loss.value, 1.0, loss.count, bare=True)
+        terms = [] if self.by_rows else divisors(loss.value)
+        counts = [abs(term) for term in terms if not isinstance(term, str)]
+        if not counts or not math.isfinite(sum(counts)):
+            return loss
+        if max(counts):
+            self._compare(counts, tolerance=1e-5 if loss.value.element_size() > 2 else 1e-2)
+        count = min(counts)
+        # A batch with nothing to count often divides by 1, or by a tiny number, to stay finite.
+        if count <= 1 < loss.count and loss.value == 0:
+            count = 0
+        return Loss(loss.value, count, count, bare=True)
+
+    def _compare(self, counts: list[float], tolerance: float) -> None:
+        """One count can serve for all terms only if theirs keep in step from batch to batch."""
+        proportions = sorted({count / max(counts) for count in counts})
+        self._proportions = first = self._proportions or proportions
+        for ours, others in ((proportions, first), (first, proportions)):
+            for proportion in ours:
+                known = any(math.isclose(proportion, other, rel_tol=tolerance) for other in others)
+                self.mixed |= not (known and proportion)
 
 
 def read_loss(result: Any, rows: int) -> Loss:

@@ -28,11 +28,27 @@ def divisors(loss: torch.Tensor) -> list[Term]:
     return list(_terms(loss.grad_fn, None, 1.0))
 
 
+def constant_factor(loss: torch.Tensor) -> float:
+    """The size of the constant that the whole loss was multiplied by, as its last step."""
+    node: Any = loss.grad_fn
+    factor = 1.0
+    while node is not None and len(inputs := inputs_of(node)) == 1:
+        if kind_of(node) == "Mul":
+            other = node._saved_other if node.next_functions[0][0] else node._saved_self
+            factor *= abs(float(other))
+        elif kind_of(node) not in ("View", "ToCopy", "Squeeze"):
+            break
+        node = inputs[0]
+        if math.prod(node._input_metadata[0].shape) != 1:
+            break
+    return factor
+
+
 def _terms(node: Any, divided_by: float | None, stacked: float) -> Iterator[Term]:
     """``divided_by`` is the product of the divisions on the way here, and ``stacked`` of means."""
     if node is None or _of_weights_alone(node):
         return
-    kind, inputs = _kind(node), _inputs(node)
+    kind, inputs = kind_of(node), inputs_of(node)
     outer, reduction = 1.0 if divided_by is None else divided_by, _saved(node, "reduction")
     if kind in _LINEAR:
         for child in inputs:
@@ -43,6 +59,8 @@ def _terms(node: Any, divided_by: float | None, stacked: float) -> Iterator[Term
         yield from _terms(inputs[0], divided_by, stacked * (_size(node) if kind == "Mean" else 1))
     elif kind == "Mean":
         yield outer * stacked * _size(node)
+    elif kind == "Sum" and kind_of(inputs[0]) == "Div" and _is_constant_divisor(inputs[0]):
+        yield outer * stacked * float(inputs[0]._saved_other)
     elif kind == "Sum" or reduction == _SUM:
         yield SUMMED if divided_by is None and stacked == 1 else outer * stacked
     elif reduction == _MEAN:
@@ -57,11 +75,12 @@ def _terms(node: Any, divided_by: float | None, stacked: float) -> Iterator[Term
         yield UNREAD
 
 
-def _kind(node: Any) -> str:
+def kind_of(node: Any) -> str:
+    """The operation that made a node of the graph, such as ``"Mean"``."""
     return str(node.name().partition("Backward")[0])
 
 
-def _inputs(node: Any) -> list[Any]:
+def inputs_of(node: Any) -> list[Any]:
     return [child for child, _ in node.next_functions if child is not None]
 
 
@@ -90,21 +109,21 @@ def _reduces_losses(node: Any) -> bool:
     """Whether its input is itself reduced: a single number, a stack of them, or partial means."""
     if not node._saved_self_sym_sizes:
         return True
-    parts = _inputs(node)
-    while parts and all(_kind(part) in _RESHAPES for part in parts):
-        parts = [child for part in parts for child in _inputs(part)]
+    parts = inputs_of(node)
+    while parts and all(kind_of(part) in _RESHAPES for part in parts):
+        parts = [child for part in parts for child in inputs_of(part)]
     return bool(parts) and all(
-        _kind(part) == "Mean" or not part._input_metadata[0].shape for part in parts
+        kind_of(part) == "Mean" or not part._input_metadata[0].shape for part in parts
     )
 
 
 def _of_weights_alone(node: Any) -> bool:
     """Whether this reduces a function of one parameter, entry by entry."""
-    if _kind(node) not in ("Mean", "Sum", "LinalgVectorNorm", "Norm"):
+    if kind_of(node) not in ("Mean", "Sum", "LinalgVectorNorm", "Norm"):
         return False
-    (node,) = _inputs(node)
-    while _kind(node) in ("Pow", "Abs", "Sub", "ToCopy", "_Attach") and len(_inputs(node)) == 1:
-        shape, (node,) = node._input_metadata[0].shape, _inputs(node)
+    (node,) = inputs_of(node)
+    while kind_of(node) in ("Pow", "Abs", "Sub", "ToCopy", "_Attach") and len(inputs_of(node)) == 1:
+        shape, (node,) = node._input_metadata[0].shape, inputs_of(node)
         if node._input_metadata[0].shape != shape:  # broadcast against the batch
             return False
     return hasattr(node, "variable")
