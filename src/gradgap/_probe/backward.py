@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from gradgap._attributes import near
 from gradgap._errors import GradgapError, describe
 from gradgap._probe import graphs
-from gradgap._probe.failures import mode_hint, raise_if_out_of_memory
+from gradgap._probe.failures import raise_if_out_of_memory
 from gradgap._probe.isolation import Isolated
 from gradgap._probe.loss import Loss
 from gradgap._probe.sums.blocks import Layout, Sums, block
@@ -118,7 +118,6 @@ class Backward:
             raise GradgapError(
                 f"The backward pass raised {describe(error)}. loss_fn must return a loss that "
                 "backward() accepts, and must not call backward() itself."
-                f"{mode_hint(self._isolated.model)}"
             ) from error
         gradients: list[Tensor | None] = list(found[: len(self.leaves)])
         for place, leaf in enumerate(self.leaves):

@@ -35,7 +35,7 @@ class Norms:
 
     def live(self, step: int, set_to_train: Callable[[], set[nn.Module]]) -> list[nn.Module]:
         """Those that are not frozen. ``set_to_train()`` gives what ``model.train()`` would set."""
-        layers = [module for module in self._model.modules() if _is_norm(module)]
+        layers = [module for module in self._model.modules() if is_norm(module)]
         if not layers:
             return []
         counters = _counters(layers)
@@ -52,7 +52,7 @@ class Norms:
         return [n for n in layers if n in self._live or n.running_mean is None]
 
 
-def _is_norm(module: nn.Module) -> bool:
+def is_norm(module: nn.Module) -> bool:
     if isinstance(module, _BatchNorm):
         return True
     return getattr(module, "running_mean", None) is not None and hasattr(module, "momentum")
@@ -137,6 +137,7 @@ class Statistics:
         """Per layer and call of it, the moments from each pass of training rows."""
         self._turns: Counter[Hashable] = Counter()
         self._calls: dict[Hashable, list[_Call]] = defaultdict(list)
+        self._kept: list[dict[Any, list[Any]]] = [self._recorded, self._calls]
 
     @contextmanager
     def installed(self) -> Iterator[None]:
@@ -160,7 +161,14 @@ class Statistics:
         """Around each call of the model. ``recording`` is for the rows that ride along."""
         self._recording = recording
         self._turns.clear()
-        yield
+        before = [{key: [*own] for key, own in kept.items()} for kept in self._kept]
+        try:
+            yield
+        except Exception:  # the batch may be tried again, with its tensors in other places
+            for kept, old in zip(self._kept, before, strict=True):
+                kept.clear()
+                kept.update(old)
+            raise
 
     def _batch_norm(
         self,

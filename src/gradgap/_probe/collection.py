@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from gradgap._probe import pieces as cutting
 from gradgap._probe.collected import Collected, require_finite
 from gradgap._probe.gradients import Passes, Tally
 from gradgap._probe.optimizers import Stepper
+from gradgap._probe.pieces import Design, Use
 from gradgap._probe.ranks.team import Team
 from gradgap._probe.rows import Rows
 from gradgap._probe.sampling import Chunk, covers
@@ -24,7 +26,7 @@ def collect(
     *,
     team: Team,
     batch_size: int,
-    mode: str,
+    design: Design,
     stepper: Stepper | None = None,
     layers: Sequence[str] = (),
     strict: bool = False,
@@ -34,23 +36,28 @@ def collect(
     ``layers`` has a name for each of the passes' parameters, or none at all. If ``strict``,
     the first loss that is not finite ends the work, with an error that names its rank.
     """
-    pieces, names = cutting.cut(chunks, mode), list(chunks)
+    pieces, names = cutting.cut(chunks, data, design), list(chunks)
     owners = cutting.deal(pieces, team.size)
-    drawn = [name for name in names if covers(chunks[name], data[name])]
+    drawn = [name for name in names if is_exact(name, chunks[name], data[name], design)]
     # What is said of two data sets whose rows were all drawn is exact, and no sketch may blur it.
     exact = drawn if names[0] in drawn and len(drawn) > 1 else []
     mended = exact if is_large(passes.layout, len(pieces)) else []
     whole = list(dict.fromkeys((*((TRAIN, HELD_OUT) if stepper else ()), *mended)))
-    totals = [whole.index(p.name) if p.estimated and p.name in whole else None for p in pieces]
+    totals = [
+        whole.index(piece.name) if Use.ESTIMATE in piece.use and piece.name in whole else None
+        for piece in pieces
+    ]
     numbers = {name: number for number, name in enumerate(dict.fromkeys(layers))}
 
     sums = passes.sums(owners, team=team, totals=totals, layers=[numbers[name] for name in layers])
     tallies = [Tally()] * len(pieces)
+    unweighted = {name: replace(data[name], weights=None) for name in names}
     for index, piece in enumerate(pieces):
         if owners[index] == team.place:
             name = piece.name
+            own = data[name] if piece.weighted else unweighted[name]
             tallies[index] = passes.add(
-                sums, index, name, data[name], piece.rows, batch_size, piece.key
+                sums, index, name, own, piece.rows, batch_size, piece.key, piece.factor
             )
             if strict:
                 require_finite(tallies[index].loss, name)
@@ -69,6 +76,8 @@ def collect(
         data=data,
         pieces=pieces,
         chunks=chunks,
+        design=design,
+        floor=passes.agreed_form(team).floor,
         losses=losses,
         counts=counts,
         grams=grams,
@@ -79,3 +88,8 @@ def collect(
         slopes=along if along and all(map(math.isfinite, along)) else None,
         unused=[p for place, p in enumerate(passes.parameters) if place not in used],
     )
+
+
+def is_exact(name: str, chunks: list[Chunk], data: Rows, design: Design) -> bool:
+    """Whether these chunks add up to the data set's whole gradient."""
+    return chunks[0].estimated and covers(chunks, data) and not design.is_random(name, chunks, data)

@@ -36,8 +36,3 @@ def raise_if_out_of_memory(error: BaseException) -> None:
                 "measure a checkpoint on a device with more room."
             ) from cause
         cause = cause.__cause__
-
-
-def mode_hint(model: torch.nn.Module) -> str:
-    """The end of a message about an error in the user's code."""
-    return "" if model.training else ' If it needs train mode, pass mode="train".'

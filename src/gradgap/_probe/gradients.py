@@ -1,5 +1,6 @@
 """Runs the user's functions on some rows, one batch at a time: losses, metrics and gradients."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -14,11 +15,12 @@ from gradgap._evidence import TRAIN, Floats
 from gradgap._probe.backward import Backward, without_autocast
 from gradgap._probe.batch_norm import Riders, Statistics
 from gradgap._probe.devices import Placement
-from gradgap._probe.failures import mode_hint, raise_if_out_of_memory
+from gradgap._probe.failures import raise_if_out_of_memory
 from gradgap._probe.isolation import Isolated
-from gradgap._probe.loss import Counting, Loss, LossFn, read_loss
-from gradgap._probe.loss_form import LossForm, form_of
+from gradgap._probe.loss import Counting, Loss, LossFn, LossKind, read_loss
+from gradgap._probe.loss_form import LossForm, float_tensors, form_of
 from gradgap._probe.metric import Metric, read_metric
+from gradgap._probe.ranks.team import Team
 from gradgap._probe.rows import Indices, Part, Rows, reading
 from gradgap._probe.sums.blocks import Layout, Sums
 from gradgap._probe.sums.chunk_sums import ChunkSums
@@ -38,6 +40,10 @@ class Tally:
             return cls()
         return cls(loss.value.item() * loss.factor * weight, loss.count * weight, loss.bare)
 
+    @property
+    def mean(self) -> float:
+        return self.loss / self.count if self.count else math.nan
+
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(self.loss + other.loss, self.count + other.count, self.bare or other.bare)
 
@@ -45,7 +51,6 @@ class Tally:
 class Passes:
     """Forward and backward passes for one probe.
 
-    ``summed`` says that a single number from ``loss_fn`` is the batch's sum and not its mean.
     With ``riders``, BatchNorm gets its statistics from training rows.
 
     In each method, ``name`` is what errors call the data set. ``key`` seeds dropout and
@@ -59,15 +64,14 @@ class Passes:
         loss_fn: LossFn,
         *,
         seed: int,
-        summed: bool,
+        kind: LossKind,
         riders: Riders | None = None,
     ) -> None:
         self._isolated, self._loss_fn, self._seed, self._riders = isolated, loss_fn, seed, riders
         self.model, self.parameters = isolated.model, isolated.parameters
         self.layout = Layout(self.parameters)
-        self.counting = Counting(summed=summed)
-        self.form: LossForm | None = None
-        """That of the first loss."""
+        self.counting = Counting(kind)
+        self._form: LossForm | None = None
         self._placement = Placement(isolated.device)
         self._backward = Backward(isolated, self.layout)
         self.leaves, self.places = self._backward.leaves, self._backward.places
@@ -111,14 +115,12 @@ class Passes:
     ) -> Floats:
         """The metric of each of these rows, which must all be different."""
         found: dict[int, float] = {}
-        ends = np.cumsum([len(part) for part in data.parts])
-        starts = {id(part): end - len(part) for part, end in zip(data.parts, ends, strict=True)}
         for part, own in data.batches(rows, batch_size):
             batch = _at_least_two(own, batch_size)
             with torch.no_grad():
                 result = self._call("metric", metric, part, batch, name, 0)
             values = read_metric(result, len(batch))[: len(own)]
-            found.update(zip((starts[id(part)] + own).tolist(), values.tolist(), strict=True))
+            found.update(zip((data.first_row(part) + own).tolist(), values.tolist(), strict=True))
         return np.array([found[row] for row in rows.tolist()])
 
     def loss(
@@ -127,11 +129,24 @@ class Passes:
         def loss_fn(model: Any, batch: Any) -> Loss:
             with statistics.forward(recording=False) if statistics else nullcontext():
                 loss = read_loss(self._loss_fn(model, batch), len(rows))
-            if self.form is None and loss.value.requires_grad:
-                self.form = form_of(loss.value, batch)
+            if self._form is None and loss.value.requires_grad:
+                self._form = form_of(loss.value, batch)
             return loss
 
         return self.counting.read(self._call("loss_fn", loss_fn, part, rows, name, key))
+
+    def input_size(self, name: str, data: Rows, rows: Indices, batch_size: int) -> float:
+        """The sum of the squares of these rows' floating-point values. The model does not run."""
+        total = 0.0
+        for part, own in data.batches(rows, batch_size):
+            floats = float_tensors(self._read(part, own, name, 0))
+            total += sum(float(values.float().square().sum()) for values in floats)
+        return total
+
+    def agreed_form(self, team: Team) -> LossForm:
+        """That of the first loss, on the first rank that has run one."""
+        told = [form for form in team.exchange(self._form) if form is not None]
+        return LossForm(*told[0]) if told else LossForm()
 
     def without_autocast(self) -> AbstractContextManager[None]:
         return without_autocast(self._isolated.device)
@@ -166,6 +181,11 @@ class Passes:
     def _seed_of(self, rows: Indices, key: int) -> int:
         return hash((self._seed, key, int(rows[0]))) % 2**62
 
+    def _read(self, part: Part, rows: Indices, name: str, key: int) -> Any:
+        self._isolated.generators.seed_all(self._seed_of(rows, key))
+        with reading(name):
+            return part.batch(rows)
+
     def _call(
         self,
         label: str,
@@ -175,11 +195,7 @@ class Passes:
         name: str,
         key: int,
     ) -> Any:
-        def read() -> Any:
-            self._isolated.generators.seed_all(self._seed_of(rows, key))
-            with reading(name):
-                return part.batch(rows)
-
+        read = partial(self._read, part, rows, name, key)
         try:
             with self._isolated.gathering.saving():
                 return self._placement.call(partial(function, self.model), read)
@@ -187,10 +203,9 @@ class Passes:
             raise_if_out_of_memory(error)
             if isinstance(error, GradgapError):  # from one of our guards or callbacks
                 raise
-            hint = mode_hint(self.model) if label == "loss_fn" else ""
             raise GradgapError(
                 f"{label} raised {describe(error)} (on a batch of {len(rows)} from {name}). It is "
-                f"called as {label}(model, batch); check it on such a batch.{hint}"
+                f"called as {label}(model, batch); check it on such a batch."
             ) from error
 
 

@@ -14,6 +14,10 @@ from gradgap._errors import GradgapError
 LossFn = Callable[[Any, Any], Any]
 
 _FORMS = "It must return the batch's mean loss, one loss per example, or gradgap.Sum(total, count)."
+_SUMMED = (
+    "loss_fn returns the sum over its batch, not the mean, and is read as a sum. "
+    "Return the mean, or gradgap.Sum(total, count), to say what you intend."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,16 +52,32 @@ class Loss:
         return self.value.to(wide) * (self.factor / self.count)
 
 
+@dataclass(frozen=True)
+class LossKind:
+    """How the single numbers that ``loss_fn`` returns for several batches add up."""
+
+    summed: bool = False
+    """Whether each is a sum over its batch, and not a mean."""
+    by_rows: bool = False
+    """Whether batches are weighted by their rows, whatever their losses were divided by."""
+    coupled: bool = False
+    """Whether a batch's rows affect each other, so that only training's own batches will do."""
+    train_only: bool = False
+    """Whether the model gives the loss only in train mode, as detectors do."""
+
+    @property
+    def notes(self) -> list[str]:
+        return [_SUMMED] if self.summed else []
+
+
 class Counting:
     """Says what a single number from ``loss_fn`` is a mean over: tokens, class weights or rows.
 
     Batches add up to the data set's loss only if each is weighted by that.
     """
 
-    def __init__(self, *, summed: bool) -> None:
-        self._summed = summed
-        self.by_rows = False
-        """Set this to count rows, whatever the loss was divided by."""
+    def __init__(self, kind: LossKind) -> None:
+        self._kind = kind
         self.mixed = False
         """Whether the loss adds up means over different things, so that no one count is right."""
         self._proportions: list[float] = []
@@ -65,12 +85,14 @@ class Counting:
     def read(self, loss: Loss) -> Loss:
         if not loss.bare:
             return loss
-        if self._summed:
+        if self._kind.summed:
             return Loss(loss.value, 1.0, loss.count, bare=True)
-        terms = [] if self.by_rows else divisors(loss.value)
-        counts = [abs(term) for term in terms if not isinstance(term, str)]
+        counts = [abs(term) for term in divisors(loss.value) if not isinstance(term, str)]
         if not counts or not math.isfinite(sum(counts)):
             return loss
+        if self._kind.by_rows:
+            # A mean over no tokens is NaN, and says nothing.
+            return loss if min(counts) or loss.value.isfinite() else Loss(loss.value, 0, 0, True)
         if max(counts):
             self._compare(counts, tolerance=1e-5 if loss.value.element_size() > 2 else 1e-2)
         count = min(counts)

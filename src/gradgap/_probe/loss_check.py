@@ -1,145 +1,210 @@
-"""Checks that ``loss_fn`` gives a mean, on one batch.
+"""Finds out, on a batch of training rows, how the losses of several batches add up.
 
-The probe adds up batches of its own choosing. That gives the data set's gradient only if the loss
-of a batch is the mean of what its rows contribute.
+The probe adds up batches of its own choosing. That gives the data set's gradient only if each is
+weighted by what its loss is a mean over, and if the rows of a batch do not affect each other.
 """
 
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gradgap._errors import GradgapError
 from gradgap._evidence import TRAIN, Floats
+from gradgap._probe.batch_norm import without_batch_statistics
+from gradgap._probe.failures import NotReady, OutOfMemory
 from gradgap._probe.gradients import Passes, Tally
-from gradgap._probe.rows import Examples, Indices, Rows, reading
+from gradgap._probe.loss import Counting, LossKind
+from gradgap._probe.modes import switch_off_noise
+from gradgap._probe.rows import Examples, Indices, Part, Rows, reading
+from gradgap._probe.sampling import drawn
 
-_MOST_ROWS = 64
-_MOST_PIECES = 8
+_MOST_ROWS, _MOST_PIECES, _MOST_PARTS = 64, 8, 3
 
 # bfloat16 alone moves a gradient by about 1% between batch sizes.
 _TOLERANCE = 0.03
 _REPEATABLE = 0.001
+_SAME_LOSS = 1e-5
 
-_SUMMED = (
-    "loss_fn returns the sum over its batch, not the mean, and is read as a sum. "
-    "Return the mean, or gradgap.Sum(total, count), to say what you intend."
-)
-_NOT_A_MEAN = (
-    "The loss of a batch is not the mean of its examples' losses, so these numbers depend on "
-    "batch_size. If the mean is over tokens or class weights, pass a loss_fn that returns "
-    "gradgap.Sum(total, count). If examples in a batch affect each other, expect an approximation."
-)
-_RANDOM = (
-    "The loss of the same rows differs from one call to the next, as with random transforms. So "
-    "the numbers are exact for one random draw only, though every row was used."
-)
+# A random loss depends on its batch if smaller batches move it by this many standard deviations.
+_REPEATS, _DEVIATIONS = 4, 8
+
+PassesIn = Callable[[str, bool], AbstractContextManager[Passes]]
+"""Isolates the model in a mode. The second argument says whether the loss is a sum."""
 
 
 @dataclass(frozen=True)
-class LossKind:
-    summed: bool = False
-    notes: tuple[str, ...] = ()
+class _Finding:
+    kind: LossKind
+    per_row: float | None = None
+    """What the loss is a mean over, per row, if all rows have the same."""
 
 
 def check_loss(
-    passes_in: Callable[[str, bool], AbstractContextManager[Passes]],
-    train: Rows,
-    *,
-    most_rows: int,
-    mode: str,
-    all_drawn: bool,
-    seed: int,
+    passes_in: PassesIn, train: Rows, *, most_rows: int, mode: str, seed: int
 ) -> LossKind | None:
-    """What kind of loss this is, or ``None`` if the rows that were tried cannot tell.
-
-    ``passes_in(mode, summed)`` isolates the model. ``all_drawn`` says that results claim to be
-    exact.
-    """
-    data = Rows((max(train.parts, key=len),))
-    size = min(most_rows, _MOST_ROWS, len(data)) // 2 * 2
-    if not size:
-        return LossKind()
-    rows = np.random.default_rng(seed).choice(len(data), size, replace=False)
-    summed: bool | None = False
+    """What kind of loss this is, or ``None`` if the rows that were tried cannot tell."""
+    generator = np.random.default_rng(seed)
+    size = min(most_rows, _MOST_ROWS)
+    drawn_batches = (train.training_batch(size, generator) for _ in range(4 * _MOST_PARTS))
+    batches = {id(part): (part, rows) for part, rows in drawn_batches}
+    largest = sorted(batches.values(), key=lambda batch: -len(batch[1]))[:_MOST_PARTS]
     try:
-        with passes_in(mode, False) as passes:
-            summed = _is_summed(_Trial(passes, data, rows))
-    except GradgapError:
-        if size > 2:  # else the half is a lone row, which some models refuse
+        return _check(passes_in, largest, train_only=False)
+    except (OutOfMemory, NotReady):
+        raise
+    except GradgapError as error:
+        try:
+            kind = _check(passes_in, largest, train_only=True)
+        except OutOfMemory:
             raise
-    if summed is None:
+        except GradgapError:
+            raise error from error.__cause__
+        if mode == "eval":
+            hint = 'It runs in train mode, so leave mode at its default, or pass mode="train".'
+            raise GradgapError(f"{error} {hint}") from error.__cause__
+        return kind or LossKind(train_only=True)
+
+
+def is_random(passes: Passes, name: str, data: Rows, batch_size: int, seed: int) -> bool:
+    """Whether the same rows give another loss each time, as with noise or a random transform."""
+    rows = drawn(len(data), _MOST_ROWS, seed)
+    data = replace(data, weights=None)
+    first, second = (passes.tally(name, data, rows, batch_size, key).loss for key in (0, 1))
+    return abs(first - second) > _SAME_LOSS * abs(first)
+
+
+def _check(
+    passes_in: PassesIn, batches: list[tuple[Part, Indices]], *, train_only: bool
+) -> LossKind | None:
+    """The parts of the training data may be tasks, each with a loss of its own."""
+    with _steady(passes_in, train_only) as passes:
+        found = [_of_batch(passes, part, rows) for part, rows in batches]
+    known = [finding for finding in found if finding is not None]
+    if not known:
         return None
+    # Training weighs a batch of large images as it does one of small images, and so do we.
+    sizes = [finding.per_row for finding in known]
+    uneven = None not in sizes and len(set(sizes)) > 1
+    return LossKind(
+        summed=known[0].kind.summed,
+        by_rows=uneven or any(finding.kind.by_rows for finding in known),
+        coupled=any(finding.kind.coupled for finding in known),
+        train_only=train_only,
+    )
 
-    notes = [_SUMMED] if summed else []
+
+@contextmanager
+def _steady(passes_in: PassesIn, train_only: bool) -> Iterator[Passes]:
+    """Without dropout and batch statistics, which would hide the answer."""
+    with passes_in("train" if train_only else "eval", False) as passes, without_batch_statistics():
+        if train_only:
+            switch_off_noise(passes.model)
+        yield passes
+
+
+def _of_batch(passes: Passes, part: Part, rows: Indices) -> _Finding | None:
+    if len(rows) < 4:  # half of them would be a lone row, which some models refuse
+        return _of_few_rows(passes, part, rows)
+    rows = rows[: len(rows) // 2 * 2]
+    summed = _is_summed(_Trial(passes, part, rows))
+    return None if summed is None else _how_batches_add(_Trial(passes, part, rows), summed)
+
+
+def _of_few_rows(passes: Passes, part: Part, rows: Indices) -> _Finding | None:
+    _Trial(passes, part, rows).add(LossKind(), len(rows) or 1)
+    if len(rows) == 1:
+        return _Finding(LossKind())
     try:
-        # In eval mode, since batch statistics and dropout would hide the answer.
-        with passes_in("eval", summed) as passes:
-            notes += _doubts(_Trial(passes, data, rows), all_drawn and mode == "eval")
+        summed = _is_summed(_Trial(passes, part, rows[:2]))
+        if summed is None:
+            return None
+        return _how_batches_add(_Trial(passes, part, rows[:2]), summed)
+    except OutOfMemory:
+        raise
     except GradgapError:
-        if size > 2 and mode == "eval":  # else the probe itself may well work
-            raise
-    return LossKind(summed, tuple(notes))
+        return _Finding(LossKind())
 
 
 class _Trial:
     """Mean gradients over the same rows, batched in different ways."""
 
-    def __init__(self, passes: Passes, data: Rows, rows: Indices) -> None:
-        self._passes, self._fresh = passes, (data, rows)
-        self._sums = passes.sums([0] * 5)
+    def __init__(self, passes: Passes, part: Part, rows: Indices) -> None:
+        self._passes, self._sums = passes, passes.sums([0] * 5)
         self.tallies: list[Tally] = []
         self.size = len(rows)
-        (part,) = data.parts
         if isinstance(part, Examples):
             with reading(TRAIN):
-                data, rows = Rows((part.fixed(rows),)), np.arange(len(rows))
-        self._fixed = data, rows
+                part, rows = part.fixed(rows), np.arange(len(rows))
+        self._data, self._rows = Rows((part,)), rows
 
-    def add(self, places: Indices | slice, batch_size: int, *, fresh: bool = False) -> Floats:
-        """Take one more gradient. Returns the Gram matrix of the first and this one."""
-        data, rows = self._fresh if fresh else self._fixed
-        index = len(self.tallies)
-        tally = self._passes.add(self._sums, index, TRAIN, data, rows[places], batch_size, index)
+    @property
+    def mixed(self) -> bool:
+        return self._passes.counting.mixed
+
+    def add(self, kind: LossKind | None, batch_size: int, places: Indices | None = None) -> Floats:
+        """Take one more gradient. Returns the Gram matrix of the first and this one.
+
+        With no ``kind``, the loss is counted as it was the last time.
+        """
+        if kind is not None:
+            self._passes.counting = Counting(kind)
+        index, rows = len(self.tallies), self._rows if places is None else self._rows[places]
+        tally = self._passes.add(self._sums, index, TRAIN, self._data, rows, batch_size, index)
         self.tallies.append(tally)
         counts = np.array([self.tallies[0].count or math.nan, tally.count or math.nan])
         products = self._sums.gram(precise=True)[np.ix_([0, index], [0, index])]
         gram: Floats = products / np.outer(counts, counts)
         return gram
 
+    def loss(self, batch_size: int, key: int) -> float:
+        return self._passes.tally(TRAIN, self._data, self._rows, batch_size, key).mean
+
 
 def _is_summed(trial: _Trial) -> bool | None:
-    """Repeating a batch's rows doubles a sum and leaves a mean alone, even under BatchNorm."""
+    """Repeating a batch's rows doubles a sum and leaves a mean alone."""
     half = np.arange(trial.size // 2)
-    trial.add(half, len(half))
+    trial.add(LossKind(by_rows=True), len(half), half)
     if not trial.tallies[0].bare:
         return False
-    gram = trial.add(np.tile(half, 2), trial.size)
-    once, twice = (tally.loss / tally.count for tally in trial.tallies)
+    gram = trial.add(None, trial.size, np.tile(half, 2))
+    once, twice = (tally.mean for tally in trial.tallies)
     if not (once and math.isfinite(once + twice) and 0 < gram[0, 0] < math.inf):
         return None
-    # Dropout blurs both. The gradient rules out a contrastive loss, whose value alone can double.
+    # Noise blurs both. The gradient rules out a contrastive loss, whose value alone can double.
     return bool(1.5 < twice / once < 2.7 and gram[1, 1] > 1.5 * gram[0, 0])
 
 
-def _doubts(trial: _Trial, claims_exact: bool) -> list[str]:
-    every, piece = slice(None), max(trial.size // _MOST_PIECES, min(2, trial.size // 2))
-    whole = trial.add(every, trial.size)[0, 0]
+def _how_batches_add(trial: _Trial, summed: bool) -> _Finding:
+    """Compare one batch with its pieces: weighted by their divisors, or else by their rows."""
+    piece = max(trial.size // _MOST_PIECES, min(2, trial.size // 2))
+    by_divisors, by_rows = LossKind(summed=summed), LossKind(summed=summed, by_rows=True)
+    coupled = replace(by_rows, coupled=True)
+    whole = trial.add(by_divisors, trial.size)[0, 0]
     # Near a minimum the rows' gradients cancel, and only their rounding is left to compare.
-    scale = max(whole, 1e-4 * trial.add(slice(piece), piece)[1, 1])
+    scale = max(whole, 1e-4 * trial.add(None, piece, np.arange(piece))[1, 1])
 
     def differs(gram: Floats, tolerance: float) -> bool:
         return bool(gram[0, 0] - 2 * gram[0, 1] + gram[1, 1] > tolerance**2 * scale)
 
-    doubts = []
-    # Pieces of one size hide a count that does not add up, which short batches would show.
-    pieces = differs(trial.add(every, piece), _TOLERANCE)
-    uneven = not math.isclose(trial.tallies[0].count, trial.tallies[-1].count, rel_tol=_TOLERANCE)
-    # A random loss differs from itself too, and shows nothing.
-    if (pieces or uneven) and not differs(trial.add(every, trial.size), _REPEATABLE):
-        doubts.append(_NOT_A_MEAN)
-    if claims_exact and differs(trial.add(every, trial.size, fresh=True), _REPEATABLE):
-        doubts.append(_RANDOM)
-    return doubts
+    in_pieces, mixed = trial.add(None, piece), trial.mixed
+    all_rows, one_piece, all_pieces = (tally.count for tally in trial.tallies)
+    # A count of pairs does not add up. A random mask's does, but not to the same number.
+    counted = not mixed and (not all_rows or 0.5 < all_pieces / all_rows < 2)
+    if counted and not differs(in_pieces, _TOLERANCE):
+        even = all_rows == all_pieces and one_piece * trial.size == all_rows * piece
+        return _Finding(by_divisors, all_rows / trial.size if even else None)
+    if differs(trial.add(None, trial.size), _REPEATABLE):
+        if mixed or _random_loss_is_coupled(trial, piece):
+            return _Finding(coupled)
+        return _Finding(by_divisors if counted else by_rows)
+    tolerance = _REPEATABLE if mixed else _TOLERANCE
+    return _Finding(coupled if differs(trial.add(by_rows, piece), tolerance) else by_rows)
+
+
+def _random_loss_is_coupled(trial: _Trial, piece: int) -> bool:
+    losses = np.array([trial.loss(trial.size, key) for key in range(_REPEATS)])
+    allowed = max(_DEVIATIONS * losses.std(ddof=1), 0.1 * abs(losses.mean()))
+    return bool(abs(trial.loss(piece, 0) - losses.mean()) > allowed)

@@ -25,15 +25,28 @@ class LossForm(NamedTuple):
     floor: float = 0.0
     """Below this mean loss, much of the gradient is rounding error."""
     bounded: bool = False
-    """Whether no row can have a huge gradient: a plain cross entropy, of tokens or categories."""
+    """Whether only a huge input can give a row a huge gradient, as with plain cross entropy."""
+    float_inputs: bool = True
 
 
 def form_of(loss: Tensor, batch: Any) -> LossForm:
-    floats = [x for x in leaves(batch) if torch.is_tensor(x) and x.is_floating_point()]
+    floats = float_tensors(batch)
     terms = list(_terms(loss.grad_fn, set()))
     floor = max((_floor(node, floats) for node in terms), default=0.0)
-    plain = [kind_of(node) == "NllLoss" and node._saved_weight is None for node in terms]
-    return LossForm(floor * constant_factor(loss), bool(plain) and all(plain) and not floats)
+    bounded = bool(terms) and all(map(_is_plain_cross_entropy, terms))
+    return LossForm(floor * constant_factor(loss), bounded, bool(floats))
+
+
+def float_tensors(batch: Any) -> list[Tensor]:
+    """The batch's dense floating-point tensors that are not empty."""
+    floats = (x for x in leaves(batch) if torch.is_tensor(x) and x.is_floating_point())
+    return [x.detach() for x in floats if x.layout == torch.strided and not x.is_nested and x.numel()]
+
+
+def _is_plain_cross_entropy(node: Any) -> bool:
+    weights = (getattr(node, f"_saved_{name}", None) for name in ("weight", "pos_weight"))
+    named = kind_of(node).startswith(("NllLoss", "LogSoftmax", "BinaryCrossEntropyWithLogits"))
+    return named and all(weight is None for weight in weights)
 
 
 def _terms(node: Any, seen: set[Any]) -> Iterator[Any]:
@@ -56,6 +69,5 @@ def _floor(node: Any, floats: list[Tensor]) -> float:
     if kind.startswith(_SATURATING):
         return error
     # Which tensor is the target is not known, so the smallest stands for it.
-    dense = [x.detach() for x in floats if x.layout == torch.strided and not x.is_nested]
-    size = min((float(x.abs().mean()) for x in dense if x.numel()), default=0.0)
+    size = min((float(x.abs().mean()) for x in floats), default=0.0)
     return (error * size) ** 2

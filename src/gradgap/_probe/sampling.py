@@ -1,9 +1,10 @@
 """Which rows a probe reads: fixed blocks, and one chunk from each."""
 
 import heapq
+import math
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,9 @@ from gradgap._probe.rows import Indices, Rows
 class Chunk:
     rows: Indices
     tested: int
-    """The test uses this many rows, from the start. All rows count in the estimates."""
+    """The test uses this many rows, from the start."""
+    estimated: bool = True
+    """Whether its rows count in the estimates. If not, they are all for the test."""
 
     @property
     def partly_tested(self) -> bool:
@@ -33,6 +36,14 @@ def drawn(rows: int, most: int | None, seed: int) -> Indices:
     if most is None or most >= rows:
         return np.arange(rows)
     return np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))
+
+
+def fixed_sample(data: Rows, most: int | None, seed: int, name: str) -> list[Indices]:
+    """Some rows of each block, the same at every step. A larger sample starts with a smaller."""
+    blocks = _blocks(len(data), data.clusters, derived_generator(seed, name, "blocks"))
+    share = 1.0 if most is None else most / len(data)
+    generator = derived_generator(seed, name, "fixed")
+    return [generator.permutation(block)[: math.ceil(share * len(block))] for block in blocks]
 
 
 def derived_seed(seed: int, *purpose: int | str) -> int:
@@ -106,7 +117,8 @@ class MemberSampler:
         """Only the rows that the test needs."""
         assert self.cut is not None
         generator = derived_generator(self.seed, CONTROL, "beside", step)
-        return _chunks(self.control, [self.cut[1]] * BLOCKS, self.cut, generator)
+        chunks = _chunks(self.control, [self.cut[1]] * BLOCKS, self.cut, generator)
+        return [replace(chunk, estimated=False) for chunk in chunks]
 
 
 def _chunks(

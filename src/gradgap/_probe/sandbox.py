@@ -10,6 +10,7 @@ from torch import nn
 from gradgap._probe.generators import owned_generators
 from gradgap._probe.gradients import Passes
 from gradgap._probe.isolation import Isolated, isolated
+from gradgap._probe.loss import LossKind
 from gradgap._probe.ranks.shards import Shards
 from gradgap._probe.ranks.team import Team
 from gradgap._probe.rows import Examples, Rows
@@ -55,7 +56,7 @@ class Sandbox:
         """Passes in isolation, with every generator seeded before the first."""
         with self.isolated(mode, shards, team) as model:
             model.generators.seed_all(seed)
-            yield Passes(model, self._loss_fn, seed=seed, summed=summed)
+            yield Passes(model, self._loss_fn, seed=seed, kind=LossKind(summed=summed))
 
 
 class MaybeFrozen(Shards):

@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from gradgap._errors import GradgapError, describe
-from gradgap._probe.failures import NotFinite, NotReady
+from gradgap._probe.failures import NotFinite, NotReady, OutOfMemory
 from gradgap._probe.ranks import meeting
 from gradgap._probe.ranks.line import WORK, Cut, Line, tensor_of
 
@@ -17,7 +17,7 @@ from gradgap._probe.ranks.line import WORK, Cut, Line, tensor_of
 # The longest is under NCCL's 10 minutes, after which a rank that waits in training would abort.
 _TO_MEET, _TO_CONFIRM, _TO_ANSWER, _IF_NEEDED = 5.0, 3.0, 60.0, 300.0
 
-_KINDS = (NotFinite, NotReady, GradgapError)
+_KINDS = (NotFinite, NotReady, OutOfMemory, GradgapError)
 
 
 def job_size() -> int:
@@ -141,6 +141,12 @@ class Team:
             messages, _ = self._round({"value": value})
             if all("value" in message for message in messages):
                 return [message["value"] for message in messages]
+
+    def map(self, function: Callable[[Any], Any], jobs: Sequence[Any]) -> list[Any]:
+        """``function`` of each job, with the jobs dealt among the ranks. Results must fit JSON."""
+        size = self.size
+        told = self.exchange([function(job) for job in jobs[self.place :: size]])
+        return [told[index % size][index // size] for index in range(len(jobs))]
 
     def request(self, part: int) -> Any:
         """Have all ranks run ``serve(part)``, and return ours."""
