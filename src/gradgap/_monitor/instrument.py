@@ -7,7 +7,7 @@ from gradgap import _stats
 from gradgap._errors import GradgapError, describe, warn
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN
 from gradgap._options import given_batch_size, one_of, whole_number
-from gradgap._probe import LossFn, Prober, Team
+from gradgap._probe import MODES, LossFn, Prober, Team
 from gradgap._runs import Record
 
 
@@ -20,6 +20,7 @@ class Instrument:
         train: Any,
         held_out: Any,
         control: Any,
+        metric: Any,
         samples: Any,
         batch_size: Any,
         layers: Any,
@@ -30,7 +31,7 @@ class Instrument:
     ) -> None:
         samples = whole_number("samples", samples, least=BLOCKS, word="all")
         batch_size = given_batch_size(batch_size)
-        self._mode = one_of("mode", mode, "eval", "train")
+        self._mode = one_of("mode", mode, *MODES)
         seed = whole_number("seed", seed, least=0)
         self._prober = Prober(
             model,
@@ -42,6 +43,7 @@ class Instrument:
             seed=seed,
             layers=layers,
             optimizer=optimizer,
+            metric=metric,
             team=team,
         )
         self._team = team
@@ -60,13 +62,19 @@ class Instrument:
         self._said: set[str] = set()
         self._failing = False
 
+    @property
+    def always_thorough(self) -> bool:
+        """Whether a thorough probe would add nothing to an ordinary one."""
+        return self._prober.draws_every_row
+
     def confer(self, **more: Any) -> str | None:
         """Keep the team only if its ranks measure the same thing. Else returns what differs."""
         team = self._team
         if team.size == 1:
             return None
         with team.together():
-            more |= {"loss_fn": self._loss_name, **self._prober.members.rows}
+            more |= {"loss_fn": self._loss_name, "metric": self._prober.metric}
+            more |= self._prober.members.rows
             ranks = team.exchange(self.settings | more)
             names = sorted({n for rank in ranks for n in rank if rank[n] != ranks[0].get(n)})
             names += sorted({n for rank in ranks for n in ranks[0] if n not in rank})
@@ -87,13 +95,15 @@ class Instrument:
         *,
         survive: tuple[type[Exception], ...],
         checked: Callable[[], None] | None = None,
+        thorough: bool = False,
     ) -> Record:
         """Probe. An exception of a kind in ``survive`` gives a failed record; others are raised.
 
         ``checked`` is called between the checks, which few probes make, and the probe proper.
+        A ``thorough`` probe scores enough rows for a headline.
         """
         try:
-            evidence = self._prober.probe(step, checked)
+            evidence = self._prober.probe(step, checked, _stats.is_settled if thorough else None)
             result = _stats.measurement(
                 evidence, step=step, mode=self._mode, notes=self._prober.notes
             )

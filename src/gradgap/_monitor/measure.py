@@ -1,12 +1,15 @@
 """One look at a model."""
 
+import os
+from contextlib import ExitStack
 from typing import Any, Literal
 
 from torch import nn
 from torch.optim import Optimizer
 
 from gradgap._monitor.instrument import Instrument
-from gradgap._probe import Layers, LossFn, NotFinite, team_of, uncompiled
+from gradgap._monitor.log import Log
+from gradgap._probe import Layers, LossFn, Metric, NotFinite, team_of, uncompiled
 from gradgap._results import Measurement
 
 
@@ -18,12 +21,14 @@ def measure(
     train: Any,
     held_out: Any,
     control: Any = None,
+    metric: Metric | None = None,
     samples: int | Literal["all"] = 2048,
     batch_size: int | None = None,
     layers: Layers = None,
     optimizer: Optimizer | None = None,
-    mode: Literal["eval", "train"] = "eval",
+    mode: Literal["auto", "eval", "train"] = "auto",
     seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
 ) -> Measurement:
     """Compare the model's training gradient with its held-out gradient, and change nothing.
 
@@ -38,14 +43,18 @@ def measure(
         held_out: the data that the model must work on, in the same forms. A dict names groups.
         control: data like the training data that the model is not trained on. Without it there
             is no verdict.
-        samples: rows drawn from each data set. ``"all"`` is exact.
+        metric: ``metric(model, batch)`` returns one number per row, where higher is better. The
+            drop is given in it, and else in the loss.
+        samples: rows drawn from each data set. ``"all"`` is exact, unless the gradient is random.
         batch_size: the most rows in one forward pass. By default the smallest loader's, else 64.
         layers: how parameters are grouped: a depth in the module tree (0 for no layers), or a dict
             from names to patterns. By default the top-level blocks, 32 at most.
         optimizer: an SGD, Adam or AdamW. Also measure along the updates that it would make from
             its present state. It is only read.
-        mode: ``"train"`` keeps dropout and batch statistics on.
+        mode: ``"auto"`` switches dropout off, and gives BatchNorm the statistics of training rows.
+            ``"eval"`` and ``"train"`` are PyTorch's modes.
         seed: the same seed gives the same sample.
+        out: a folder in which to store the measurement, as a run of one probe.
 
     Returns:
         The measurement. If a loss or gradient is not finite, its ``failure`` says so.
@@ -59,14 +68,18 @@ def measure(
     (-1.0, 'no_control')
     """
     team = team_of(model, "measure")
-    try:
+    with ExitStack() as stack:
+        stack.callback(team.part)
         with team.together():
+            log = Log(out, team, resume_step=None)
+            stack.callback(log.close)
             instrument = Instrument(
                 model,
                 loss_fn,
                 train=train,
                 held_out=held_out,
                 control=control,
+                metric=metric,
                 samples=samples,
                 batch_size=batch_size,
                 layers=layers,
@@ -75,9 +88,15 @@ def measure(
                 seed=seed,
                 team=team,
             )
-        instrument.confer()
-        record = instrument.record(0, survive=(NotFinite,))
-    finally:
-        team.part()
+        difference = instrument.confer()
+        with team.together():
+            log.choose_writer()
+            if difference:
+                log.stand_alone(difference)
+            log.recall(instrument.settings, 0)
+        record = instrument.record(0, survive=(NotFinite,), thorough=True)
+        with team.together():
+            log.start(record)
+        log.add(record)
     instrument.announce(record)
     return record.measurement

@@ -13,7 +13,7 @@ from gradgap._monitor.instrument import Instrument
 from gradgap._monitor.log import Log
 from gradgap._monitor.schedule import Schedule
 from gradgap._options import whole_number
-from gradgap._probe import Layers, LossFn, NotFinite, NotReady, team_of, uncompiled
+from gradgap._probe import Layers, LossFn, Metric, NotFinite, NotReady, team_of, uncompiled
 from gradgap._results import Measurement
 from gradgap._runs import Run
 
@@ -26,8 +26,8 @@ class Monitor:
     it alike: the ranks share each probe and get the same results, and one of them writes.
 
     Args:
-        model, loss_fn, train, held_out, control, samples, batch_size, layers, optimizer, mode,
-            seed: as for ``measure``, but with 256 samples by default.
+        model, loss_fn, train, held_out, control, metric, samples, batch_size, layers, optimizer,
+            mode, seed: as for ``measure``, but with 256 samples by default.
         every: optimizer steps between probes. ``"auto"`` holds the added time under 5%.
         out: a folder for the run. It may hold other files, but no other run.
         resume_step: the optimizer steps already taken. The run in ``out`` goes on from there, and
@@ -57,11 +57,12 @@ class Monitor:
         train: Any,
         held_out: Any,
         control: Any = None,
+        metric: Metric | None = None,
         samples: int | Literal["all"] = 256,
         batch_size: int | None = None,
         layers: Layers = None,
         optimizer: Optimizer | None = None,
-        mode: Literal["eval", "train"] = "eval",
+        mode: Literal["auto", "eval", "train"] = "auto",
         seed: int = 0,
         every: int | Literal["auto"] = "auto",
         out: str | os.PathLike[str] | None = None,
@@ -84,6 +85,7 @@ class Monitor:
                     train=train,
                     held_out=held_out,
                     control=control,
+                    metric=metric,
                     samples=samples,
                     batch_size=batch_size,
                     layers=layers,
@@ -117,7 +119,7 @@ class Monitor:
         return self._probe() if self._schedule.due(self._step, taken) else None
 
     def close(self) -> None:
-        """Probe the final weights, unless the last step did, and close the run's log."""
+        """Probe the final weights, on enough rows for the run's headline, and close its log."""
         self._close(probe=True)
 
     def __enter__(self) -> Self:
@@ -177,13 +179,21 @@ class Monitor:
             # Parting waits for the others, so the folder is complete on whichever rank reads it.
             finally_.callback(self._team.part if probe else self._team.leave)
             finally_.callback(self._log.close)
-            if probe and self._log.last_step != self._step:
-                self._probe()
+            if probe:
+                self._probe_last()
 
-    def _probe(self) -> Measurement:
+    def _probe_last(self) -> None:
+        """The same whether or not the schedule has just probed these weights."""
+        if self._log.last_step != self._step:
+            self._probe(thorough=True)
+        elif not self._instrument.always_thorough:
+            self._probe(thorough=True, repeated=True)
+
+    def _probe(self, *, thorough: bool = False, repeated: bool = False) -> Measurement:
         self._team.roll_call(f"the probe at step {self._step:,}")
         with self._schedule.probing():
-            record = self._instrument.record(self._step, survive=(Exception,))
-            self._log.add(record)
+            record = self._instrument.record(self._step, survive=(Exception,), thorough=thorough)
+            if not (repeated and record.evidence is None):  # else the earlier one is worth more
+                self._log.add(record)
             self._instrument.announce(record)
         return record.measurement

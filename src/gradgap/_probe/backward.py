@@ -1,8 +1,8 @@
 """The backward pass of one batch's loss, added to a running sum."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from gradgap._attributes import near
 from gradgap._errors import GradgapError, describe
 from gradgap._probe import graphs
+from gradgap._probe.devices import without_autocast
 from gradgap._probe.failures import raise_if_out_of_memory
 from gradgap._probe.isolation import Isolated
 from gradgap._probe.loss import Loss
@@ -126,16 +127,6 @@ class Backward:
                 gradients[place] = inner if outer is None else inner.to_dense() + outer
                 leaf.grad = None
         return gradients
-
-
-@contextmanager
-def without_autocast(device: torch.device) -> Iterator[None]:
-    """Autocast is for forward passes, and would also cast what we work out ourselves."""
-    with ExitStack() as stack:
-        for kind in {device.type, "cpu"}:
-            if torch.is_autocast_enabled(kind):
-                stack.enter_context(torch.autocast(kind, enabled=False))
-        yield
 
 
 def _holds_graph(model: nn.Module) -> bool:

@@ -16,13 +16,6 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.instancenorm import _InstanceNorm
 
-from gradgap._probe.rows import Rows
-
-_USUAL_ROWS, _MOST_ROWS = 64, 128
-
-# The statistics of fewer rows are too noisy for rows that had no part in them.
-_FEWEST_ROWS = 32
-
 
 class Norms:
     """Keeps track of which of a model's normalisation layers training runs on batch statistics."""
@@ -89,28 +82,6 @@ def hidden_shift_notes(layers: Iterable[nn.Module]) -> list[str]:
     ]
 
 
-class Riders(NamedTuple):
-    """The layers that need training rows to ride along, and where those rows come from."""
-
-    layers: list[nn.Module]
-    train: Rows
-    most_rows: int | None
-    """The most in one forward pass, if the user or the device's memory has set a limit."""
-
-    @property
-    def rows(self) -> int:
-        """In one pass: as many as in a training batch, where that is known."""
-        usual = min(self.train.batch_size or _USUAL_ROWS, _MOST_ROWS)
-        return max(min(usual, self.most_rows or usual), 2)
-
-    @property
-    def passes(self) -> int:
-        """Only the first has a graph. The others make small batches' statistics steadier."""
-        if not any(map(_rides, self.layers)):
-            return 0
-        return -(-_FEWEST_ROWS // self.rows)
-
-
 class _Moments(NamedTuple):
     mean: Tensor
     variance: Tensor
@@ -138,6 +109,10 @@ class Statistics:
         self._turns: Counter[Hashable] = Counter()
         self._calls: dict[Hashable, list[_Call]] = defaultdict(list)
         self._kept: list[dict[Any, list[Any]]] = [self._recorded, self._calls]
+
+    @property
+    def needs_riders(self) -> bool:
+        return any(map(_rides, self._layers))
 
     @contextmanager
     def installed(self) -> Iterator[None]:
@@ -199,7 +174,9 @@ class Statistics:
         over = [0, *range(2, input.ndim)]
         mean = wide.mean(over, keepdim=True) if moments is None else moments.mean
         centred = wide - mean
-        variance = centred.square().mean(over, keepdim=True) if moments is None else moments.variance
+        variance = (
+            centred.square().mean(over, keepdim=True) if moments is None else moments.variance
+        )
         if self._recording and not recomputing:
             self._recorded[layer, turn].append(_Moments(mean, variance))
         scale = (variance + eps).rsqrt()

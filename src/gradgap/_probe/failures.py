@@ -1,8 +1,7 @@
 """The errors that fail one probe, and not the run."""
 
-import torch
-
 from gradgap._errors import GradgapError, describe
+from gradgap._probe.devices import is_out_of_memory
 
 LAZY = (
     "The model has lazy parameters, and creating them here would change your run. "
@@ -24,15 +23,10 @@ class OutOfMemory(GradgapError):
 
 def raise_if_out_of_memory(error: BaseException) -> None:
     """Raise ``OutOfMemory`` if that is what this error, or its cause, comes to."""
-    cause: BaseException | None = error
-    while cause is not None:
-        if isinstance(cause, OutOfMemory):
-            raise cause
-        # Apple's GPUs, and some of CUDA's libraries, raise a plain RuntimeError.
-        said = isinstance(cause, RuntimeError) and "out of memory" in str(cause).lower()
-        if said or isinstance(cause, torch.OutOfMemoryError):
-            raise OutOfMemory(
-                f"The device ran out of memory: {describe(cause)} Pass a smaller batch_size, or "
-                "measure a checkpoint on a device with more room."
-            ) from cause
-        cause = cause.__cause__
+    if isinstance(error, OutOfMemory):
+        raise error
+    if is_out_of_memory(error):
+        raise OutOfMemory(
+            f"The device ran out of memory, even with the smallest batches: {describe(error)} "
+            "Measure a checkpoint on a device with more room."
+        ) from error

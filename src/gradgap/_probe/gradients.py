@@ -12,16 +12,18 @@ import torch
 
 from gradgap._errors import GradgapError, describe
 from gradgap._evidence import TRAIN, Floats
-from gradgap._probe.backward import Backward, without_autocast
-from gradgap._probe.batch_norm import Riders, Statistics
-from gradgap._probe.devices import Placement
+from gradgap._probe.backward import Backward
+from gradgap._probe.batch_norm import Statistics
+from gradgap._probe.devices import Placement, without_autocast
 from gradgap._probe.failures import raise_if_out_of_memory
 from gradgap._probe.isolation import Isolated
 from gradgap._probe.loss import Counting, Loss, LossFn, LossKind, read_loss
 from gradgap._probe.loss_form import LossForm, float_tensors, form_of
 from gradgap._probe.metric import Metric, read_metric
 from gradgap._probe.ranks.team import Team
+from gradgap._probe.riders import Joined, Riders
 from gradgap._probe.rows import Indices, Part, Rows, reading
+from gradgap._probe.sampling import first_row
 from gradgap._probe.sums.blocks import Layout, Sums
 from gradgap._probe.sums.chunk_sums import ChunkSums
 
@@ -51,7 +53,7 @@ class Tally:
 class Passes:
     """Forward and backward passes for one probe.
 
-    With ``riders``, BatchNorm gets its statistics from training rows.
+    With ``riders``, the layers in ``norms`` get their statistics from training rows.
 
     In each method, ``name`` is what errors call the data set. ``key`` seeds dropout and
     transforms, so that they do not depend on the rank or on earlier batches. Rows count by their
@@ -65,9 +67,11 @@ class Passes:
         *,
         seed: int,
         kind: LossKind,
+        norms: Sequence[torch.nn.Module] = (),
         riders: Riders | None = None,
     ) -> None:
-        self._isolated, self._loss_fn, self._seed, self._riders = isolated, loss_fn, seed, riders
+        self._isolated, self._loss_fn, self._seed = isolated, loss_fn, seed
+        self._norms, self._riders = norms, riders if norms else None
         self.model, self.parameters = isolated.model, isolated.parameters
         self.layout = Layout(self.parameters)
         self.counting = Counting(kind)
@@ -120,7 +124,7 @@ class Passes:
             with torch.no_grad():
                 result = self._call("metric", metric, part, batch, name, 0)
             values = read_metric(result, len(batch))[: len(own)]
-            found.update(zip((data.first_row(part) + own).tolist(), values.tolist(), strict=True))
+            found.update(zip((first_row(data, part) + own).tolist(), values.tolist(), strict=True))
         return np.array([found[row] for row in rows.tolist()])
 
     def loss(
@@ -155,9 +159,9 @@ class Passes:
         self, sums: Sums, index: int, part: Part, rows: Indices, name: str, key: int, weight: float
     ) -> Tally | None:
         """``None`` if the batch must be run again, at a smaller scale."""
-        statistics = None if self._riders is None else Statistics(self._riders.layers)
+        statistics = None if self._riders is None else Statistics(self._norms)
         with statistics.installed() if statistics else nullcontext():
-            if statistics is not None:
+            if statistics is not None and statistics.needs_riders:
                 self._ride(statistics, self._seed_of(rows, key))
             loss = self.loss(part, rows, name, key, statistics)
             if loss.count and not self._backward.add(sums, index, loss, weight):
@@ -174,14 +178,14 @@ class Passes:
                 self._loss_fn(model, batch)
 
         for turn in range(riders.passes):
-            part, rows = riders.train.training_batch(riders.rows, generator)
+            part, rows = riders.draw(generator)
             with torch.set_grad_enabled(turn == 0):
                 self._call("loss_fn", loss_fn, part, rows, TRAIN, seed)
 
     def _seed_of(self, rows: Indices, key: int) -> int:
         return hash((self._seed, key, int(rows[0]))) % 2**62
 
-    def _read(self, part: Part, rows: Indices, name: str, key: int) -> Any:
+    def _read(self, part: Part | Joined, rows: Indices, name: str, key: int) -> Any:
         self._isolated.generators.seed_all(self._seed_of(rows, key))
         with reading(name):
             return part.batch(rows)
@@ -190,7 +194,7 @@ class Passes:
         self,
         label: str,
         function: Callable[[Any, Any], Any],
-        part: Part,
+        part: Part | Joined,
         rows: Indices,
         name: str,
         key: int,

@@ -49,7 +49,7 @@ def check_loss(
     generator = np.random.default_rng(seed)
     size = min(most_rows, _MOST_ROWS)
     drawn_batches = (train.training_batch(size, generator) for _ in range(4 * _MOST_PARTS))
-    batches = {id(part): (part, rows) for part, rows in drawn_batches}
+    batches = {_pool(part, rows): (part, rows) for part, rows in drawn_batches}
     largest = sorted(batches.values(), key=lambda batch: -len(batch[1]))[:_MOST_PARTS]
     try:
         return _check(passes_in, largest, train_only=False)
@@ -74,6 +74,12 @@ def is_random(passes: Passes, name: str, data: Rows, batch_size: int, seed: int)
     data = replace(data, weights=None)
     first, second = (passes.tally(name, data, rows, batch_size, key).loss for key in (0, 1))
     return abs(first - second) > _SAME_LOSS * abs(first)
+
+
+def _pool(part: Part, rows: Indices) -> tuple[int, int]:
+    """Equal for batches whose rows could be in one batch."""
+    buckets = getattr(part, "buckets", None)
+    return id(part), 0 if buckets is None else int(buckets[rows[0]])
 
 
 def _check(

@@ -40,7 +40,9 @@ def form_of(loss: Tensor, batch: Any) -> LossForm:
 def float_tensors(batch: Any) -> list[Tensor]:
     """The batch's dense floating-point tensors that are not empty."""
     floats = (x for x in leaves(batch) if torch.is_tensor(x) and x.is_floating_point())
-    return [x.detach() for x in floats if x.layout == torch.strided and not x.is_nested and x.numel()]
+    return [
+        x.detach() for x in floats if x.layout == torch.strided and not x.is_nested and x.numel()
+    ]
 
 
 def _is_plain_cross_entropy(node: Any) -> bool:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN, Member
 from gradgap._probe.collected import Collected
 from gradgap._probe.failures import NotFinite
+from gradgap._probe.outliers import Outliers
 from gradgap._probe.rows import Rows
 from gradgap._probe.sampling import Chunk, MemberSampler, Sampler, covers
 
@@ -39,6 +40,8 @@ class _Entry:
     name: str
     label: str
     """What errors call it."""
+    start: int
+    """The number of its first row in its side."""
     sampler: MemberSampler
     control: str | None
     """The label of the control's rows that it is tested against. Groups cut alike share them."""
@@ -60,7 +63,7 @@ class Members:
                     f"into {MOST} or fewer to get a result for each."
                 )
                 continue
-            for name, rows in _apart(data[side]):
+            for name, start, rows in _apart(data[side]):
                 small = len(rows if rows.clusters is None else set(rows.clusters)) < BLOCKS
                 self._listed[side][name] = Member(len(rows), too_small=small)
                 if small:
@@ -71,7 +74,7 @@ class Members:
                     control = controls.setdefault(own.cut, f"{CONTROL}, beside {label}")
                     self.data[control] = data[CONTROL]
                 self.data[label] = rows
-                self._entries.append(_Entry(side, name, label, own, control))
+                self._entries.append(_Entry(side, name, label, start, own, control))
 
     @property
     def rows(self) -> dict[str, list[tuple[str, int]]]:
@@ -93,6 +96,18 @@ class Members:
             f"With batch statistics on, {small[0]}{more} run in batches of under 8 rows, which "
             'distorts their cosines and losses. Compare with mode="eval", or merge small ones.'
         ]
+
+    def labels(self, side: str) -> dict[str, str]:
+        """By name, those of the side's members that are measured."""
+        return {entry.name: entry.label for entry in self._entries if entry.side == side}
+
+    def outliers(self, of_sides: Mapping[str, Outliers]) -> dict[str, Outliers]:
+        """By label, each member's share of its side's."""
+        return {
+            e.label: of_sides[e.side].within(e.start, e.start + len(self.data[e.label]))
+            for e in self._entries
+            if e.side in of_sides
+        }
 
     def draw(self, step: int) -> Chunks:
         chunks = {}
@@ -132,14 +147,18 @@ class Members:
         except NotFinite as error:
             found.notes.append(f"{error} So {entry.label} has no result in that probe.")
         else:
+            if entry.control is not None:
+                own, beside = collected.scores(entry.label), collected.scores(entry.control)
+                evidence = replace(evidence, scores={HELD_OUT: own, CONTROL: beside})
+            found.notes.extend(filter(None, [collected.doubt(entry.label)]))
             members[entry.name] = replace(members[entry.name], evidence=evidence)
 
 
-def _apart(whole: Rows) -> Iterator[tuple[str, Rows]]:
+def _apart(whole: Rows) -> Iterator[tuple[str, int, Rows]]:
     """The ids may have been given for all of the dict at once."""
     start = 0
     for name, rows in whole.members.items():
         if whole.clusters is not None:
             rows = replace(rows, clusters=whole.clusters[start : start + len(rows)])
+        yield name, start, rows
         start += len(rows)
-        yield name, rows

@@ -89,17 +89,6 @@ def trainable(shards: Shards) -> list[nn.Parameter]:
     return [parameter for parameter in parameters if not is_lazy(parameter)]
 
 
-def model_notes(model: nn.Module, mode: str) -> list[str]:
-    norms = [m for m in model.modules() if getattr(m, "running_mean", None) is not None]
-    frozen = model.training and not any(norm.training for norm in norms)
-    if mode != "eval" or not norms or frozen:
-        return []
-    return [
-        "The model has BatchNorm and is probed in eval mode. That gradient can be unrelated to "
-        'the one that training follows, above all early on. Compare with mode="train".'
-    ]
-
-
 def merged_notes(model: nn.Module, unused: Iterable[torch.Tensor]) -> list[str]:
     """Some LoRA layers merge their adapters into the weights on eval(), and then skip them."""
     skipped = set(map(id, unused))

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from torch import nn
 from torch.nn.modules.dropout import _DropoutNd
 
-from gradgap._probe.batch_norm import Norms, Riders, hidden_shift_notes, is_norm
+from gradgap._probe.batch_norm import Norms, hidden_shift_notes, is_norm
 from gradgap._probe.gradients import Passes
 from gradgap._probe.loss import LossFn, LossKind
 from gradgap._probe.ranks import likeness
 from gradgap._probe.ranks.shards import Shards
 from gradgap._probe.ranks.team import Team
-from gradgap._probe.rows import Rows
+from gradgap._probe.riders import Riders
 from gradgap._probe.sandbox import Sandbox
 
 MODES = ("auto", "eval", "train")
@@ -44,17 +44,17 @@ class Mode:
         seed: int,
         shards: Shards,
         team: Team,
-        train: Rows | None = None,
-        most_rows: int | None = None,
+        riders: Riders | None = None,
     ) -> Iterator[Passes]:
-        """All ranks enter together. Rows of ``train`` ride along, ``most_rows`` at a time."""
+        """All ranks enter together. Gradients need ``riders``, and losses alone do not."""
         in_training = self.name == "train" or kind.train_only
-        riders = Riders(self.norms, train, most_rows) if self.norms and train else None
         with self._sandbox.isolated("train" if in_training else "eval", shards, team) as model:
             if self.name == "auto" and in_training:
                 switch_off_noise(model.model)
             likeness.mirror(team, model.copies)
-            yield Passes(model, self._loss_fn, seed=seed, kind=kind, riders=riders)
+            yield Passes(
+                model, self._loss_fn, seed=seed, kind=kind, norms=self.norms, riders=riders
+            )
 
     @contextmanager
     def evaluating(self, *, seed: int, shards: Shards, team: Team) -> Iterator[Passes]:

@@ -12,7 +12,7 @@ import numpy as np
 from gradgap._evidence import BLOCKS
 from gradgap._probe.outliers import Outliers
 from gradgap._probe.rows import Indices, Rows
-from gradgap._probe.sampling import Chunk, covers, derived_generator
+from gradgap._probe.sampling import Chunk, covers, derived_generator, first_row
 
 # A random loss runs twice on a sample that is over this share of its data set.
 _REPEATED_SHARE = 1 / 8
@@ -75,9 +75,7 @@ class Design:
         return noisy and chunks[0].estimated and share > _REPEATED_SHARE
 
 
-def cut(
-    chunks: Mapping[str, list[Chunk]], data: Mapping[str, Rows], design: Design
-) -> list[Piece]:
+def cut(chunks: Mapping[str, list[Chunk]], data: Mapping[str, Rows], design: Design) -> list[Piece]:
     """Pieces of one data set and one size follow each other."""
     pieces: list[Piece] = []
     for place, (name, own) in enumerate(chunks.items()):
@@ -143,9 +141,10 @@ class _Cutter:
     def _as_in_training(self, size: int) -> Indices:
         data, batch = self._data, self._design.coupled_batch
         if batch is None:
-            return data.draw(size, self._generator)
+            assert data.weights is not None
+            return self._generator.choice(len(data), size, p=data.weights / data.weights.sum())
         batches = [data.training_batch(batch, self._generator) for _ in range(-(-size // batch))]
-        return np.concatenate([data.first_row(part) + rows for part, rows in batches])
+        return np.concatenate([first_row(data, part) + rows for part, rows in batches])
 
     def _piece(
         self, rows: Indices, number: int, use: Use, factor: float = 1.0, **marks: bool

@@ -1,32 +1,38 @@
 """One probe from end to end: draw the chunks, take their gradients, hand over the Gram matrix."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import astuple, replace
+import gc
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from gradgap._errors import GradgapError
-from gradgap._evidence import CONTROL, HELD_OUT, TRAIN, Evidence
+from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN, Evidence
 from gradgap._probe.collection import collect
 from gradgap._probe.data_sets import default_batch_size, read_data_sets
+from gradgap._probe.failures import OutOfMemory, raise_if_out_of_memory
 from gradgap._probe.gradients import Passes
+from gradgap._probe.inspection import Inspection, inspect
 from gradgap._probe.layers import Layering
-from gradgap._probe.loss import LossFn, require_function
-from gradgap._probe.loss_check import LossKind, check_loss
-from gradgap._probe.members import Chunks, Members
-from gradgap._probe.models import Wrapped, merged_notes, model_notes, trainable
+from gradgap._probe.loss import LossFn, LossKind, require_function
+from gradgap._probe.members import Members
+from gradgap._probe.metric import Metric, metric_name
+from gradgap._probe.models import Wrapped, merged_notes, trainable
+from gradgap._probe.modes import Mode
 from gradgap._probe.optimizers import Stepper, UnknownOptimizer
+from gradgap._probe.outliers import Outliers, find_outliers
 from gradgap._probe.overlap import overlap_notes
+from gradgap._probe.pieces import Design
 from gradgap._probe.ranks import likeness
 from gradgap._probe.ranks.shards import Shards, is_sharded
 from gradgap._probe.ranks.team import Team
+from gradgap._probe.riders import Riders
 from gradgap._probe.room import require_room
 from gradgap._probe.sampling import Sampler, derived_seed
 from gradgap._probe.sandbox import Sandbox
+from gradgap._probe.scoring import Scorer, Settled, thorough_rows
 from gradgap._probe.sums.chunk_sums import is_large
 
 _SIZE_UNKNOWN = (
@@ -36,6 +42,12 @@ _SIZE_UNKNOWN = (
 
 _UPDATE_NOT_FINITE = (
     "The optimizer's update is not finite (NaN or infinite), so only the gradients are measured."
+)
+
+_COUPLED = (
+    "The loss of a batch is not the mean of its examples' losses, so these numbers depend on "
+    "batch_size. They are for batches of {:,} rows. To measure what training follows, pass its "
+    "DataLoader as train, or its batch size as batch_size."
 )
 
 
@@ -54,6 +66,7 @@ class Prober:
         seed: int,
         layers: Any = None,
         optimizer: Any = None,
+        metric: Metric | None = None,
         team: Team | None = None,
     ) -> None:
         self._model, self._team = Wrapped(model).model, team or Team()
@@ -64,27 +77,28 @@ class Prober:
             self._stepper = None if optimizer is None else Stepper(optimizer, self._model)
         except UnknownOptimizer as error:
             self._notes.append(str(error))
-        self._loss_fn, self._mode, self._seed = loss_fn, mode, seed
+        self._loss_fn, self._seed, self._samples = loss_fn, seed, samples
+        self._metric, self.metric = metric, metric_name(metric)
         self._data = read_data_sets(data, seed)
-        self._sampler = Sampler(self._data, samples=samples, seed=seed)
+        self._plan_samples(samples)
         self.layering = Layering(self._model, layers)
-        self.members = Members(self._data, self._sampler)
         self.batch_size = batch_size or default_batch_size(self._data.values())
         self.rows = {name: len(rows) for name, rows in self._data.items()}
 
-        # The check reads training rows only, so a held-out loader's small batches do not bind it.
-        check_rows = batch_size or default_batch_size([self._data[TRAIN]])
-        self._check_rows = min(check_rows, samples or check_rows)
-        self._all_drawn = samples is None or samples >= self.rows[TRAIN]
-        self._sandbox = Sandbox(self._model, loss_fn, self._data.values())
-        self._loss_kind: LossKind | None = None
+        # A held-out loader's small batches do not bind work on training rows alone.
+        self._training_batch = batch_size or default_batch_size([self._data[TRAIN]])
+        self._most_rows = batch_size
+        """The most in one forward pass, if the user or the device's memory has set a limit."""
+        self._sandbox = Sandbox(self._model, loss_fn, self._data.values(), metric=metric)
+        self._mode = Mode(mode, self._model, loss_fn, self._sandbox)
+        self._inspection = Inspection(LossKind())
+        self._outliers: dict[str, Outliers] | None = None
         self._changing: list[str] = []
         self._notes += [
             *(note for rows in self._data.values() for note in rows.notes),
             *self._sampler.notes,
             *self.members.notes,
             *overlap_notes(self._data),
-            *model_notes(self._model, mode),
         ]
         if mode == "train" and any(isinstance(m, _BatchNorm) for m in self._model.modules()):
             self._notes += self.members.small_batch_notes(samples)
@@ -99,7 +113,16 @@ class Prober:
     @property
     def notes(self) -> tuple[str, ...]:
         """What the user should know in order to read the results."""
-        return (*self._notes, *(self._loss_kind.notes if self._loss_kind else ()), *self._changing)
+        kind, size = self._inspection.kind, self._coupled_batch
+        coupled = (
+            [_COUPLED.format(size)] if size not in (None, self._data[TRAIN].batch_size) else []
+        )
+        return (*self._notes, *kind.notes, *coupled, *self._mode.notes, *self._changing)
+
+    @property
+    def draws_every_row(self) -> bool:
+        """Whether every probe has all the rows that a thorough one would."""
+        return self._samples is None or self._samples >= max(self.rows.values())
 
     def difference(self) -> str | None:
         """What the team's ranks hold differently, so that they cannot share a probe."""
@@ -122,78 +145,177 @@ class Prober:
             marks = likeness.marks(model, self._data, loss_fn, self._seed, self.batch_size)
         return next((n for n in marks if not likeness.alike(team.exchange(marks[n]))), None)
 
-    def probe(self, step: int, checked: Callable[[], None] | None = None) -> Evidence:
-        """All ranks of the team call this together, and get the same evidence or the same error."""
-        team, shards = self._team, Shards(self._model)
+    def probe(
+        self,
+        step: int,
+        checked: Callable[[], None] | None = None,
+        settled: Settled | None = None,
+    ) -> Evidence:
+        """All ranks of the team call this together, and get the same evidence or the same error.
+
+        ``checked`` is called between the checks, which few probes make, and the probe proper.
+        With ``settled``, the probe is thorough: it scores enough rows for a headline.
+        """
+        team = self._team
         if team.needed and team.size == 1:
             raise GradgapError(
                 f"The model is sharded, so a probe needs all its ranks, but {team.lost}. "
                 "Every rank must make the same calls of gradgap, at the same steps."
             )
-        with team.together(serve=shards.gather):
-            chunks = self._sampler.draw(step) | self.members.draw(step)
-            require_room(
-                sum(
-                    p.numel() * p.itemsize
-                    for p in trainable(shards)
-                    if p.is_cpu and not is_sharded(p)
-                ),
-                "Copies of the trainable parameters",
-                "measure on a machine with more memory",
-            )
-            if self._loss_kind is None:
-                self._loss_kind = self._check_loss(shards, step)
-            summed = self._loss_kind is not None and self._loss_kind.summed
-            if checked is not None:
-                checked()
-            layers = self.layering.of_trainable()
-            with self._sandbox.isolated(self._mode, shards, team) as model:
-                likeness.mirror(team, model.copies)
-                seed = derived_seed(self._seed, "probe", step)
-                passes = Passes(model, self._loss_fn, seed=seed, summed=summed)
-                evidence, unused, notes = self._gather(passes, chunks, layers)
-            self._changing = [
-                *merged_notes(self._model, unused),
-                *(self._stepper.notes(summed=summed) if self._stepper else ()),
-                *([_UPDATE_NOT_FINITE] if self._stepper and evidence.slopes is None else ()),
-                *notes,
-            ]
-        return evidence
+        sizes = self.batch_size, self._most_rows
+        while True:
+            try:
+                return self._attempt(step, checked, settled)
+            except OutOfMemory:
+                if self.batch_size == self._most_rows == 1:
+                    self.batch_size, self._most_rows = sizes  # small batches did not help
+                    raise
+            gc.collect()  # the failed pass's graph
+            self._most_rows = max((self._most_rows or self._training_batch) // 2, 1)
+            self.batch_size = max(min(self.batch_size // 2, self._most_rows), 1)
 
-    def _gather(
-        self, passes: Passes, chunks: Chunks, layers: Sequence[str]
-    ) -> tuple[Evidence, Sequence[nn.Parameter], list[str]]:
-        """The evidence, the parameters that got no gradient, and why any member has no result."""
-        run = partial(
-            collect,
-            passes,
-            self._data | self.members.data,
-            team=self._team,
-            batch_size=self.batch_size,
-            mode=self._mode,
+    def _attempt(
+        self, step: int, checked: Callable[[], None] | None, settled: Settled | None
+    ) -> Evidence:
+        shards = Shards(self._model)
+        with self._team.together(serve=shards.gather):
+            try:
+                self._prepare(step, shards, thorough=settled is not None)
+                if checked is not None:
+                    checked()
+                evidence = self._gradients(step, shards)
+                return self._scored(evidence, shards, settled)
+            except Exception as error:
+                raise_if_out_of_memory(error)
+                raise
+
+    def _plan_samples(self, samples: int | None) -> None:
+        self._sampler = Sampler(self._data, samples=samples, seed=self._seed)
+        self.members = Members(self._data, self._sampler)
+
+    @property
+    def _coupled_batch(self) -> int | None:
+        """The size of training's batches, if the loss depends on it."""
+        if not self._inspection.kind.coupled:
+            return None
+        return min(self._training_batch, self._most_rows or self._training_batch)
+
+    def _adopt(self, inspection: Inspection) -> None:
+        self._inspection = inspection
+        if self._samples is not None and self._coupled_batch is not None:
+            self._plan_samples(max(self._samples, BLOCKS * self._coupled_batch))
+
+    def _prepare(self, step: int, shards: Shards, *, thorough: bool) -> None:
+        team = self._team
+        on_host = (p for p in trainable(shards) if p.is_cpu and not is_sharded(p))
+        require_room(
+            sum(p.numel() * p.itemsize for p in on_host),
+            "Copies of the trainable parameters",
+            "measure on a machine with more memory",
         )
-        whole = {name: chunks[name] for name in self._data}
-        collected = run(whole, stepper=self._stepper, layers=layers, strict=True)
-        tested = (HELD_OUT, CONTROL) if CONTROL in whole else ()
-        evidence = collected.evidence({name: name for name in whole}, tested)
-        members, notes = self.members.measure(chunks, run, frugal=is_large(passes.layout))
-        evidence = replace(evidence, groups=members[HELD_OUT], sources=members[TRAIN])
-        return evidence, collected.unused, notes
-
-    def _check_loss(self, shards: Shards, step: int) -> LossKind | None:
-        """On the first rank, which tells the others."""
-        kind, seed = None, derived_seed(self._seed, "check", step)
-        if self._team.place == 0:
-            kind = check_loss(
-                self._trial(shards, seed),
-                self._data[TRAIN],
-                most_rows=self._check_rows,
-                mode=self._mode,
-                all_drawn=self._all_drawn,
-                seed=seed,
+        self._mode.look(step, shards, team)
+        if not self._inspection.complete:
+            limits = self._training_batch, self._most_rows, self._samples
+            found = inspect(
+                self._sandbox,
+                self._mode,
+                self._data,
+                self.members,
+                check_rows=min(limit for limit in limits if limit),
+                batch_size=self.batch_size,
+                seed=derived_seed(self._seed, "check", step),
+                shards=shards,
+                team=team,
             )
-        told = self._team.exchange(kind and astuple(kind))[0]
-        return None if told is None else LossKind(told[0], tuple(told[1]))
+            self._adopt(found)
+        if self._outliers is None or thorough:
+            self._outliers = self._find_outliers(shards)
 
-    def _trial(self, shards: Shards, seed: int) -> Callable[..., AbstractContextManager[Passes]]:
-        return partial(self._sandbox.trial, seed=seed, shards=shards, team=self._team)
+    def _find_outliers(self, shards: Shards) -> dict[str, Outliers]:
+        """Only where a row's loss is its own."""
+        samples, kind, team = self._samples, self._inspection.kind, self._team
+        if samples is None or self.draws_every_row or kind.coupled or self._mode.name == "train":
+            return {}
+        seed = derived_seed(self._seed, "outliers")
+        options: dict[str, Any] = {"samples": samples, "batch_size": self.batch_size, "seed": seed}
+        with self._mode.passes(kind, seed=seed, shards=shards, team=team) as passes:
+            found = {
+                name: find_outliers(passes, name, rows, team=team, **options)
+                for name, rows in self._data.items()
+                if len(rows) > samples
+            }
+        return {name: outliers for name, outliers in found.items() if outliers is not None}
+
+    def _gradients(self, step: int, shards: Shards) -> Evidence:
+        team, kind, seed = (
+            self._team,
+            self._inspection.kind,
+            derived_seed(self._seed, "probe", step),
+        )
+        riders = Riders(self._data[TRAIN], self._most_rows)
+        with self._mode.passes(kind, seed=seed, shards=shards, team=team, riders=riders) as passes:
+            evidence = self._gather(passes, step, seed)
+        if not any(team.exchange(passes.counting.mixed)):
+            return evidence
+        # These rows have shown what those of the check did not.
+        self._adopt(replace(self._inspection, kind=replace(kind, by_rows=True, coupled=True)))
+        self._outliers = {}
+        return self._gradients(step, shards)
+
+    def _gather(self, passes: Passes, step: int, seed: int) -> Evidence:
+        data, outliers = self._data | self.members.data, self._outliers or {}
+        design = Design(
+            seed,
+            own_statistics=self._mode.name == "train",
+            coupled_batch=self._coupled_batch,
+            random=set(data) if self._mode.norms else self._inspection.random,
+            outliers=outliers | self.members.outliers(outliers),
+        )
+        batch_size = self._coupled_batch or self.batch_size
+        run = partial(collect, passes, data, team=self._team, batch_size=batch_size, design=design)
+        chunks, layers = self._sampler.draw(step), self.layering.of_trainable()
+        collected = run(chunks, stepper=self._stepper, layers=layers, strict=True)
+        tested = (HELD_OUT, CONTROL) if CONTROL in chunks else ()
+        evidence = collected.evidence({name: name for name in chunks}, tested)
+        members, notes = self.members.measure(
+            chunks | self.members.draw(step), run, frugal=is_large(passes.layout)
+        )
+        stepper, summed = self._stepper, self._inspection.kind.summed
+        self._changing = [
+            *merged_notes(self._model, collected.unused),
+            *(stepper.notes(summed=summed) if stepper else ()),
+            *([_UPDATE_NOT_FINITE] if stepper and evidence.slopes is None else ()),
+            *filter(None, map(collected.doubt, chunks)),
+            *notes,
+        ]
+        return replace(
+            evidence,
+            groups=members[HELD_OUT],
+            sources=members[TRAIN],
+            scores={name: collected.scores(name) for name in tested},
+            control_fault=self._inspection.control_fault,
+        )
+
+    def _scored(self, evidence: Evidence, shards: Shards, settled: Settled | None) -> Evidence:
+        """With the scores of the metric or, in a thorough probe, with the losses of more rows."""
+        kind, team, seed = self._inspection.kind, self._team, derived_seed(self._seed, "scores")
+        if self._metric is not None:
+            opened = self._mode.evaluating(seed=seed, shards=shards, team=team)
+        elif settled and CONTROL in self._data and not (kind.coupled or self.draws_every_row):
+            opened = self._mode.passes(kind, seed=seed, shards=shards, team=team)
+        else:
+            return evidence
+        rows = thorough_rows(self._samples) if settled else self._samples
+        enough = settled and (lambda scores: settled(scores, self.metric))
+        with opened as passes:
+            scorer = Scorer(
+                passes, self._metric, batch_size=self.batch_size, seed=self._seed, team=team
+            )
+            scores = scorer.sides(self._data, rows, enough)
+            groups = dict(evidence.groups)
+            for name, label in self.members.labels(HELD_OUT).items():
+                if (own := groups[name].evidence) is not None:
+                    found = scores | {HELD_OUT: scorer.of(label, self.members.data[label], rows)}
+                    own = replace(own, scores=found, metric=self.metric)
+                    groups[name] = replace(groups[name], evidence=own)
+        return replace(evidence, scores=scores, metric=self.metric, groups=groups)

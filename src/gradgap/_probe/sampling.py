@@ -5,12 +5,13 @@ import math
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT
-from gradgap._probe.rows import Indices, Rows
+from gradgap._probe.rows import Indices, Part, Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,11 @@ def drawn(rows: int, most: int | None, seed: int) -> Indices:
     if most is None or most >= rows:
         return np.arange(rows)
     return np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))
+
+
+def first_row(data: Rows, part: Part) -> int:
+    """The number, in the data set, of a part's first row."""
+    return sum(map(len, takewhile(lambda other: other is not part, data.parts)))
 
 
 def fixed_sample(data: Rows, most: int | None, seed: int, name: str) -> list[Indices]:

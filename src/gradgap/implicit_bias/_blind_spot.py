@@ -76,11 +76,10 @@ def blind_spot(
     batch_size = given_batch_size(batch_size) or default_batch_size(data.values())
 
     isolated = partial(Sandbox(model, loss_fn, data.values()).trial, seed=seed)
-    kind = check_loss(
-        isolated, data[TRAIN], most_rows=batch_size, mode="eval", all_drawn=False, seed=seed
-    )
+    kind = check_loss(isolated, data[TRAIN], most_rows=batch_size, mode="eval", seed=seed)
     notes = [*data_notes(data, "the shares"), *(kind.notes if kind else ())]
-    with isolated("eval", summed=kind is not None and kind.summed) as passes:
+    with isolated("eval", False) as passes:
+        passes.counting = Counting(kind or LossKind())
         found = None
         if layer := lone_linear_layer(model):
             rows = {n: drawn(len(data[n]), most, derived_seed(seed, n)) for n in data}

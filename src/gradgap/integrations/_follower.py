@@ -7,7 +7,7 @@ from gradgap import GradgapError, Measurement, Monitor, Run
 
 AUTO = "auto"
 
-_HEADLINE = ("cosine", "control_cosine", "gap", "p_value", "systematic", "failed")
+_HEADLINE = ("drop", "cosine", "control_cosine", "gap", "p_value", "systematic", "failed")
 
 
 def headline(probe: Measurement) -> dict[str, float]:

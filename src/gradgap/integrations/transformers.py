@@ -57,11 +57,12 @@ class GradgapCallback(TrainerCallback):
         train: Any = None,
         control: Any = None,
         loss_fn: Callable[[Any, Any], Any] | None = None,
+        metric: Callable[[Any, Any], Any] | None = None,
         samples: int | Literal["all"] = 256,
         batch_size: int | None = None,
         layers: int | Mapping[str, str | Sequence[str]] | None = None,
         optimizer: torch.optim.Optimizer | Literal["auto"] | None = "auto",
-        mode: Literal["eval", "train"] = "eval",
+        mode: Literal["auto", "eval", "train"] = "auto",
         seed: int = 0,
         every: int | Literal["auto"] = "auto",
         out: str | os.PathLike[str] | None = None,
@@ -72,6 +73,7 @@ class GradgapCallback(TrainerCallback):
         self._data = {"train": train, "held_out": held_out, "control": control}
         self._follower = Follower(
             {
+                "metric": metric,
                 "samples": samples,
                 "batch_size": batch_size,
                 "layers": layers,

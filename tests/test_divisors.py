@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from gradgap.integrations._transformers_divisors import SUMMED, UNREAD, divisors
+from gradgap._divisors import SUMMED, UNREAD, divisors
 
 WEIGHTS = torch.tensor([1.0, 2.0, 7.0])
 
