@@ -146,7 +146,7 @@ class Collected:
         if self._may_miss_outliers(name, adding, counts):
             return (
                 f"A few rare rows of {name} dominate its gradient, and it is too large to find "
-                "them all, so no cosine is given. Check those rows for bad values, or raise samples."
+                "them all, so no cosine is given. Look for bad values there, or raise samples."
             )
         return None
 

@@ -14,7 +14,7 @@ from gradgap._options import given_batch_size, whole_number
 from gradgap._probe import LossFn, uncompiled
 from gradgap._probe.data_sets import data_notes, default_batch_size, read_data_sets
 from gradgap._probe.gradients import Passes
-from gradgap._probe.loss import require_function
+from gradgap._probe.loss import Counting, LossKind, require_function
 from gradgap._probe.loss_check import check_loss
 from gradgap._probe.models import unsharded
 from gradgap._probe.rows import Indices, Rows

@@ -16,6 +16,13 @@ def headline(probe: Measurement) -> dict[str, float]:
     return {f"gradgap/{name}": scalars[name] for name in _HEADLINE if name in scalars}
 
 
+def named_like(metric: Any, wrapper: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """A wrapper of the user's metric, which results then call by the metric's name."""
+    inner = getattr(metric, "func", metric)
+    wrapper.__name__ = getattr(inner, "__name__", type(inner).__name__)
+    return wrapper
+
+
 class Follower:
     """Holds a callback's options until training starts, and its Monitor from then on.
 

@@ -1,6 +1,5 @@
-"""The trainer's own loss, as a total and a count."""
+"""The trainer's own loss, as a ``loss_fn``."""
 
-import math
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -11,8 +10,9 @@ from transformers import Trainer
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from gradgap import Sum
+from gradgap._divisors import UNREAD, divisors
 from gradgap._errors import GradgapError, describe, warn
-from gradgap.integrations._transformers_divisors import SUMMED, divisors
+from gradgap.integrations._follower import named_like
 from gradgap.integrations._transformers_setup import calls, override
 from gradgap.integrations._transformers_shield import shielded_trainer
 
@@ -21,7 +21,7 @@ _FIX = "Pass GradgapCallback a loss_fn(model, batch) that returns gradgap.Sum(to
 
 
 class TrainerLoss:
-    """A ``loss_fn`` that calls ``compute_loss``, and weights each batch by what it averages."""
+    """A ``loss_fn`` that calls ``compute_loss`` as the trainer does."""
 
     def __init__(self, trainer: Trainer) -> None:
         _check_training_step(trainer)
@@ -31,18 +31,14 @@ class TrainerLoss:
             None if trainer.compute_loss_func is None else "compute_loss_func"
         )
         self._name = self._custom or f"The loss of {type(trainer.model).__name__}"
-        self._proportions: list[float] | None = None
-        self._step, self._warned = -1, False
 
     def __call__(self, model: nn.Module, batch: Any) -> Sum | torch.Tensor:
         trainer: Any = self._trainer()
-        if self._step != trainer.state.global_step:  # a loss may change its form as training goes
-            self._step, self._proportions = trainer.state.global_step, None
         try:
             with shielded_trainer(trainer, model):
                 inputs = trainer._prepare_inputs(batch)
                 # First, since compute_loss may pop the labels.
-                labels = inputs.get("labels") if isinstance(inputs, Mapping) else None
+                labels: Any = inputs.get("labels") if isinstance(inputs, Mapping) else None
                 targets = self._targets(inputs) if isinstance(labels, torch.Tensor) else None
                 with trainer.compute_loss_context_manager():
                     loss = trainer.compute_loss(
@@ -57,13 +53,13 @@ class TrainerLoss:
             ) from error
         if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
             raise GradgapError(f"{self._name} does not return one number as a tensor. {_FIX}")
-        per_token = isinstance(labels, torch.Tensor) and _are_tokens(labels)
-        count = self._count(loss, targets if per_token else None)
-        if targets is not None and targets == 0 and not loss.nan_to_num():
-            count = 0  # though the loss may have divided by 1, to stay finite
-        if count is None:
+        if targets is None or labels.ndim < 2 or labels.is_floating_point():
             return loss
-        return Sum(loss.to(torch.promote_types(loss.dtype, torch.float32)) * count, count)
+        # A fused kernel hides from the probe that it is a mean over tokens.
+        if not self._custom and loss.requires_grad and set(divisors(loss)) == {UNREAD}:
+            wide = loss.to(torch.promote_types(loss.dtype, torch.float32))
+            return Sum(wide * targets, targets)
+        return loss
 
     def _targets(self, inputs: Mapping[str, Any]) -> torch.Tensor:
         """How many labels are predicted. A causal model predicts no row's first."""
@@ -80,46 +76,17 @@ class TrainerLoss:
         counts = trainer.model_accepts_loss_kwargs or trainer.compute_loss_func is not None
         return targets if self._custom and counts else None
 
-    def _count(self, loss: torch.Tensor, tokens: torch.Tensor | None) -> float | None:
-        """What the loss is a mean over, or ``None`` to leave it to the probe's own check."""
-        if not loss.requires_grad:
-            return None
-        terms = divisors(loss)
-        if counts := sorted(abs(term) for term in terms if not isinstance(term, str)):
-            if counts[-1]:
-                self._require_proportional(counts, 1e-5 if loss.element_size() > 2 else 1e-2)
-            if len(counts) < len(terms) and not self._warned:
-                self._warned = True
-                warn(
-                    f"{self._name} has a term that gradgap cannot read as a mean over the batch, "
-                    "such as one that balances experts. It is weighted like the others, so the "
-                    "numbers are approximate and depend on batch_size."
-                )
-            return counts[0]
-        if tokens is not None and self._custom:
-            raise GradgapError(
-                f"{self._name} ends in no mean or division that gradgap can read, so batches with "
-                f"different numbers of tokens cannot be weighted. {_FIX}"
-            )
-        # Else it is a fused kernel, standing in for the model's mean over tokens.
-        return None if SUMMED in terms or tokens is None else float(tokens)
 
-    def _require_proportional(self, counts: list[float], tolerance: float) -> None:
-        """One count can serve for all terms only if theirs keep in step from batch to batch."""
-        proportions = sorted({count / counts[-1] for count in counts})
-        first = self._proportions = self._proportions or proportions
-        for ours, others in ((proportions, first), (first, proportions)):
-            if 0 in ours or not all(
-                any(math.isclose(a, b, rel_tol=tolerance) for b in others) for a in ours
-            ):
-                raise GradgapError(
-                    f"{self._name} adds up means over different things, such as tokens and "
-                    f"examples, so no one weight per batch is right. {_FIX}"
-                )
+def like_evaluation(trainer: Trainer, metric: Any) -> Any:
+    """The metric, on inputs that are prepared as the trainer prepares its own."""
+    weak = weakref.ref(trainer)
 
+    def prepared(model: nn.Module, batch: Any) -> Any:
+        trainer: Any = weak()
+        with shielded_trainer(trainer, model):
+            return metric(model, trainer._prepare_input(batch))
 
-def _are_tokens(labels: torch.Tensor) -> bool:
-    return labels.ndim > 1 and not labels.is_floating_point()
+    return named_like(metric, prepared)
 
 
 def _is_causal(trainer: Any) -> bool:

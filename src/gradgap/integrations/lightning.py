@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 
 from gradgap import GradgapError, Measurement, Run, load
 from gradgap._errors import warn
-from gradgap.integrations._follower import AUTO, Follower, headline
+from gradgap.integrations._follower import AUTO, Follower, headline, named_like
 from gradgap.integrations._lightning_data import batched_like, training_data
 from gradgap.integrations._lightning_package import pl
 from gradgap.integrations._lightning_step import as_in_training, muted
@@ -30,6 +30,8 @@ class GradgapCallback(pl.Callback):
             ``module.training_step``: whatever that logs is dropped.
         held_out, control: as for ``Monitor``. Bare examples are batched as the trainer's loader
             batches its own. The validation data is never taken for the control unasked.
+        metric: ``metric(module, batch)`` gives a number per row, for the drop. Higher is better.
+            It is called as ``loss_fn`` is.
         train: by default, the data of the trainer's one DataLoader.
         optimizer: ``"auto"`` follows the trainer's optimizer, if it has only one. ``None``
             follows none.
@@ -159,6 +161,8 @@ class GradgapCallback(pl.Callback):
             found["train"] = training_data(trainer)
         if options["optimizer"] == AUTO:
             found["optimizer"] = self._found_optimizer = _only_optimizer(trainer)
+        if callable(metric := options["metric"]):
+            found["metric"] = named_like(metric, lambda *given: as_in_training(metric, *given))
         if trainer.fast_dev_run:  # a trial must not take the folder of the real run
             found["out"] = None
         trainer.strategy.barrier("gradgap")

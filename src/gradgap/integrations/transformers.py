@@ -21,7 +21,7 @@ except ImportError as error:
 from gradgap.integrations._follower import AUTO, Follower
 from gradgap.integrations._transformers_data import Loaders
 from gradgap.integrations._transformers_logs import is_summary, log
-from gradgap.integrations._transformers_loss import TrainerLoss
+from gradgap.integrations._transformers_loss import TrainerLoss, like_evaluation
 from gradgap.integrations._transformers_setup import require_supported
 from gradgap.integrations._transformers_shield import shielded_collator
 
@@ -42,6 +42,7 @@ class GradgapCallback(TrainerCallback):
         control: data like the training data that the model is not trained on. It is never taken
             from ``eval_dataset``, which may well be shifted. Without it there is no verdict.
         loss_fn: in place of the trainer's ``compute_loss``, as for ``gradgap.Monitor``.
+        metric: ``metric(model, batch)`` gives a number per row, for the drop. Higher is better.
         batch_size: the most rows in one forward pass. By default the trainer's per device.
         optimizer: ``"auto"`` is the trainer's. ``None`` measures the gradients alone.
         resume_step: 0 lets training from the start supersede the run in ``out``. Training from a
@@ -105,16 +106,7 @@ class GradgapCallback(TrainerCallback):
         if self._training and args.auto_find_batch_size:  # the same train(), with smaller batches
             found["resume_step"] = state.global_step
         size = max(1, trainer._train_batch_size // max(1, args.n_gpu))
-        while True:
-            try:
-                self._first = self._start(kwargs["train_dataloader"], size, found)
-                break
-            except GradgapError as error:
-                # Training may yet fit: it can shrink its batches, and it checkpoints activations.
-                if "out of memory" in str(error) and size > 1 and options["batch_size"] is None:
-                    size = found["batch_size"] = size // 2
-                else:
-                    raise
+        self._first = self._start(kwargs["train_dataloader"], size, found)
         self._training = True
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -148,6 +140,8 @@ class GradgapCallback(TrainerCallback):
         if data["train"] is None:
             data["train"] = loaders.train()
         loss_fn = TrainerLoss(trainer) if self._loss_fn is None else self._loss_fn
+        if callable(metric := self._follower.options["metric"]):
+            found["metric"] = like_evaluation(trainer, metric)
         trainer.accelerator.wait_for_everyone()
         # A loader of the user's own may share the collator, which training has not called yet.
         with shielded_collator(trainer, loaders.collator):

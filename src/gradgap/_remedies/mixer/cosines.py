@@ -2,13 +2,21 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 import numpy as np
 from torch import nn
 
 from gradgap._evidence import Floats
+from gradgap._probe.data_sets import default_batch_size
+from gradgap._probe.failures import OutOfMemory
 from gradgap._probe.gradients import Passes
-from gradgap._probe.loss import LossFn
+from gradgap._probe.loss import LossFn, LossKind
+from gradgap._probe.loss_check import check_loss
+from gradgap._probe.modes import Mode
+from gradgap._probe.ranks.shards import Shards
+from gradgap._probe.ranks.team import Team
+from gradgap._probe.riders import Riders
 from gradgap._probe.rows import Indices, Rows
 from gradgap._probe.sampling import derived_generator
 from gradgap._probe.sandbox import Sandbox
@@ -27,23 +35,43 @@ class Cosines:
         self,
         model: nn.Module,
         loss_fn: LossFn,
-        sources: Mapping[str, Rows],
+        train: Rows,
         target: Rows,
         *,
         samples: int | None,
-        batch_size: int,
+        batch_size: int | None,
         mode: str,
     ) -> None:
-        self._loss_fn, self._mode = loss_fn, mode
-        self._data = [("target", target), *sources.items()]
-        self._samples, self._batch_size = samples, batch_size
+        sources = {f"train[{name!r}]": source for name, source in train.members.items()}
+        self._model, self._train, self._data = model, train, [("target", target), *sources.items()]
+        self._samples, self._most_rows = samples, batch_size
+        self._batch_size = batch_size or default_batch_size([train, target])
         self._sandbox = Sandbox(model, loss_fn, [target, *sources.values()])
+        self._mode = Mode(mode, model, loss_fn, self._sandbox)
+        self._kind: LossKind | None = None
 
-    def at(self, seed: int) -> Floats | None:
-        """A zero or non-finite gradient gives NaN for a source, and ``None`` for the target."""
-        with self._sandbox.isolated(self._mode) as model:
-            # A cosine has no scale, so a summed loss does no harm.
-            passes = Passes(model, self._loss_fn, seed=seed, summed=False)
+    def at(self, step: int, seed: int, weights: Floats) -> Floats | None:
+        """A zero or non-finite gradient gives NaN for a source, and ``None`` for the target.
+
+        ``weights`` are the sources' shares of training's draws.
+        """
+        while True:
+            try:
+                return self._attempt(step, seed, weights)
+            except OutOfMemory:
+                if self._batch_size == 1:
+                    raise
+            self._batch_size = self._most_rows = self._batch_size // 2
+
+    def _attempt(self, step: int, seed: int, weights: Floats) -> Floats | None:
+        shards, team = Shards(self._model), Team()
+        self._mode.look(step, shards, team)
+        if self._kind is None:
+            trial, mode = partial(self._sandbox.trial, seed=seed), self._mode.name
+            size = self._batch_size
+            self._kind = check_loss(trial, self._train, most_rows=size, mode=mode, seed=seed)
+        kind, riders = self._kind or LossKind(), Riders(self._train, self._most_rows, weights)
+        with self._mode.passes(kind, seed=seed, shards=shards, team=team, riders=riders) as passes:
             drawn, cosines = list(self._draw(seed)), []
             for first in range(1, len(drawn), _AT_ONCE):
                 places = [0, *range(first, len(drawn))[:_AT_ONCE]]

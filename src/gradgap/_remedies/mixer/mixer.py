@@ -8,11 +8,10 @@ from torch.utils.data import Sampler
 
 from gradgap._errors import GradgapError, warn
 from gradgap._options import given_batch_size, one_of, whole_number
-from gradgap._probe import LossFn, uncompiled
-from gradgap._probe.data_sets import default_batch_size
+from gradgap._probe import MODES, LossFn, uncompiled
 from gradgap._probe.forms import as_rows
 from gradgap._probe.loss import require_function
-from gradgap._probe.models import Wrapped, model_notes
+from gradgap._probe.models import Wrapped
 from gradgap._probe.overlap import overlap_notes
 from gradgap._probe.ranks.team import job_size
 from gradgap._probe.sampling import derived_seed
@@ -49,7 +48,7 @@ class Mixer(Sampler[int]):
         floor: each source keeps at least this share of an equal weight.
         samples: rows per source in an update, or ``"all"``. The target gives four times as many.
         batch_size: the most rows in one of the Mixer's forward passes.
-        mode: ``"train"`` keeps dropout and batch statistics on in those passes.
+        mode: of the model in those passes, as for ``measure``.
         seed: of the Mixer's own random numbers.
 
     >>> import torch
@@ -83,7 +82,7 @@ class Mixer(Sampler[int]):
         floor: float = Rule.floor,
         samples: int | str = 64,
         batch_size: int | None = None,
-        mode: str = "eval",
+        mode: str = "auto",
         seed: int = 0,
     ) -> None:
         _require_one_process()
@@ -102,18 +101,18 @@ class Mixer(Sampler[int]):
         self._cosines = Cosines(
             model,
             loss_fn,
-            {f"train[{name!r}]": source for name, source in rows.members.items()},
+            rows,
             aim,
             samples=whole_number("samples", samples, least=1, word="all"),
-            batch_size=batch_size or default_batch_size([rows, aim]),
-            mode=one_of("mode", mode, "eval", "train"),
+            batch_size=batch_size,
+            mode=one_of("mode", mode, *MODES),
         )
         sizes = [size for _, size in self._sources]
         self._draws = Draws(sizes, [1 / len(sizes)] * len(sizes), int(seed))
         self._step, self._counted, self._warned = 0, False, False
 
         overlap = [_OVERLAP] if overlap_notes({"train": rows, "target": aim}) else []
-        self._notes = [*rows.notes, *aim.notes, *overlap, *model_notes(model, mode)]
+        self._notes = [*rows.notes, *aim.notes, *overlap]
         for note in self._notes:
             warn(note)
 
@@ -146,7 +145,8 @@ class Mixer(Sampler[int]):
         self._step, self._counted = self._step + 1, rows is not None
         if self._step % self._every:
             return
-        cosines = self._cosines.at(derived_seed(self._draws.seed, "update", self._step))
+        seed = derived_seed(self._draws.seed, "update", self._step)
+        cosines = self._cosines.at(self._step, seed, np.array(self._draws.weights))
         if cosines is not None:
             self._draws.weigh(self._rule.updated(np.array(self._draws.weights), cosines).tolist())
         if not self._warned and (cosines is None or np.isnan(cosines).any()):
