@@ -64,7 +64,6 @@ class Scenarios:
         """On each rank. Gives each scenario's traceback, or ``None``."""
         dist.init_process_group("gloo", timeout=timedelta(seconds=60))
         warnings.simplefilter("error", gradgap.GradgapWarning)
-        warnings.filterwarnings("ignore", "The model has BatchNorm")
         outcomes = {}
         for number, (name, function) in enumerate(self.by_name.items()):
             torch.manual_seed(0)

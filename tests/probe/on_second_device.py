@@ -31,8 +31,6 @@ from zoo import ZOO
 second_device.install()
 DEVICE = torch.device(second_device.NAME, 0)
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model has BatchNorm")
-
 
 @pytest.fixture(autouse=True)
 def _without_float64():

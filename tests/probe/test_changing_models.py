@@ -13,8 +13,6 @@ import samples
 from oracles import assert_true, assert_untouched_and_true, seed_all, snapshot, true_numbers
 from zoo import ZOO
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model has BatchNorm")
-
 
 def descend(model, optimizer, batch):
     optimizer.zero_grad()

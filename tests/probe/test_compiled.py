@@ -9,7 +9,6 @@ from oracles import assert_untouched_and_true, snapshot, true_numbers
 from zoo import ZOO
 
 pytestmark = [
-    pytest.mark.filterwarnings("ignore:The model has BatchNorm"),
     pytest.mark.filterwarnings("ignore:`torch.jit.script_method` is deprecated"),
 ]
 

@@ -24,7 +24,6 @@ ON_GPU = DEVICE == "cuda"
 
 pytestmark = [
     pytest.mark.skipif(ON_GPU and not torch.cuda.is_available(), reason="needs a CUDA GPU"),
-    pytest.mark.filterwarnings("ignore:The model has BatchNorm"),
     # The backward pass runs in a thread of its own, whose first call of cuBLAS may warn.
     pytest.mark.filterwarnings("ignore:Attempting to run cuBLAS, but there was no current"),
 ]

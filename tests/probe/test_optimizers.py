@@ -125,7 +125,6 @@ def test_a_trainers_clipping_is_part_of_the_step(by, limit):
     assert (measured(model, plain, data) == truth) == (limit > 1)
 
 
-@pytest.mark.filterwarnings("ignore:The model has BatchNorm")
 @pytest.mark.parametrize("name", ZOO)
 def test_the_zoo_gives_the_numbers_of_a_real_step(name):
     animal = ZOO[name]

@@ -12,8 +12,6 @@ import samples
 from oracles import assert_true, assert_untouched_and_true, snapshot, true_numbers
 from zoo import ZOO
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model has BatchNorm")
-
 HALVES = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 
 

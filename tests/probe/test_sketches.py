@@ -23,8 +23,6 @@ from oracles import assert_true, assert_untouched_and_true, sketching, true_numb
 from ranks import assert_same
 from zoo import ZOO
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model has BatchNorm")
-
 CPU = [torch.device("cpu")]
 
 

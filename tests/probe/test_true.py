@@ -14,8 +14,6 @@ import samples
 from oracles import assert_true, true_numbers
 from zoo import ZOO
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model has BatchNorm")
-
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 1e-4)])
 @pytest.mark.parametrize("name", ZOO)

@@ -18,9 +18,6 @@ import samples
 from oracles import assert_true, seed_all, snapshot, true_numbers
 from zoo import ZOO, Language, sentences, token_loss
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model has BatchNorm")
-
-
 OF_THE_MODULE = random.Random()
 
 

@@ -21,8 +21,6 @@ from oracles import sketching, snapshot
 from samples import columns, loss_fn, network
 from zoo import ZOO
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model has BatchNorm")
-
 
 def three_sources():
     x, y = columns(40)

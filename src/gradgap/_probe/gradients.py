@@ -186,6 +186,7 @@ class Passes:
         return hash((self._seed, key, int(rows[0]))) % 2**62
 
     def _read(self, part: Part | Joined, rows: Indices, name: str, key: int) -> Any:
+        self._isolated.rewind()
         self._isolated.generators.seed_all(self._seed_of(rows, key))
         with reading(name):
             return part.batch(rows)
