@@ -1,10 +1,12 @@
-"""Are gradgap's verdicts and intervals honest?
+"""Are gradgap's verdicts, claims and intervals honest?
 
-    python benchmarks/calibration.py [--runs 200] [--first-seed 1000] [--jobs 2] [--sketch LENGTH]
+    python benchmarks/calibration.py [--runs 100] [--only PATTERN] [--jobs 2] [--sketch LENGTH]
 
 A run trains a two-layer network on 20,000 images of Fashion-MNIST × 10 colours at 7×7, with the
 paper's optimizer and length. One Monitor per setting watches it, with default options. Exact
-values come from float64 autograd over the whole data sets. docs/measurements.md has the results.
+values come from float64 autograd over the whole data sets, and the true drop from all 40,000 other
+images. A setting is a row of the tables, and `--only` picks rows by name. docs/measurements.md has
+the results.
 """
 
 import argparse
@@ -12,6 +14,7 @@ import copy
 import math
 import re
 import sys
+import zlib
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
@@ -19,6 +22,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from multiprocessing import get_context
 from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -35,6 +39,13 @@ from gradgap._stats import conclusions, pooling
 TRAIN_ROWS = 20_000
 WINDOW = conclusions.WINDOW
 
+SOURCES, GROUPS = [15_000, 4000, 900, 84, 16], [500, 300, 150, 34, 16]
+"""Their rows. The small ones are drawn whole."""
+MISLEADING = "1"
+
+RARER = 5
+"""Settings whose cosines are not compared with exact ones probe this many times less often."""
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -46,6 +57,11 @@ class Setting:
     """The least and the most rows made from one source image."""
     declared: bool = True
     """Whether gradgap is told of the clusters."""
+    network: str = "plain"
+    """Or "BatchNorm", or "misled", whose second source has shuffled labels."""
+    parts: bool = False
+    """Whether there are sources, groups and layers."""
+    metric: bool = False
 
 
 SIZES = [(1000, 1000), (5000, 300), (2000, 64)]
@@ -56,6 +72,17 @@ SETTINGS = {
     "no shift, clusters of 10 left undeclared": Setting(1000, 1000, 0, (10, 10), declared=False),
     **{f"full shift, {h} / {c}": Setting(h, c, 1.0) for h, c in SIZES},
     **{f"a tenth shifted, {h} / {c}": Setting(h, c, 0.1) for h, c in SIZES},
+    "no shift, accuracy, 1000 / 1000": Setting(1000, 1000, metric=True),
+    "no shift, accuracy, clusters of 10": Setting(1000, 1000, cluster=(10, 10), metric=True),
+    "a tenth shifted, accuracy, 1000 / 1000": Setting(1000, 1000, 0.1, metric=True),
+    "no shift, BatchNorm, 1000 / 1000": Setting(1000, 1000, network="BatchNorm"),
+    "no shift, BatchNorm, 2000 / 64": Setting(2000, 64, network="BatchNorm"),
+    "full shift, BatchNorm, 1000 / 1000": Setting(1000, 1000, 1.0, network="BatchNorm"),
+    "no shift, parts": Setting(1000, 1000, parts=True),
+    "no shift, parts, accuracy, BatchNorm": Setting(
+        1000, 1000, network="BatchNorm", parts=True, metric=True
+    ),
+    "a misleading source, parts": Setting(1000, 1000, network="misled", parts=True),
 }
 
 
@@ -85,42 +112,82 @@ def loss_fn(model, batch):
     return F.cross_entropy(logits[:, :10], item) + F.cross_entropy(logits[:, 10:], colour)
 
 
+def correct(model, batch):
+    x, item, colour = batch
+    logits = model(x)
+    return (logits[:, :10].argmax(1) == item) & (logits[:, 10:].argmax(1) == colour)
+
+
 def exact_gradient(model, data):
     model = copy.deepcopy(model).double()
     loss = loss_fn(model, (data[0].double(), *data[1:]))
     return torch.cat([g.flatten() for g in torch.autograd.grad(loss, list(model.parameters()))])
 
 
+def full_drops(model, folder, images, rng):
+    """The true drop of a full shift in the loss and in accuracy, by whether it is the metric."""
+    model = copy.deepcopy(model).eval()
+    seen, unseen = (make_rows(folder, images, len(images), rng, share)[0] for share in (0, 1))
+    with torch.no_grad():
+        loss = loss_fn(model, unseen) - loss_fn(model, seen)
+        accuracy = correct(model, seen).float().mean() - correct(model, unseen).float().mean()
+    return {False: loss.item(), True: accuracy.item()}
+
+
+def in_parts(data, sizes):
+    parts = zip(*(column.split(sizes) for column in data), strict=True)
+    return {str(number): part for number, part in enumerate(parts)}
+
+
+class Watched(NamedTuple):
+    run: gradgap.Run
+    exact: list
+    """At each probe, the exact Gram matrix of g, h and c. Empty where it is not compared."""
+    drop: float
+    """The true drop at the end."""
+    look: gradgap.Measurement | None
+    """With parts, what `measure` says at the end."""
+
+
 def watch(seed, names, steps, every, folder=None):
-    """Train once. Per setting: its run, and at each probe the exact Gram matrix of g, h and c."""
+    """Train once, for settings that share their network."""
     torch.manual_seed(seed)
     rng = np.random.default_rng(seed)
     sources = rng.permutation(60_000)
     train, _ = make_rows(folder, sources[:TRAIN_ROWS], TRAIN_ROWS, rng)
-    model = nn.Sequential(nn.Linear(147, 64), nn.ReLU(), nn.Linear(64, 20))
+    network = SETTINGS[names[0]].network
+    if network == "misled":
+        _, items, _ = in_parts(train, SOURCES)[MISLEADING]
+        items.copy_(items[torch.randperm(len(items))])
+    norm = nn.BatchNorm1d(64) if network == "BatchNorm" else nn.Identity()
+    model = nn.Sequential(nn.Linear(147, 64), norm, nn.ReLU(), nn.Linear(64, 20))
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
 
-    monitors, columns, exact = {}, {}, defaultdict(list)
+    monitors, options, columns, exact = {}, {}, {}, defaultdict(list)
     for name in names:
+        # A generator of its own, so that a row is the same whichever others run beside it.
+        own = np.random.default_rng([seed, zlib.crc32(name.encode())])
         setting = SETTINGS[name]
-        first, second = np.array_split(rng.permutation(sources[TRAIN_ROWS:]), 2)
+        first, second = np.array_split(own.permutation(sources[TRAIN_ROWS:]), 2)
         made = [
-            make_rows(folder, first, setting.held_out, rng, setting.shifted, setting.cluster),
-            make_rows(folder, second, setting.control, rng, 0.0, setting.cluster),
+            make_rows(folder, first, setting.held_out, own, setting.shifted, setting.cluster),
+            make_rows(folder, second, setting.control, own, 0.0, setting.cluster),
         ]
-        columns[name] = held_out, control = [data for data, _ in made]
+        held_out, control = [data for data, _ in made]
+        if network == "plain" and not setting.parts and not setting.metric:
+            columns[name] = held_out, control
         if setting.cluster != (1, 1) and setting.declared:
             held_out, control = (gradgap.Clustered(data, ids) for data, ids in made)
-        monitors[name] = gradgap.Monitor(
-            model,
-            loss_fn,
-            layers=0,  # a short layer would not be sketched
-            train=train,
-            held_out=held_out,
-            control=control,
-            every=every,
-            seed=int(rng.integers(2**31)),
-        )
+        options[name] = {"control": control, "seed": int(own.integers(2**31))}
+        if setting.parts:
+            options[name]["train"] = in_parts(train, SOURCES)
+            options[name]["held_out"] = in_parts(held_out, GROUPS)
+        else:  # a short layer would not be sketched
+            options[name] |= {"train": train, "held_out": held_out, "layers": 0}
+        if setting.metric:
+            options[name]["metric"] = correct
+        rarity = 1 if name in columns else RARER
+        monitors[name] = gradgap.Monitor(model, loss_fn, every=rarity * every, **options[name])
 
     for step in range(steps + 1):
         if step:
@@ -130,39 +197,78 @@ def watch(seed, names, steps, every, folder=None):
             optimizer.step()
             for monitor in monitors.values():
                 monitor.step()
-        if step % every == 0:
+        if columns and (step % every == 0 or step == steps):
             g = exact_gradient(model, train)
-            for name in names:
-                vectors = torch.stack([g, *(exact_gradient(model, d) for d in columns[name])])
+            for name, others in columns.items():
+                vectors = torch.stack([g, *(exact_gradient(model, d) for d in others)])
                 exact[name].append((vectors @ vectors.T).numpy())
-    return {name: (monitors[name].run, exact[name]) for name in names}
+
+    drops, watched = full_drops(model, folder, sources[TRAIN_ROWS:], rng), {}
+    for name, monitor in monitors.items():
+        monitor.close()
+        setting = SETTINGS[name]
+        look = gradgap.measure(model, loss_fn, **options[name]) if setting.parts else None
+        drop = setting.shifted * drops[setting.metric]
+        watched[name] = Watched(monitor.run, exact[name], drop, look)
+    return watched
 
 
-def score(run, exact):
+def score(watched, setting):
     """Per figure, a list of yes-or-no outcomes from one run."""
-    outcomes = defaultdict(list)
+    run, outcomes = watched.run, defaultdict(list)
 
     def judge(figure, estimate, truth):
         outcomes[f"{figure}: resolved"].append(estimate.resolved)
         if estimate.resolved:
             outcomes[f"{figure}: covered"].append(estimate.low <= truth <= estimate.high)
 
+    looks = [watched.look] if watched.look else []
+    for scope, results in {"probe": run.probes, "run": [run], "measure": looks}.items():
+        for result in results:
+            for claim, made in claims(result, setting).items():
+                outcomes[f"{scope}: {claim}"].append(made)
+    outcomes["probe: plain says biased"] = [probe.plain.biased for probe in run.probes]
+    judge("run drop", run.drop, watched.drop)
+    if not setting.shifted:
+        for probe in run.probes:
+            judge("probe drop", probe.drop, 0.0)
+    if watched.exact:
+        judge_gradients(judge, run, watched.exact)
+    return dict(outcomes)
+
+
+def claims(result, setting):
+    """Whether a probe or a run makes each claim. With no shift, all are false."""
+    made = {"systematic": result.verdict == "systematic", "a drop": result.drop.low > 0}
+    if not setting.parts:
+        return made
+    harming = {name for name, source in result.sources.items() if source.effect == "harms"}
+    if setting.network == "misled":
+        made["the misleading source harms"] = MISLEADING in harming
+        harming.discard(MISLEADING)
+    return made | {
+        "a sound source harms": bool(harming),
+        "a layer is lower": any(layer.lower for layer in result.layers.values()),
+        "a group is worse": any(group.worse for group in result.groups.values()),
+        "a group differs": any(group.verdict == "systematic" for group in result.groups.values()),
+    }
+
+
+def judge_gradients(judge, run, exact):
+    evidences = run._evidence
+    exact_of = dict(zip(evidences, exact, strict=True))
+
     def judge_cosines(scope, estimates, gram):
         for other, name in [(1, "cosine"), (2, "control cosine")]:
             truth = gram[0, other] / math.sqrt(gram[0, 0] * gram[other, other])
             judge(f"{scope} {name}", estimates[other - 1], truth)
 
-    evidences = run._evidence
-
     def pooled(span):
         # The target of a pooled cosine weighs the exact gradients as pooling weighs the sampled.
-        scales = [pooling.scales(evidence) for evidence in evidences[span]]
-        return sum(gram * np.outer(s, s) for gram, s in zip(exact[span], scales, strict=True))
+        scales = {each: pooling.scales(each) for each in pooling.usable(evidences[span])}
+        return sum(exact_of[each] * np.outer(scale, scale) for each, scale in scales.items())
 
-    outcomes["run: systematic"].append(run.verdict == "systematic")
     for probe, gram in zip(run.probes, exact, strict=True):
-        outcomes["probe: systematic"].append(probe.verdict == "systematic")
-        outcomes["probe: plain says biased"].append(probe.plain.biased)
         judge_cosines("probe", (probe.cosine, probe.control_cosine), gram)
         (gg, gh), hh = gram[0, :2], gram[1, 1]
         n, m = probe.rows["train"], probe.rows["held_out"]
@@ -174,15 +280,18 @@ def score(run, exact):
     for stop in range(len(exact), WINDOW - 1, -WINDOW):
         span = slice(stop - WINDOW, stop)
         judge_cosines("window", conclusions._cosines(pooling.pool(evidences[span])), pooled(span))
-    judge_cosines("run", (run.cosine, run.control_cosine), pooled(slice(None)))
-    return dict(outcomes)
+    judge_cosines("run", (run.cosine, run.control_cosine), pooled(slice(1, None)))
 
 
-def one_run(seed, sketch=None, **options):
+def one_run(seed, names, sketch=None, **options):
     """``sketch`` treats the network as a large one, with sketches of that length."""
     large = {"MOST_WHOLE_BYTES": 0, "sketch_length": lambda *_: sketch}
     with mock.patch.multiple(chunk_sums, **large) if sketch else nullcontext():
-        return {name: score(*watched) for name, watched in watch(seed, **options).items()}
+        watched = {}
+        for network in dict.fromkeys(SETTINGS[name].network for name in names):
+            alike = [name for name in names if SETTINGS[name].network == network]
+            watched |= watch(seed, alike, **options)
+    return {name: score(watched[name], SETTINGS[name]) for name in names}
 
 
 def share(runs, figure):
@@ -197,16 +306,23 @@ def share(runs, figure):
 
 def print_tables(results):
     def table(title, figures, cell):
+        """Of the settings that have any of these figures."""
         print(f"\n{title}\n\n| held-out / control rows | {' | '.join(figures)} |")
         print("|---" * (len(figures) + 1) + "|")
         for name in results[0]:
             runs = [result[name] for result in results]
-            print(f"| {name} | {' | '.join(cell(runs, figure) for figure in figures)} |")
+            cells = [cell(runs, figure) for figure in figures]
+            if any(cells):
+                print(f"| {name} | {' | '.join(cells)} |")
 
     def with_error(runs, figure):
+        if figure not in runs[0]:
+            return ""
         return "{:.1f} ± {:.1f}".format(*(100 * value for value in share(runs, figure)))
 
     def resolved_and_covered(runs, figure):
+        if f"{figure}: resolved" not in runs[0]:
+            return ""
         resolved, covered = (
             share(runs, f"{figure}: {part}")[0] for part in ("resolved", "covered")
         )
@@ -215,6 +331,14 @@ def print_tables(results):
 
     verdicts = ["probe: systematic", "run: systematic", "probe: plain says biased"]
     table(f"Verdicts over {len(results)} runs, in % ± standard error", verdicts, with_error)
+    table("Clear drops, in % ± standard error", ["probe: a drop", "run: a drop"], with_error)
+    drops = ["probe drop", "run drop"]
+    table("Drops: % resolved / % of those that cover (their number)", drops, resolved_and_covered)
+    parts = ["a sound source harms", "the misleading source harms", "a layer is lower"]
+    parts += ["a group is worse", "a group differs"]
+    for scope in ("probe", "run", "measure"):
+        figures = [f"{scope}: {claim}" for claim in parts]
+        table(f"Claims on parts, per {scope}, in % ± standard error", figures, with_error)
     scopes = ["probe", "window", "run"]
     cosines = [f"{scope} {name}" for name in ("cosine", "control cosine") for scope in scopes]
     table(
@@ -230,7 +354,7 @@ def print_tables(results):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--every", type=int, default=100)
@@ -247,6 +371,8 @@ def main():
         parser.error(str(error))
 
     names = [name for name in SETTINGS if re.search(args.only, name)]
+    if not names:
+        parser.error(f"--only fits none of the settings: {'; '.join(SETTINGS)}")
     options = {"steps": args.steps, "every": args.every, "sketch": args.sketch}
     job = partial(one_run, names=names, folder=args.data_dir, **options)
     seeds, results = range(args.first_seed, args.first_seed + args.runs), []

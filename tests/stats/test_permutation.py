@@ -66,6 +66,17 @@ def test_chunks_that_are_all_alike_are_ties(value):
     assert outcome([contrast(np.full((16, 3), value), np.full(16, value))]).p_value == 1
 
 
+def test_a_layers_p_value_is_the_share_of_labellings_whose_sides_agree_no_more():
+    chunks = np.random.default_rng(0).normal(size=(16, 3)) + np.repeat([0.5, 0], 8)[:, None]
+    unit = chunks / np.linalg.norm(chunks, axis=1, keepdims=True)
+    sides = np.array(
+        [unit[list(side)].sum(axis=0) for side in itertools.combinations(range(16), 8)]
+    )
+    products = (sides * (unit.sum(axis=0) - sides)).sum(axis=1)
+    expected = np.mean(products <= products[0] + 1e-9)
+    assert permutation.layer_p_value([chunks @ chunks.T]) == pytest.approx(expected)
+
+
 def test_one_side_of_zero_gradients_has_a_cosine_of_zero_which_is_extreme_here():
     vectors = np.vstack([np.zeros((8, 3)), np.ones((8, 3))])
     assert outcome([contrast(vectors, np.ones(16))]).p_value == 2 / 12870

@@ -44,10 +44,14 @@ def p_values(contrasts: Sequence[Contrast]) -> dict[str, float]:
     )
 
 
-def direction_p_value(grams: Sequence[Floats]) -> float:
-    """Of the direction alone, from one Gram matrix of the test's chunks per probe."""
-    cosines = _cosines(_unit_grams(np.array(grams)).mean(axis=0))
-    return float(np.mean(cosines <= cosines[0] + _TIE))
+def layer_p_value(grams: Sequence[Floats]) -> float:
+    """From one layer's Gram matrix of the test's chunks in each probe.
+
+    The statistic is the inner product of the two sides' sums of unit chunks. In a layer of few
+    parameters, their cosine would be near −1 for too many labellings to give a small p-value.
+    """
+    _, cross = _products(_unit_grams(np.array(grams)).mean(axis=0))
+    return float(np.mean(cross <= cross[0] + _TIE))
 
 
 @cache
@@ -76,6 +80,14 @@ def _unit_losses(losses: Floats) -> Floats:
 
 def _cosines(gram: Floats) -> Floats:
     """Per labelling, the cosine between the two sides' sums; 0 where a side is zero."""
+    own, cross = _products(gram)
+    other = own[::-1]
+    defined = (own > _TIE) & (other > _TIE)
+    return np.where(defined, cross / np.sqrt(np.where(defined, own * other, 1)), 0)
+
+
+def _products(gram: Floats) -> tuple[Floats, Floats]:
+    """Per labelling, the product of the held-out side's sum with itself and with the other's."""
     first, second = _labellings()
     # einsum, not @: NumPy's BLAS threads would go on spinning beside the training threads.
     upper, lower = (
@@ -84,10 +96,7 @@ def _cosines(gram: Floats) -> Floats:
     own = (upper[:, :BLOCKS] * _SUBSETS).sum(axis=1)[first]
     own += (lower[:, BLOCKS:] * _SUBSETS).sum(axis=1)[second]
     own += 2 * np.einsum("rk,ks->rs", upper[:, BLOCKS:], _SUBSETS.T.copy())[first, second]
-    other = own[::-1]
-    cross = (gram.sum() - (own + other)) / 2
-    defined = (own > _TIE) & (other > _TIE)
-    return np.where(defined, cross / np.sqrt(np.where(defined, own * other, 1)), 0)
+    return own, (gram.sum() - (own + own[::-1])) / 2
 
 
 def _p_values(statistics: dict[str, Floats]) -> dict[str, float]:

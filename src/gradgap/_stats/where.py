@@ -87,7 +87,7 @@ def _differs(layer: str, probes: Sequence[Evidence], *, among: int) -> bool:
     if not contrasts or _is_unfit(probes):
         return False
     if grams := [contrast.layers[layer] for contrast in contrasts if layer in contrast.layers]:
-        return permutation.direction_p_value(grams) * among <= permutation.LEVEL
+        return permutation.layer_p_value(grams) * among <= permutation.LEVEL
     return "direction" in permutation.outcome(contrasts).fired
 
 
