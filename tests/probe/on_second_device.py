@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 import gradgap
 from gradgap import GradgapError, implicit_bias
 from gradgap._probe import graphs, transfers
-from gradgap._probe.devices import HOST, Placement, has_float64
+from gradgap._probe.devices import HOST, Placement
 from gradgap._probe.ranks import likeness
 from gradgap._probe.ranks.shards import Shards
 from gradgap._probe.sums import tables
@@ -35,12 +35,7 @@ DEVICE = torch.device(second_device.NAME, 0)
 @pytest.fixture(autouse=True)
 def _without_float64():
     backend.reset()
-    allow_float64(False)
-
-
-def allow_float64(allowed):
-    backend.float64 = allowed
-    has_float64.cache_clear()
+    backend.float64 = False
 
 
 def moved(model):
@@ -236,6 +231,19 @@ def test_a_refused_try_holds_no_memory_during_the_next():
 
     backend.capacity = backend.used + 60_000
     assert Placement(DEVICE).call(function, lambda: (torch.ones(2), torch.ones(2))).item() == 2
+    assert backend.used <= backend.capacity - 60_000
+
+
+def test_a_batch_may_stay_on_the_device_though_the_first_layer_is_on_the_host():
+    batch = torch.ones(2, device=DEVICE)
+    assert Placement(HOST).call(batch.dot, lambda: batch).item() == 2
+
+
+def test_with_nothing_to_move_a_fault_is_raised_at_once():
+    calls = []
+    with pytest.raises(AssertionError):
+        Placement(HOST).call(wanting_on_host(set(), calls), lambda: {"x": torch.ones(2)})
+    assert len(calls) == 1
 
 
 # The same numbers as on the host.
@@ -267,7 +275,7 @@ def test_training_is_untouched_and_the_numbers_are_true(name):
 
 @pytest.mark.parametrize(("float64", "sketch"), [(False, 32), (True, None)])
 def test_a_monitor_with_an_optimizer_layers_groups_and_sources(float64, sketch):
-    allow_float64(float64)
+    backend.float64 = float64
     start = nn.Sequential(nn.Linear(6, 16), nn.Tanh(), nn.Linear(16, 3))
     data = {
         "train": {"a": columns(30), "b": columns(8)},
@@ -385,7 +393,7 @@ def cost_of_a_probe(model):
 
 @pytest.mark.parametrize("float64", [True, False])
 def test_of_a_small_model_only_two_gradients_and_the_optimizers_state_are_sent(float64):
-    allow_float64(float64)
+    backend.float64 = float64
     sent, _ = cost_of_a_probe(wide(128).to(DEVICE))
     assert 5 <= sent < 5.2  # the weights, two moments, and the two data sets' gradients
 
@@ -411,10 +419,9 @@ def summed(gradients, device, **options):
 @pytest.mark.parametrize("sketch", [None, 64])
 @pytest.mark.parametrize("room", [0, 3_000, 7_000, 28_000, 32_000, 10**6])
 def test_the_sums_are_the_same_however_little_room_the_device_has(room, sketch):
-    allow_float64(True)
+    backend.float64 = True
     gradients = [[torch.randn(20, 25), torch.randn(600)] for _ in range(6)]
     on_device = [[gradient.to(DEVICE) for gradient in own] for own in gradients]
-    has_float64(DEVICE)
     gc.collect()
     backend.capacity = backend.used + room
     with sketching(sketch):
@@ -448,7 +455,7 @@ def test_a_whole_gradient_takes_at_most_half_of_the_free_memory(monkeypatch):
     [(True, False, 1e-13), (False, True, 1e-13), (False, False, 1e-5)],
 )
 def test_inner_products_on_the_device_equal_the_plain_ones(scale, float64, precise, tolerance):
-    allow_float64(float64)
+    backend.float64 = float64
     table = torch.randn(3, 20_003) * scale
     found = tables.gram(table.to(DEVICE).split([2, 17_001, 3_000], dim=1), 3, precise=precise)
     expected = table.double() @ table.double().T

@@ -10,7 +10,6 @@ import traceback
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache
 from itertools import chain, combinations, count, islice
 from typing import Any, TypeVar
 
@@ -67,32 +66,37 @@ class Placement:
 
         ``function`` may be called several times, and only the last call counts.
         """
-        if self._device == HOST:
-            return function(to_device(read(), HOST))
-        errors = []
-        for plan in self._plans(read):
-            batch = read()
-            try:
-                result = function(batch := plan.apply(batch, self._device))
-            except Exception as error:
-                if is_out_of_memory(error) or _is_our_refusal(error):
-                    raise
-                _release_tensors(error)
-                errors.append(error)
-            else:
-                self._plan = plan
-                return result
-        # A fault of the function's own shows only once the tensors are in the right places.
-        raise next((e for e in errors if not _is_about_devices(e, self._device)), errors[0])
+        errors: list[Exception] = []
+        try:
+            for plan in self._plans(read):
+                if errors:
+                    _release_tensors(errors[-1])
+                batch = read()
+                try:
+                    result = function(batch := plan.apply(batch, self._device))
+                except Exception as error:
+                    if is_out_of_memory(error) or _is_our_refusal(error):
+                        raise
+                    errors.append(error)
+                else:
+                    self._plan = plan
+                    return result
+            # A fault of the function's own shows only once the tensors are in the right places.
+            raise next((e for e in errors if not _is_about_devices(e, self._device)), errors[0])
+        finally:
+            errors.clear()  # they refer to this frame, and would keep its batch and result alive
 
     def _plans(self, read: Callable[[], Any]) -> Iterator[_Plan]:
         """The last one that worked, and then the others, with the fewest exceptions first."""
         yield self._plan
-        yield from (plan for plan in (_Plan(), _Plan(None)) if plan != self._plan)
+        positions, kinds = _choices(read(), self._device)
+        if not positions:  # the batch lies on the device already
+            return
+        plans = [_Plan(), _Plan(None)]
         # Kinds serve a batch with a list of tensors per row, which has too many positions.
-        for choices in _choices(read(), self._device):
-            plans = map(_Plan, islice(_subsets(choices), _MOST_TRIED))
-            yield from (plan for plan in plans if plan != self._plan)
+        for choices in (positions, kinds):
+            plans += map(_Plan, islice(_subsets(choices), _MOST_TRIED))
+        yield from (plan for plan in plans if plan != self._plan)
 
 
 def to_device(tree: Any, device: torch.device) -> Any:
@@ -100,11 +104,12 @@ def to_device(tree: Any, device: torch.device) -> Any:
     return _Plan().apply(tree, device)
 
 
-@cache
 def has_float64(device: torch.device) -> bool:
     """Apple's GPUs have none, nor do some of Intel's."""
+    if device == HOST:
+        return True
     try:
-        torch.ones(1, dtype=torch.float64, device=HOST).to(device).add(1)
+        torch.ones(1, dtype=torch.float64, device=device)
     except (TypeError, RuntimeError) as error:
         if is_out_of_memory(error):
             raise
@@ -149,7 +154,7 @@ def _choices(batch: Any, device: torch.device) -> tuple[list[Hashable], list[Has
     found = {
         position: _kind(leaf)
         for position, leaf in enumerate(leaves(batch))
-        if _movable(leaf) and getattr(leaf, "device", None) != device
+        if _movable(leaf) and getattr(leaf, "device", HOST) != device
     }
     # Lengths and indices are the likeliest to stay, and have few dimensions.
     positions: list[Hashable] = [*sorted(found, key=lambda position: found[position][1])]
@@ -162,7 +167,7 @@ def _subsets(choices: Sequence[Hashable]) -> Iterator[frozenset[Hashable]]:
     return map(frozenset, chain.from_iterable(by_size))
 
 
-def _kind(leaf: Any) -> tuple[Hashable, int]:
+def _kind(leaf: Any) -> tuple[Any, int]:
     return (leaf.dtype, leaf.ndim) if isinstance(leaf, Tensor) else (type(leaf), 0)
 
 

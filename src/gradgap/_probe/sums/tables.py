@@ -97,9 +97,10 @@ def gram(parts: Sequence[Tensor], count: int, *, precise: bool) -> Tensor:
     the rows' lengths, which only a sum that all but cancels would show.
     """
     device = parts[0].device
-    # On a device with float64 we always use it, since its float32 products may really be TF32.
-    precise |= _float32_is_shortened() or (device != HOST and has_float64(device))
+    precise |= _float32_is_shortened()
     try:
+        # On a device with float64 we always use it, since its float32 products may really be TF32.
+        precise |= device != HOST and has_float64(device)
         with without_autocast(device):
             return _products(parts, count, precise=precise)
     except RuntimeError as error:
