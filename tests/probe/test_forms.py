@@ -375,7 +375,29 @@ def test_batches_checks_its_arguments(arguments):
         Batches(**arguments)
 
 
-def test_a_number_that_belongs_to_a_whole_batch_gets_a_warning():
-    train = Batches([{"x": x, "y": y, "tokens": len(x)} for x, y in cut(*samples.columns(40))])
+def test_a_number_that_does_not_follow_from_a_batchs_rows_gets_a_warning():
+    train = Batches([{"x": x, "y": y, "mean": x.mean()} for x, y in cut(*samples.columns(40))])
     with pytest.warns(GradgapWarning, match="hold a single number"):
         gradgap.measure(samples.network(), loss_fn, train=train, held_out=samples.columns(20))
+
+
+@pytest.mark.parametrize(
+    "count",
+    [len, lambda ids: (ids != 0).sum(), lambda ids: float((ids[:, 1:] != -100).sum())],
+    ids=["rows", "tokens", "shifted labels"],
+)
+def test_a_batchs_own_count_is_worked_out_for_the_rows_of_a_probe(count):
+    words = torch.tensor([-100, 0, 5, 7])[torch.randint(4, (45, 6))]
+    rows = as_rows(Batches([{"ids": ids, "n": count(ids)} for ids in words.split(8)]), "train", 0)
+    ((part, own),) = rows.batches(np.arange(0, 45, 3), 64)
+    batch = part.batch(own)
+    assert (batch["n"], type(batch["n"])) == (count(words[::3]), type(count(words)))
+    assert rows.notes == ()
+
+
+@pytest.mark.parametrize("column", [torch.tensor, lambda tasks: list(map(str, tasks))])
+def test_batches_that_each_hold_one_task_are_not_mixed(column):
+    batches = [(torch.randn(4, 6), column([place % 2] * 4)) for place in range(6)]
+    rows = as_rows(Batches(batches), "train", seed=0)
+    found = [list(map(int, part.batch(own)[1])) for part, own in rows.batches(np.arange(24), 64)]
+    assert found == [[0] * 12, [1] * 12]

@@ -34,8 +34,9 @@ class Counts:
         self._steady = True
 
     @classmethod
-    def of(cls, replay: Replay, length: int) -> "Counts":
+    def of(cls, replay: Replay) -> "Counts":
         """Run it for as many epochs as it takes. That number does not depend on the clock."""
+        length = replay.length
         counts = cls(length)
         for number in itertools.count(0, 2):
             counts.add(replay.epoch(number))

@@ -14,7 +14,7 @@ from gradgap._errors import GradgapError
 from gradgap._evidence import Floats
 from gradgap._probe.draw_counts import Counts
 from gradgap._probe.loader_wrappers import iterates_as, whole_sampler
-from gradgap._probe.replay import Replay, as_epoch
+from gradgap._probe.replay import as_epoch, replayed
 from gradgap._probe.rows import Indices
 from gradgap._probe.trees import ARRAYS
 
@@ -59,7 +59,8 @@ def _batched(batch_sampler: Any, dataset: Any, name: str) -> Draws:
         counts = Counts(len(dataset))
         counts.add(as_epoch(map(list, batch_sampler), len(dataset), name))
     else:
-        counts = Counts.of(Replay(batch_sampler, dataset, name, batched=True), len(dataset))
+        with replayed(batch_sampler, dataset, name, batched=True) as replay:
+            counts = Counts.of(replay)
     return Draws(counts.rates(), counts.buckets(), counts.batch_size())
 
 
@@ -91,7 +92,8 @@ def _rates(sampler: Any, dataset: Any, name: str) -> Floats:
     if iterates_as(sampler, "SubsetRandomSampler"):
         sampler = sampler.indices
     elif not isinstance(sampler, _LISTS):
-        return Counts.of(Replay(sampler, dataset, name), length).rates()
+        with replayed(sampler, dataset, name) as replay:
+            return Counts.of(replay).rates()
     return np.bincount(as_epoch(sampler, length, name).rows, minlength=length).astype(float)
 
 

@@ -12,7 +12,7 @@ from gradgap._errors import GradgapError
 from gradgap._probe.draws import batch_sampler_draws
 from gradgap._probe.loader_wrappers import changed, is_named, iterates_as, unwrapped, whole_sampler
 from gradgap._probe.ranks.team import job_size
-from gradgap._probe.replay import Replay
+from gradgap._probe.replay import replayed
 from gradgap._probe.rows import Examples, Rows
 
 
@@ -101,8 +101,8 @@ def shuffles(loader: Any, name: str) -> bool:
     dataset = getattr(loader, "dataset", None)
     if inner is None or dataset is None or isinstance(dataset, IterableDataset):
         return False
-    replay = Replay(inner, dataset, name)
-    return not np.array_equal(replay.epoch(0).rows, replay.epoch(1).rows)
+    with replayed(inner, dataset, name) as replay:
+        return not np.array_equal(replay.epoch(0).rows, replay.epoch(1).rows)
 
 
 def _samplers(loader: Any) -> list[Any]:

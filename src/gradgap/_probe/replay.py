@@ -13,9 +13,10 @@ import torch
 from torch import nn
 from torch.utils.data import BatchSampler, DataLoader, Sampler
 
-from gradgap._attributes import LIBRARIES, Attributes, package_of
+from gradgap._attributes import LIBRARIES, package_of
 from gradgap._errors import GradgapError, describe
-from gradgap._probe.generators import Generators, owned_generators
+from gradgap._probe.generators import Generators
+from gradgap._probe.isolation import untouched
 from gradgap._probe.loader_wrappers import is_named, whole_sampler
 from gradgap._probe.rows import Indices
 from gradgap._probe.trees import ARRAYS, SCALARS
@@ -63,37 +64,60 @@ def as_epoch(drawn: Iterable[Any], length: int, name: str) -> Epoch:
     return Epoch(rows.astype(np.intp) % max(length, 1), sizes[sizes > 0])
 
 
-class Replay:
-    """A copy of a sampler, or if ``batched`` of a batch sampler, that draws for all ranks."""
+@contextmanager
+def replayed(sampler: Any, dataset: Any, name: str, *, batched: bool = False) -> Iterator["Replay"]:
+    """A replay of a sampler, or if ``batched`` of a batch sampler."""
+    copier = _Copier(shared=with_wrapped(dataset))
+    twin = copier.copied(sampler)
+    try:
+        # The copy still shares the dataset, and whatever its code names.
+        with untouched(twin, dataset) as generators:
+            yield Replay(twin, copier.objects, generators, len(dataset), name, batched)
+    except GradgapError:
+        raise
+    except Exception as error:
+        raise GradgapError(
+            f"gradgap runs a copy of the sampler of {name} to see which rows it draws, and that "
+            f"raised {describe(error)}. Pass as {name} a DataLoader that draws the same rows with "
+            "one of PyTorch's own samplers, or with a list of batches."
+        ) from error
 
-    def __init__(self, sampler: Any, dataset: Any, name: str, *, batched: bool = False) -> None:
-        self._dataset, self._name, self._batched = dataset, name, batched
-        self._copier = _Copier(shared=with_wrapped(dataset))
-        self._sampler = self._copier.copied(sampler)
-        self._generators = owned_generators(self._sampler)
-        self._sharded = [value for value in self._copier.objects if _ranks(value) > 1]
+
+@dataclass(frozen=True, eq=False)
+class Replay:
+    """A copy of a sampler that draws for all ranks."""
+
+    sampler: Any
+    objects: list[Any]
+    """The sampler and its helpers, all of them copies."""
+    generators: Generators
+    length: int
+    """That of the dataset."""
+    name: str
+    batched: bool
 
     def epoch(self, number: int) -> Epoch:
         """The draws of all ranks in this epoch. They depend on no generator of the user's."""
+        sharded = [value for value in self.objects if _ranks(value) > 1]
         drawn = []
-        for rank in range(max(map(_ranks, self._sharded), default=1)):
-            for sampler in self._sharded:
-                sampler.rank = rank
-            with self._unnoticed(seed=number):
-                for sampler in self._copier.objects:
-                    if hasattr(sampler, "set_epoch"):
-                        sampler.set_epoch(number)
-                drawn += self._one_pass()
-        return as_epoch(drawn, len(self._dataset), self._name)
+        for rank in range(max(map(_ranks, sharded), default=1)):
+            for value in sharded:
+                value.rank = rank
+            self.generators.seed_all(number)
+            for value in self.objects:
+                if hasattr(value, "set_epoch"):
+                    value.set_epoch(number)
+            drawn += self._one_pass()
+        return as_epoch(drawn, self.length, self.name)
 
     def _one_pass(self) -> list[Any]:
         # Whole passes, so that an endless chain of permutations draws each row equally often.
-        length = max(len(self._dataset), 1)
+        length = max(self.length, 1)
         most_rows = length * max(_ENDLESS_PASSES, _ENDLESS_DRAWS // length)
-        promised = _promised(self._sampler)
+        promised = _promised(self.sampler)
         drawn, rows = [], 0
-        for item in self._sampler:
-            if self._batched or isinstance(item, list):
+        for item in self.sampler:
+            if self.batched or isinstance(item, list):
                 item = item.tolist() if isinstance(item, ARRAYS) else list(item)  # it may be reused
                 rows += len(item) or 1
             else:
@@ -102,24 +126,6 @@ class Replay:
             if rows >= most_rows and len(drawn) >= promised:
                 break
         return drawn
-
-    @contextmanager
-    def _unnoticed(self, seed: int) -> Iterator[None]:
-        """The copy still shares the dataset, and any generator that its code names."""
-        generators = Generators(self._generators)
-        attributes = Attributes(with_wrapped(self._dataset))
-        try:
-            generators.seed_all(seed)
-            yield
-        except Exception as error:
-            raise GradgapError(
-                f"gradgap runs a copy of the sampler of {self._name} to see which rows it draws, "
-                f"and that raised {describe(error)}. Pass as {self._name} a DataLoader that draws "
-                "the same rows with one of PyTorch's own samplers, or with a list of batches."
-            ) from error
-        finally:
-            generators.restore()
-            attributes.restore()
 
 
 def _promised(sampler: Any) -> int:

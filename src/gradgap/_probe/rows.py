@@ -1,5 +1,6 @@
 """A data set as the probe sees it: numbered rows, any of which can be made into a batch."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -63,12 +64,22 @@ class Columns:
     length: int
     streamed: bool = False
     """Whether they were read off a stream, whose random transforms have been applied once."""
+    totals: dict[int, Any] = field(default_factory=dict)
+    """The leaves that a batch holds only the sum of, by place. Each has a sum as an example."""
 
     def __len__(self) -> int:
         return self.length
 
     def batch(self, rows: Indices) -> Any:
-        return map_leaves(lambda column: _take(column, rows), self.tree)
+        places = itertools.count()
+
+        def taken(column: Any) -> Any:
+            example = self.totals.get(next(places))
+            if example is None:
+                return _take(column, rows)
+            return _like(example, int(column[rows].sum()))
+
+        return map_leaves(taken, self.tree)
 
 
 Part = Examples | Columns
@@ -173,6 +184,14 @@ def reading(name: str) -> Iterator[None]:
             f"Reading {name} raised {describe(error)}. Check that a plain loop can read all of "
             "it. If its examples need padding, pass a DataLoader that has your collate_fn."
         ) from error
+
+
+def _like(example: Any, number: int) -> Any:
+    if isinstance(example, torch.Tensor):
+        return example.new_tensor(number)
+    if isinstance(example, np.ndarray):
+        return np.array(number, example.dtype)
+    return type(example)(number)
 
 
 def _take(column: Any, rows: Indices) -> Any:

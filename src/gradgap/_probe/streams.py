@@ -13,8 +13,9 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from gradgap._attributes import Attributes
 from gradgap._errors import GradgapError
+from gradgap._probe.batch_values import shared_columns, with_totals
 from gradgap._probe.devices import to_device
-from gradgap._probe.generators import Generators, owned_generators
+from gradgap._probe.isolation import untouched
 from gradgap._probe.loaders import batch_size_per_rank, shuffles, whole_loader
 from gradgap._probe.rows import Columns, Rows, reading
 from gradgap._probe.trees import (
@@ -25,7 +26,6 @@ from gradgap._probe.trees import (
     map_leaves,
     private_copy,
 )
-from gradgap._probe.wrapping import with_wrapped
 
 # Without a limit or a length, a stream is taken to be endless past either of these.
 _MOST_BATCHES = 10_000
@@ -70,15 +70,14 @@ class Batches:
         length = _length(source)
         # A one-shot stream's own state moves on with it, or a second reader would repeat rows.
         reusable = [] if isinstance(source, Iterator) else [source]
-        generators = Generators(owned_generators(*reusable))
-        attributes = Attributes([*with_wrapped(*reusable), *_accelerate_state()])
+        accelerate = Attributes(_accelerate_state())
         try:
-            generators.seed(seed)
-            with torch.inference_mode(False):
+            with untouched(*reusable) as generators, torch.inference_mode(False):
+                generators.seed(seed)
                 batches = _kept(islice(source, self._limit), name, bool(self._limit or length))
         finally:
-            generators.restore()
-            attributes.restore()
+            accelerate.restore()
+        batches = with_totals(batches)
         complete = len(batches) != self._limit or len(batches) == length
         return replace(
             _regrouped(batches),
@@ -98,9 +97,9 @@ def _notes(batches: list[Columns], name: str) -> tuple[str, ...]:
     ):
         return ()
     return (
-        f"The batches of {name} hold a single number, which goes unchanged with any rows of its "
-        "batch. If it describes the whole batch, like a token count, the results are wrong: "
-        "compute it from the tensors in loss_fn instead.",
+        f"The batches of {name} hold a single number that gradgap cannot work out from their rows, "
+        "so it goes unchanged with any rows of its batch. If it describes the whole batch, like "
+        "a mean, the results are wrong: compute it from the tensors in loss_fn instead.",
     )
 
 
@@ -120,8 +119,9 @@ def _kept(stream: Iterable[Any], name: str, ends: bool) -> list[Columns]:
 def _regrouped(batches: list[Columns]) -> Rows:
     """Join batches of one layout, so that a few rows from each of many make one forward pass."""
     alike: dict[str, list[int]] = {}
-    for place, batch in enumerate(batches):
-        alike.setdefault(_layout(batch.tree), []).append(place)
+    tasks = shared_columns(batches)
+    for place, (batch, task) in enumerate(zip(batches, tasks, strict=True)):
+        alike.setdefault(_layout(batch.tree) + task, []).append(place)
     starts = np.cumsum([0, *map(len, batches)])
     places = [place for group in alike.values() for place in group]
     return Rows(
@@ -200,4 +200,5 @@ def _joined(batches: list[Columns]) -> Columns:
             return torch.cat(stack) if isinstance(first, torch.Tensor) else np.concatenate(stack)
         return type(first)(value for column in stack for value in column)
 
-    return Columns(map_leaves(join, batches[0].tree), sum(map(len, batches)), streamed=True)
+    tree, length = map_leaves(join, batches[0].tree), sum(map(len, batches))
+    return Columns(tree, length, streamed=True, totals=batches[0].totals)

@@ -1,7 +1,6 @@
 """Data in the trainer's forms, made into loaders that batch it as training does."""
 
 import os
-import sys
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +10,7 @@ from transformers import Trainer
 from transformers.trainer_utils import RemoveColumnsCollator
 
 from gradgap import Clustered, GradgapError
+from gradgap.integrations._transformers_preparing import Preparer, columns_of
 from gradgap.integrations._transformers_setup import override
 from gradgap.integrations._transformers_shield import shielded_collator
 
@@ -35,13 +35,16 @@ class Loaders:
         self._trainer: Any = trainer
         self._training, self._batch_size = training, batch_size
         self._stock = not any(override(trainer, method) for method in _LOADER_METHODS)
+        self._preparer = Preparer(trainer)
         self._trimmed: dict[int, Any] = {}
         collator: Any = getattr(training, "collate_fn", trainer.data_collator)
         wrapped = isinstance(collator, RemoveColumnsCollator)
         self.collator = collator.data_collator if wrapped else collator
         # A loader of the user's own may keep columns that their compute_loss needs.
-        read = _columns(getattr(training, "dataset", None))
-        self._trims = self._stock or wrapped or read not in (None, _columns(trainer.train_dataset))
+        read = columns_of(getattr(training, "dataset", None))
+        self._trims = (
+            self._stock or wrapped or read not in (None, columns_of(trainer.train_dataset))
+        )
 
     def train(self) -> DataLoader[Any]:
         training = self._training
@@ -64,8 +67,11 @@ class Loaders:
 
     def of(self, data: Any, name: str) -> Any:
         """Data sets of examples get the collator. Any other form is the Monitor's to read."""
+        return self._batched(self._preparer.prepared(data, name), name)
+
+    def _batched(self, data: Any, name: str) -> Any:
         if isinstance(data, Clustered):
-            return Clustered(self.of(data.data, name), data.ids)
+            return Clustered(self._batched(data.data, name), data.ids)
         if not isinstance(data, Mapping):
             return self._loader(data) if _is_map_style(data) else data
         if any(hasattr(value, "ndim") for value in data.values()):
@@ -75,11 +81,11 @@ class Loaders:
                 f"{name} is a dict of lists, as a tokenizer returns it. Pass a list with a dict "
                 "per example, or a datasets.Dataset."
             )
-        return {key: self.of(member, f"{name}[{key!r}]") for key, member in data.items()}
+        return {key: self._batched(member, f"{name}[{key!r}]") for key, member in data.items()}
 
     def _loader(self, dataset: Any) -> DataLoader[Any]:
         trainer, collator = self._trainer, self.collator
-        if self._trims and _columns(dataset) is None:
+        if self._trims and columns_of(dataset) is None:
             collator = trainer._get_collator_with_removed_columns(collator, "gradgap")
         elif self._trims:
             # Once per data set, so that the probe still notices one that is passed twice.
@@ -97,12 +103,6 @@ def _without_unused_columns(trainer: Any, dataset: Any) -> Any:
             f"A data set has the columns {dataset.column_names}, and the model takes none of them. "
             "Tokenize it as you did the training data."
         ) from error
-
-
-def _columns(data: Any) -> list[str] | None:
-    """The columns of a Hugging Face data set. Whoever has one has imported the package."""
-    kind = getattr(sys.modules.get("datasets"), "Dataset", ())
-    return list(data.column_names) if isinstance(data, kind) else None
 
 
 def _is_map_style(data: Any) -> bool:
