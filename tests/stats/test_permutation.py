@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import rankdata
 
 from gradgap._evidence import Contrast
-from gradgap._stats.permutation import outcome
+from gradgap._stats.permutation import layer_p_value, outcome
 
 
 def contrast(vectors, losses):
@@ -74,7 +74,7 @@ def test_a_layers_p_value_is_the_share_of_labellings_whose_sides_agree_no_more()
     )
     products = (sides * (unit.sum(axis=0) - sides)).sum(axis=1)
     expected = np.mean(products <= products[0] + 1e-9)
-    assert permutation.layer_p_value([chunks @ chunks.T]) == pytest.approx(expected)
+    assert layer_p_value([chunks @ chunks.T]) == pytest.approx(expected)
 
 
 def test_one_side_of_zero_gradients_has_a_cosine_of_zero_which_is_extreme_here():
