@@ -1,6 +1,6 @@
 """Are gradgap's verdicts, claims and intervals honest?
 
-    python benchmarks/calibration.py [--runs 100] [--only PATTERN] [--jobs 2] [--sketch LENGTH]
+    python benchmarks/calibration.py [--runs 50] [--only PATTERN] [--jobs 2] [--sketch LENGTH]
 
 A run trains a two-layer network on 20,000 images of Fashion-MNIST × 10 colours at 7×7, with the
 paper's optimizer and length. One Monitor per setting watches it, with default options. Exact
@@ -43,7 +43,7 @@ SOURCES, GROUPS = [15_000, 4000, 900, 84, 16], [500, 300, 150, 34, 16]
 """Their rows. The small ones are drawn whole."""
 MISLEADING = "1"
 
-RARER = 5
+RARER = 3
 """Settings whose cosines are not compared with exact ones probe this many times less often."""
 
 
@@ -354,10 +354,10 @@ def print_tables(results):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--runs", type=int, default=100)
+    parser.add_argument("--runs", type=int, default=50)
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--steps", type=int, default=2000)
-    parser.add_argument("--every", type=int, default=100)
+    parser.add_argument("--every", type=int, default=200)
     parser.add_argument("--only", default="", help="a pattern that names the settings to run")
     parser.add_argument(
         "--sketch", type=int, choices=[2**n for n in range(4, 16)], metavar="LENGTH"

@@ -258,3 +258,13 @@ def test_a_folder_that_is_no_run_says_what_it_is(tmp_path):
             gradgap.load(tmp_path / name)
     with pytest.raises(GradgapError, match="path is None"):
         gradgap.load(None)
+
+
+def test_version_2_opens_with_its_metric_and_its_flags():
+    run = gradgap.load(STORED / "v2")
+    last = run.probes[-1]
+    assert (run.metric, last.rate, last.mode) == ("correct", True, "auto")
+    assert run.drop.value == pytest.approx(last.scores["control"] - last.scores["held_out"])
+    assert [name for name, group in run.groups.items() if group.worse] == ["far"]
+    assert all(sample.random for sample in run._evidence[-1].samples.values())
+    assert set(run._evidence[-1].contrast.layers) == set(run.layers)

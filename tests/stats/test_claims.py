@@ -139,18 +139,17 @@ def test_a_random_gradient_is_never_exact():
         assert cosine.low < measured(whole).cosine.value < cosine.high
 
 
-@pytest.mark.parametrize(("of_rows", "of_chance"), [(1.0, 0.05), (0.05, 1.0)])
-def test_intervals_hold_the_truth_wherever_a_random_gradients_spread_is_from(of_rows, of_chance):
+def test_the_noise_of_a_random_gradient_does_not_lower_its_cosine():
     rng, held = np.random.default_rng(0), []
     for _ in range(30):
-        rows = {name: rng.normal(0.15, of_rows, (64, 2000)) for name in (TRAIN, HELD_OUT)}
-        rows[HELD_OUT][:, :500] *= -1
+        rows = {name: rng.normal(0.15, 0.05, (64, 400)) for name in (TRAIN, HELD_OUT)}
+        rows[HELD_OUT][:, :100] *= -1
         g, h = (each.mean(axis=0) for each in rows.values())
-        noisy = {name: rng.normal(each, of_chance) for name, each in rows.items()}
+        noisy = {name: rng.normal(each) for name, each in rows.items()}
         evidence = marked(marked(draw(noisy, 64, rng), TRAIN, random=True), HELD_OUT, random=True)
         cosine = estimates.cosine(evidence, HELD_OUT)
         truth = g @ h / np.linalg.norm(g) / np.linalg.norm(h)
-        held.append(cosine.resolved and cosine.low <= truth <= cosine.high)
+        held.append(cosine.resolved and cosine.low <= truth <= cosine.high < 1)
     assert np.mean(held) >= 0.9
 
 

@@ -100,9 +100,11 @@ def _pull(run: Overview) -> str:
     else:
         how = "pull the weights in different directions"
     their = "Over the run their" if len(run.pooled) > 1 else "Their"
+    control = run.control_cosine
+    beside = f" The control's is {control}." if control and control.resolved else ""
     return (
         f"Training and the held-out data {how}. {their} cosine is {cosine}, where 1 is full "
-        "agreement."
+        f"agreement.{beside}"
     )
 
 

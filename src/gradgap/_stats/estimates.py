@@ -1,7 +1,6 @@
 """The paper's quantities, estimated from a sample."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -40,15 +39,13 @@ def cosine(evidence: Evidence, other: str) -> Estimate:
     if _all_drawn(evidence, other):
         value = plain(evidence, other).cosine
         return COSINE.exact(None if value is None else float(value))
-    readings, uncertainty = _debiased(evidence, other)
-    return _spanning([_cosine(values, uncertainty) for values in readings], COSINE, uncertainty)
+    return _cosine(*_debiased(evidence, other))
 
 
-def held_out(evidence: Evidence) -> tuple[Estimate, ...]:
+def held_out(evidence: Evidence) -> tuple[Estimate, Estimate, Estimate, Estimate]:
     """The cosine, ``uddr_train``, ``uddr_all`` and their gap."""
-    ranges = COSINE, UDDR, UDDR, GAP
     if not _reliable(evidence, HELD_OUT):
-        return tuple(within.unresolved() for within in ranges)
+        return COSINE.unresolved(), UDDR.unresolved(), UDDR.unresolved(), GAP.unresolved()
     if _all_drawn(evidence, HELD_OUT):
         exact = plain(evidence)
         return (
@@ -57,23 +54,8 @@ def held_out(evidence: Evidence) -> tuple[Estimate, ...]:
             UDDR.exact(float(exact.uddr_all)),
             GAP.exact(float(exact.gap)),
         )
-    readings, uncertainty = _debiased(evidence, HELD_OUT)
-    found = [(_cosine(each, uncertainty), *_efficiencies(each, uncertainty)) for each in readings]
-    return tuple(
-        _spanning([each[place] for each in found], within, uncertainty)
-        for place, within in enumerate(ranges)
-    )
-
-
-def _spanning(readings: Sequence[Estimate], within: Range, uncertainty: Uncertainty) -> Estimate:
-    """The first reading's value, with an interval that holds those of all readings."""
-    for reading in readings:
-        if not reading.resolved:
-            return reading
-    low, high = min(each.low for each in readings), max(each.high for each in readings)
-    if not within.is_narrow(low, high):
-        return within.unresolved(uncertainty.samples_needed())
-    return replace(readings[0], low=low, high=high)
+    debiased = _debiased(evidence, HELD_OUT)
+    return _cosine(*debiased), *_efficiencies(*debiased)
 
 
 def _cosine(values: list[float], uncertainty: Uncertainty) -> Estimate:
@@ -114,9 +96,9 @@ def _all_drawn(evidence: Evidence, other: str) -> bool:
     return evidence.samples[TRAIN].share == evidence.samples[other].share == 1
 
 
-def _debiased(evidence: Evidence, other: str) -> tuple[list[list[float]], Uncertainty]:
+def _debiased(evidence: Evidence, other: str) -> tuple[list[float], Uncertainty]:
     # Every result is a ratio, and variances are fourth powers, which could leave a float's range.
     evidence = replace(evidence, gram=evidence.gram / (evidence.gram.max() or 1.0))
     samples = evidence.samples[TRAIN], evidence.samples[other]
-    readings = products.readings(evidence, other).tolist()
-    return readings, Uncertainty(covariance(evidence, other), samples)
+    values = products.estimates(evidence, other)[0].tolist()
+    return values, Uncertainty(covariance(evidence, other), samples)

@@ -55,7 +55,7 @@ class Uncertainty:
         divisors = [below, *positive]
         doubt = max(map(self._doubt, divisors)) * (_MARGIN if math.isinf(within.high) else 1)
         if not all(divisor.value > 0 for divisor in divisors) or not math.isfinite(above.value):
-            return within.unresolved(self.samples_needed(doubt))
+            return within.unresolved(self._samples_needed(doubt))
 
         raw = float(above.value / below.value)
         value = min(max(raw, within.low), within.high)
@@ -67,7 +67,7 @@ class Uncertainty:
             # No spread in the sample, as when all its gradients are zero, says little of the rest.
             if low < high and within.is_narrow(low, high):
                 return Estimate(value, low, high, resolved=True)
-        return within.unresolved(self.samples_needed(doubt))
+        return within.unresolved(self._samples_needed(doubt))
 
     def _fieller(self, residual: Floats, below: Floats) -> tuple[float, float]:
         """The two shifts d at which ``residual − d·below`` is t standard errors from zero.
@@ -92,7 +92,7 @@ class Uncertainty:
         variance = float(relative @ self.covariance @ relative)
         return T_95**2 * (variance if variance < 1 else 1)
 
-    def samples_needed(self, doubt: float = 1.0) -> int | None:
+    def _samples_needed(self, doubt: float) -> int | None:
         """The power of two that should cut the doubt to a quarter, or enough to use every row.
 
         A variance falls at least as fast as 1/drawn − 1/rows, or as 1/drawn if the gradient is

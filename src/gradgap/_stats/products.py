@@ -1,7 +1,5 @@
 """Inner products of two data sets' mean gradients, estimated from their chunks."""
 
-import itertools
-
 import numpy as np
 
 from gradgap._evidence import BLOCKS, TRAIN, Evidence, Floats, Sample
@@ -30,24 +28,6 @@ def estimates(
         n, m = sizes(evidence, other, kept_g, kept_h)
         products = np.column_stack([gg, gh, hh, m / n])
     return np.where(np.isfinite(products), products, np.nan)
-
-
-def readings(evidence: Evidence, other: str) -> Floats:
-    """Rows of (gg, gh, hh, m/n): the estimate, and then the extremes that fit the chunks as well.
-
-    If a gradient is random, the chunks' spread comes from their rows and from the randomness, in
-    unknown parts. The rows' part belongs to the squared norm as far as they were drawn. So the
-    extremes count none of the spread or all of it, and the estimate lies midway.
-    """
-    least = estimates(evidence, other)[0]
-    ends = [[value] for value in least]
-    for place, name in ((0, TRAIN), (2, other)):
-        if (sample := evidence.samples[name]).random:
-            as_is = evidence.between(name, name).sum() / sample.counts.sum() ** 2
-            drawn = min(sample.drawn.sum() / sample.rows, 1.0)
-            ends[place].append(least[place] + drawn * (as_is - least[place]))
-    extremes = np.array(list(itertools.product(*ends)))
-    return extremes if len(extremes) == 1 else np.vstack([extremes.mean(axis=0), extremes])
 
 
 def plain(evidence: Evidence, other: str) -> tuple[float, float, float]:
@@ -89,6 +69,7 @@ def _squared_norm(gram: Floats, sample: Sample, kept: Floats) -> Floats:
     if sample.share == 1:
         return as_is
     unbiased = (total - kept @ np.diag(gram)) / (weight - kept @ sample.counts**2)
+    # A random gradient's chunks spread as much as their mean errs, however many rows were drawn.
     known = 0.0 if sample.random else kept @ sample.drawn / sample.rows
     blended: Floats = unbiased + known * (as_is - unbiased)
     return blended

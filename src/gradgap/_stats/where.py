@@ -22,7 +22,7 @@ _ROUNDING = 1e-6
 
 def where(probe: Evidence) -> dict[str, Any]:
     """The three fields of a measurement."""
-    found = with_drops(groups([probe]), probe)
+    found = _with_drops(groups([probe]), probe)
     return {"layers": layers([probe]), "groups": found, "sources": sources([probe])}
 
 
@@ -119,7 +119,7 @@ def groups(probes: Sequence[Evidence], pooled: Sequence[Evidence] = ()) -> dict[
     return {name: found[name] for name in sorted(found, key=lambda n: _value(found[n].cosine))}
 
 
-def with_drops(found: Mapping[str, Group], probe: Evidence) -> dict[str, Group]:
+def _with_drops(found: Mapping[str, Group], probe: Evidence) -> dict[str, Group]:
     """A probe's groups with their drops. Whether one is worse is corrected for their number."""
     scores = {}
     for name, member in probe.groups.items():
@@ -183,7 +183,7 @@ def holm(p_values: dict[str, float]) -> dict[str, tuple[float, int]]:
 
 
 def _products(evidence: Evidence) -> list[float]:
-    found: list[float] = np.nan_to_num(products.readings(evidence, HELD_OUT)[0, :3]).tolist()
+    found: list[float] = np.nan_to_num(products.estimates(evidence, HELD_OUT)[0, :3]).tolist()
     return found
 
 

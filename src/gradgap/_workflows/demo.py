@@ -1,6 +1,6 @@
 """``gradgap demo``: the whole story, in three short runs on coloured digits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,6 @@ from gradgap._data.digits import coloured_digits
 from gradgap._experiments.models.demo import BranchPerFactor, Standard
 from gradgap._experiments.objectives import FACTORS
 from gradgap._experiments.training import train
-from gradgap._report import bars as pictures
 from gradgap._report.page import Extra, page
 from gradgap._results import Estimate
 from gradgap._results.answers import restructured
@@ -67,9 +66,7 @@ class _Trained:
         about, remedy = self.recipe.about, None
         if self.recipe.model is BranchPerFactor:
             remedy = restructured(standard.accuracy["held_out"], self.accuracy["held_out"])
-        accuracy = {name.replace("_", "-"): share for name, share in self.accuracy.items()}
-        scores = pictures.bars("Final accuracy. Higher is better.", accuracy, _percent, reach=[1])
-        return Extra(about[0].upper() + about[1:], scores, remedy)
+        return Extra(about[0].upper() + about[1:], remedy=remedy)
 
 
 @dataclass(frozen=True)
@@ -93,7 +90,7 @@ class Demo:
         ]
         for t in self.runs:
             cosines = _brief(t.run.cosine), _brief(t.run.control_cosine)
-            accuracies = map(_percent, t.accuracy.values())
+            accuracies = (_percent(t.accuracy[name]) for name in ("held_out", "control"))
             table.append(line(t.recipe.name, *accuracies, *cosines, t.run.verdict))
         about = tuple(f"{t.recipe.name}: {t.recipe.about}" for t in self.runs)
         reading = (
@@ -137,11 +134,24 @@ def _train(recipe: _Recipe, folder: Path, seed: int, on_step: Callable[[], None]
             yield [column[rows] for column in data["train"]]
             on_step()
 
-    probing = {**data, "samples": _SAMPLES, "every": _EVERY, "seed": seed, "out": out}
+    probing = {
+        **data,
+        "metric": accuracy,
+        "samples": _SAMPLES,
+        "every": _EVERY,
+        "seed": seed,
+        "out": out,
+    }
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
     train(model, FACTORS.loss_fn, optimizer, batches(), probing=probing)
-    scores = {name: FACTORS.accuracy(model, [data[name]])[0] for name in ("held_out", "control")}
-    return _Trained(recipe, load(out), out, scores)
+    run = load(out)
+    return _Trained(recipe, run, out, dict(run.probes[-1].scores))
+
+
+def accuracy(model: nn.Module, batch: Sequence[torch.Tensor]) -> torch.Tensor:
+    """Per row, whether both the digit and the colour are right."""
+    wrong, _ = FACTORS.marks(model, batch)
+    return ~wrong.any(dim=1)
 
 
 def _percent(share: float) -> str:
