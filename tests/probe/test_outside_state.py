@@ -1,11 +1,13 @@
 """State outside the model: second modules, loss objects, collators and examples."""
 
 import copy
+import itertools
 import random
 import signal
 import threading
 from collections import deque
 from dataclasses import dataclass
+from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
@@ -80,6 +82,19 @@ def made_on_first_use(_):
         return distilled(model, batch, TEACHER(batch[0]))
 
     return loss_fn, lambda: [TEACHER]
+
+
+def made_by_a_cached_function(_):
+    @cache
+    def get():
+        return teacher()
+
+    return lambda model, batch: distilled(model, batch, get()(batch[0])), lambda: [get()]
+
+
+def a_counting_iterator(_):
+    steps = itertools.count(1)
+    return lambda model, batch: samples.loss_fn(model, batch) / next(steps), lambda: [next(steps)]
 
 
 def out_of_sight(_):
@@ -226,6 +241,7 @@ def a_parameters_own_attributes(model):
         *(in_a_closure, in_a_global, made_on_first_use, out_of_sight, by_its_forward_method),
         *(only_written_to, averaged_by_foreach, a_critic_that_the_loss_trains),
         *(a_criterion_with_a_buffer, a_loss_object, variables_of_the_loss),
+        *(made_by_a_cached_function, a_counting_iterator),
         *(a_learned_temperature, a_parameters_own_attributes),
     ],
 )
@@ -238,6 +254,7 @@ def test_state_outside_the_model_ends_as_without_gradgap(make):
 )
 def test_so_does_a_second_model_that_is_too_large_to_copy(make, monkeypatch):
     monkeypatch.setattr(model_state, "_MOST_FROZEN_BYTES", 0)
+    monkeypatch.setattr(model_state, "_SMALL_BUFFER_BYTES", 100)
     monkeypatch.setattr(model_state, "_smallest", lambda *_: [])
     assert trained(make, True) == trained(make, False)
     assert not torch.overrides._get_current_function_mode_stack()
@@ -275,12 +292,8 @@ def test_each_batch_sees_a_criterion_as_training_left_it(reach):
     def loss_fn(model, batch):
         return get()(model, batch)
 
-    with Sandbox(model, loss_fn, []).isolated() as isolated:
-        losses = []
-        for _ in range(5):
-            isolated.rewind()
-            losses.append(loss_fn(model, data["train"]).item())
-    assert losses == [Centred()(model, data["train"]).item()] * 5
+    truth = true_numbers(model, Centred().eval(), data)
+    assert_true(gradgap.measure(model, loss_fn, **data, samples="all"), truth)
 
 
 def test_a_metric_object_counts_no_row_of_a_probe():
@@ -388,6 +401,17 @@ def test_what_a_loss_only_adds_to_is_its_output_and_stays():
     gradgap.measure(samples.network(), loss_fn, **samples.data_sets())
     assert calls == len(sizes) > 0
     assert rows == [sum(sizes)]
+
+
+def test_a_loss_that_reads_from_a_stream_is_refused_before_it_takes_a_batch():
+    unlabelled = iter(DataLoader(torch.arange(64.0), 8))
+
+    def loss_fn(model, batch):
+        return samples.loss_fn(model, batch) * next(unlabelled).mean()
+
+    with pytest.raises(gradgap.GradgapError, match=r"with next\(\)"):
+        gradgap.Monitor(samples.network(), loss_fn, **samples.data_sets())
+    assert next(unlabelled)[0] == 0
 
 
 def test_a_request_to_stop_that_arrives_during_a_probe_is_kept():

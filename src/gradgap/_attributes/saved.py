@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from gradgap._attributes.search import CONTAINERS, LONGEST_SEARCHED, PLAIN, is_a, near
-from gradgap._attributes.variables import Variable, signal_flags
+from gradgap._attributes.variables import Memo, Variable, signal_flags
 from gradgap._random import GENERATORS
 
 # Past this size, arrays are data and not state, and copying them at each probe would be felt.
@@ -27,13 +27,13 @@ class Saved:
     def __init__(self, found: Iterable[Any]) -> None:
         self.found = list(found)
         """Generators, and the values of tensors and arrays, are not saved."""
-        self._variables: list[Variable] = []
+        self._variables: list[Variable | Memo] = []
         self._empty: list[Any] = []
         self._saved: list[tuple[Any, Any]] = []
         for value in self.found:
             if type(value) in PLAIN and not value:
                 self._empty.append(value)
-            elif is_a(value, Variable):
+            elif is_a(value, (Variable, Memo)):
                 self._variables.append(value)
             elif not is_a(value, (*GENERATORS, np.ndarray)):
                 held = value if is_a(value, CONTAINERS) else vars(value)
@@ -63,7 +63,7 @@ class Saved:
         A module or generator that was made on first use stays, or each batch would make it anew.
         """
         for variable in self._variables:
-            if variable.is_attribute:
+            if isinstance(variable, Variable) and variable.is_attribute:
                 variable.restore()
         for container, contents in self._changed():
             if id(container) in skipped:

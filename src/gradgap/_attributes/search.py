@@ -6,7 +6,7 @@ import types
 import weakref
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from torch import nn
 from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.data import DataLoader, Dataset, Sampler
 
-from gradgap._attributes.variables import Variable, enclosed, is_users, used_by
+from gradgap._attributes.variables import Memo, Variable, enclosed, is_users, used_by
 from gradgap._random import GENERATORS
 
 _CLOSED = {
@@ -32,8 +32,10 @@ CONTAINERS = (dict, list, deque, set)
 PLAIN = {dict, OrderedDict, list, set}
 _SCALARS = {bool, int, float, str, bytes, type(None), object}
 _DATA = (Dataset, DataLoader, Sampler)
+_CODE = (types.FunctionType, partial, type)
+_MEMOISED = type(cache(len))
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
-_LIVE = {"threading", "_thread", "queue", "_queue", "multiprocessing", "socket", "_io", "asyncio"}
+_LIVE = {"threading", "_thread", "queue", "_queue", "multiprocessing", "socket", "asyncio"}
 
 # Past these sizes it is data and not state, and copying it at each probe would be felt.
 LONGEST_SEARCHED, _LONGEST_SAVED, _MOST_NESTED = 1000, 100_000, 20_000
@@ -54,6 +56,8 @@ class Search:
         self.seen = {id(value): value for value in skipped}
         self.in_variables: set[int] = set()
         """The ids of the containers that a function holds in a variable, and no object."""
+        self.iterators: list[Any] = []
+        """Those outside the data. They cannot be saved."""
         self._room = _MOST_NESTED
 
     def near(self, roots: Iterable[Any], depth: int) -> Iterator[Any]:
@@ -77,7 +81,7 @@ class Search:
         queue = self._start(roots)
         for value, level in self._unseen(queue):
             empty = type(value) in PLAIN and not value  # each module has a dozen of these
-            if empty or is_a(value, (*GENERATORS, np.ndarray, Variable)):
+            if empty or is_a(value, (*GENERATORS, np.ndarray, Variable, Memo)):
                 yield value
             elif is_a(value, (*CONTAINERS, tuple)):
                 yield from self._container(value, level, queue)
@@ -86,11 +90,13 @@ class Search:
                 _extend(queue, vars(value).values(), 1)
             elif (behind := self._behind(value)) is not None:
                 # A method's object counts as the method does. A variable may hold anything.
-                _extend(queue, behind, 1 if is_a(value, (types.FunctionType, type)) else level)
+                _extend(queue, behind, 1 if is_a(value, _CODE) else level)
             elif self._enters(value, level, data):
                 if has_attributes(value):
                     yield value
                 _extend(queue, _inside(value), 1 if _is_main(value) else level + 1)
+            elif hasattr(type(value), "__next__") and not data:
+                self.iterators.append(value)
             else:
                 del self.seen[id(value)]  # a later search may enter it
 
@@ -128,6 +134,8 @@ class Search:
             return [value.func, *value.args, *value.keywords.values()]
         if is_a(value, (staticmethod, classmethod)):
             return [value.__func__]
+        if is_a(value, _MEMOISED) and is_users(str(value.__module__)):
+            return [Memo(value), value.__wrapped__]
         if is_a(value, weakref.ref):
             return [value()]
         if is_a(value, torch.optim.Optimizer):  # its state is saved only if it takes a step
@@ -139,10 +147,12 @@ class Search:
         return None
 
     def _behind_function(self, function: types.FunctionType) -> list[Any]:
-        if not is_users(str(function.__globals__.get("__name__"))):  # perhaps a decorator
+        module = str(function.__globals__.get("__name__"))
+        if not is_users(module) and module.partition(".")[0] in LIBRARIES:  # perhaps a decorator
             return [value for value in enclosed(function) if callable(value)]
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        used = list(used_by(function))
+        # An installed package's globals are its registries and caches, which must stay as they are.
+        used = list(used_by(function, with_globals=is_users(module)))
         self.in_variables.update(id(value) for value in used if is_a(value, CONTAINERS))
         return [vars(function), *defaults, *used]
 
@@ -160,7 +170,9 @@ class Search:
             return False
         if level == 0:
             return True
-        if has_attributes(value) and _is_live(value) and not callable(value):
+        # A reader's attributes must keep in step with its file. The user's loop may log to one.
+        files = data or not is_users(str(type(value).__module__))
+        if has_attributes(value) and not callable(value) and _is_live(value, files=files):
             return False
         return self._room > 0 and (_is_main(value) or level <= _LIBRARY_LEVELS)
 
@@ -211,9 +223,10 @@ def _is_ours(value: Any) -> bool:
     return any(package_of(kind) == "gradgap" for kind in type(value).__mro__)
 
 
-def _is_live(value: Any) -> bool:
+def _is_live(value: Any, *, files: bool = True) -> bool:
     """One that works in the background may change during a probe, and that must stand."""
-    return any(package_of(type(attribute)) in _LIVE for attribute in vars(value).values())
+    packages = {package_of(type(attribute)) for attribute in vars(value).values()}
+    return bool(packages & _LIVE) or (files and "_io" in packages)
 
 
 def _is_helper(value: Any) -> bool:

@@ -54,6 +54,17 @@ class Variable:
         return _UNSET
 
 
+class Memo:
+    """A function under ``functools.cache``. If it has kept nothing so far, it is left that way."""
+
+    def __init__(self, function: Any) -> None:
+        self._function, self._was_empty = function, not function.cache_info().currsize
+
+    def restore(self) -> None:
+        if self._was_empty:
+            self._function.cache_clear()
+
+
 class _Names(NamedTuple):
     """How some code uses names."""
 
@@ -64,7 +75,7 @@ class _Names(NamedTuple):
     """Variables, and attributes too."""
 
 
-def used_by(function: types.FunctionType) -> Iterator[Any]:
+def used_by(function: types.FunctionType, *, with_globals: bool) -> Iterator[Any]:
     """The values that a function reads, and a ``Variable`` for each name that it also assigns.
 
     A number or plain container that it only adds to, as in ``losses.append(loss)``, is left out.
@@ -76,8 +87,10 @@ def used_by(function: types.FunctionType) -> Iterator[Any]:
     for name in names.used:
         if name in cells:
             variable = Variable(cells[name], "cell_contents")
-        else:
+        elif with_globals:
             variable = Variable(function.__globals__, name)
+        else:
+            continue
         value = variable.value
         if name not in names.read and type(value) in _RECORDS:
             continue

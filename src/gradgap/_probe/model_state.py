@@ -17,6 +17,7 @@ from gradgap._random import GENERATORS
 
 # Frozen weights past this size are not copied: a large base model would not fit in memory twice.
 _MOST_FROZEN_BYTES = 2**28
+_SMALL_BUFFER_BYTES = 2**20
 
 _HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
@@ -48,13 +49,17 @@ class ModelState:
         self._has_graphs = any(not is_lazy(t) and not t.is_leaf for t in tensors)
 
         writable = [tensor for tensor in leaves if _is_writable(tensor)]
-        always = {*map(id, trained), *map(id, _written_by_forward(self.modules))}
+        # Kernels such as BatchNorm's write into small buffers, unseen by any watch.
+        buffers = {id(t): _size(t) for t in _buffers(self.modules)}
+        always = {key for key, size in buffers.items() if size <= _SMALL_BUFFER_BYTES}
+        always |= {*map(id, trained), *map(id, _renormalised(self.modules))}
         rest = [tensor for tensor in writable if id(tensor) not in always]
-        frozen = [tensor for tensor in rest if is_a(tensor, nn.Parameter)]
-        if sum(p.numel() * p.element_size() for p in frozen) > _MOST_FROZEN_BYTES:
+        frozen = [t for t in rest if is_a(t, nn.Parameter) or id(t) in buffers]
+        loose = [t for t in rest if type(t) is Tensor and id(t) not in buffers]
+        if sum(map(_size, frozen)) > _MOST_FROZEN_BYTES:
             frozen = []
         plain = [array for array in arrays if array.flags.writeable and array.dtype.kind in "biufc"]
-        small = _smallest([*(t for t in rest if type(t) is Tensor), *plain], most_bytes)
+        small = _smallest([*loose, *plain], most_bytes)
         self.copied = always | {*map(id, frozen), *map(id, small)}
         """The ids of the tensors that point at copies, once they are shielded."""
         self.uncopied = [tensor for tensor in writable if id(tensor) not in self.copied]
@@ -125,15 +130,20 @@ def _smallest(arrays: list[Any], room: int) -> list[Any]:
     return taken
 
 
-def _written_by_forward(modules: Iterable[nn.Module]) -> list[Any]:
-    """The tensors that a forward pass may write into, even in eval mode."""
-    tensors: list[Any] = []
-    for module in modules:
-        tensors += module._buffers.values()
-        tensors += [value for value in vars(module).values() if is_a(value, Tensor)]
-        if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None:
-            tensors.append(module._parameters.get("weight"))
-    return tensors
+def _size(tensor: Tensor) -> int:
+    return tensor.numel() * tensor.element_size()
+
+
+def _buffers(modules: Iterable[nn.Module]) -> list[Tensor]:
+    """The modules' own tensors that are no parameters, whether registered or not."""
+    held = (value for m in modules for value in (*m._buffers.values(), *vars(m).values()))
+    return [value for value in held if is_a(value, Tensor) and not is_lazy(value)]
+
+
+def _renormalised(modules: Iterable[nn.Module]) -> list[Any]:
+    """The weights that a forward pass writes into, even in eval mode."""
+    tables = (m for m in modules if isinstance(m, nn.Embedding | nn.EmbeddingBag))
+    return [table._parameters.get("weight") for table in tables if table.max_norm is not None]
 
 
 def _scripted(module: nn.Module) -> list[tuple[nn.Module, str, Any]]:

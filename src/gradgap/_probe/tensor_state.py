@@ -90,6 +90,7 @@ class Writes(TorchFunctionMode):
     def restore(self) -> None:
         if _get_current_function_mode() is self:
             self.__exit__(None, None, None)
+        self._watched.clear()
         self.rewind()
 
     def __torch_function__(
@@ -101,8 +102,7 @@ class Writes(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if not torch.compiler.is_compiling():
-            name = getattr(func, "__name__", "")
-            if name in _IN_PLACE or (name.endswith("_") and not name.endswith("__")):
+            if _writes(getattr(func, "__name__", "")):
                 self._save(args[0] if args else kwargs.get("tensor"))
             elif "out" in kwargs:
                 self._save(kwargs["out"])
@@ -114,6 +114,13 @@ class Writes(TorchFunctionMode):
                 for data in self._watched.pop(tensor.untyped_storage()._cdata, ()):
                     # On the host, since the device may have no room for a second model.
                     self._saved.append((data, data.to("cpu", copy=True)))
+
+
+def _writes(name: str) -> bool:
+    """Whether torch's function of this name writes into its first argument."""
+    if name.endswith("__"):
+        return name in _IN_PLACE
+    return name.endswith("_") and name != "requires_grad_"
 
 
 def _differs(tensor: Tensor, data: Tensor) -> bool:

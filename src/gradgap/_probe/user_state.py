@@ -15,6 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from gradgap._attributes.search import Search, is_a, package_of
 from gradgap._probe.generators import Generators
+from gradgap._probe.iterators import Iterators
 from gradgap._probe.model_state import ModelState
 from gradgap._probe.ranks.silence import unsynchronise
 from gradgap._probe.tensor_state import Writes
@@ -37,6 +38,7 @@ class UserState:
 
     def __init__(self, generators: Generators) -> None:
         self._generators, self._search, self._writes = generators, Search(), Writes()
+        self._iterators = Iterators()
         self._states: list[ModelState] = []
         self._rewound: list[ModelState] = []
         self._known: set[int] = set()
@@ -62,13 +64,15 @@ class UserState:
         # The model comes last, so that what the loss also reaches is rewound for each batch.
         search = self._search
         search.seen.update((id(value), value) for value in (*own, *named.values()))
-        self._save(with_wrapped(*data), data=True)
+        # Reading a plain list changes nothing, and a probe works on copies of its examples.
+        self._save([v for v in with_wrapped(*data) if type(v) not in (list, tuple)], data=True)
         self._rewound.append(self._save(functions))
         for value in own:
             del search.seen[id(value)]
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
         state = self._shield(ModelState(search.reachable(own), trained=trained))
         self._writes.watch(state.uncopied)
+        self._iterators.guard(search.iterators)
 
         for name in _USES:
             setattr(nn.Module, name, self._noticing(self._methods[name]))
@@ -92,6 +96,7 @@ class UserState:
             setattr(nn.Module, name, method)
         if self._step_hook is not None:
             self._step_hook.remove()
+        self._iterators.restore()
         self._writes.restore()
         for state in reversed(self._states):
             state.restore()
