@@ -303,6 +303,23 @@ def test_a_monitor_with_an_optimizer_layers_groups_and_sources(float64, sketch):
         assert ours == pytest.approx(theirs, abs=1e-3)
 
 
+def test_batch_norm_and_a_metric_with_labels_that_stay_on_the_host():
+    model = nn.Sequential(nn.Linear(6, 4), nn.BatchNorm1d(4), nn.Tanh(), nn.Linear(4, 3))
+    options = {**data_sets(), "samples": 8, "batch_size": 16}
+
+    def loss_fn(model, batch):
+        return F.cross_entropy(model(batch[0]).cpu(), batch[1])
+
+    def correct(model, batch):
+        return model(batch[0]).argmax(1).cpu().numpy() == batch[1].numpy()
+
+    found, expected = (
+        gradgap.measure(m, loss_fn, metric=correct, **options) for m in (moved(model), model)
+    )
+    assert expected.metric == "correct"
+    assert_alike(found, expected)
+
+
 def test_parameters_on_the_host_and_on_the_device():
     class Split(nn.Sequential):
         def forward(self, x):
