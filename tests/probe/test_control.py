@@ -6,12 +6,14 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset, random_split
 
+import gradgap
 from gradgap import Batches
 from gradgap._probe.control import control_fault
 from gradgap._probe.data_sets import read_data_sets
 from gradgap._probe.overlap import overlap_notes
 
-from samples import columns
+from oracles import snapshot
+from samples import columns, data_sets, loss_fn, network
 
 
 def fault(train, held_out, control):
@@ -138,6 +140,22 @@ def test_an_augmented_control_is_named():
     assert "control is randomly augmented" in fault(train, InMemory(columns(100)), flipped)
 
 
+def test_augmented_batches_of_a_loader_are_named_and_the_run_is_untouched():
+    class Counting(InMemory):
+        reads = 0
+
+        def __getitem__(self, row):
+            self.reads += 1
+            return super().__getitem__(row)
+
+    model, data, control = network(), data_sets(), Counting(columns(40), 0.7)
+    before = snapshot(model)
+    result = gradgap.measure(model, loss_fn, **data | {"control": Batches(DataLoader(control, 8))})
+    assert result.verdict == "unfit_control"
+    assert "control is randomly augmented" in " ".join(str(result).split())
+    assert (snapshot(model), control.reads) == (before, 0)
+
+
 def test_augmentation_in_the_collate_function_counts():
     def masked(rows):
         return torch.nn.functional.dropout(torch.stack([x for x, _ in rows]), 0.15)
@@ -193,6 +211,7 @@ SOUND = {
     "the same file names": lambda x: (Files("train", 0.7), columns(99), Files("val")),
     "a simulator": lambda x: (Simulated(), columns(99), Simulated()),
     "augmented batches": lambda x: (noisy(99), Batches(DataLoader(noisy(99), 9)), noisy(99)),
+    "an augmented stream": lambda x: (x, Batches(list(DataLoader(noisy(99), 9))), noisy(99)),
     "no lone rows": lambda x: map(pairs_only, (99, 99, 99)),
     "no control": lambda x: (x, columns(99), None),
 }

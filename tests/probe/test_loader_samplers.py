@@ -137,6 +137,16 @@ def test_every_way_to_balance_classes_gives_their_weights(loader, tolerance):
     assert shares(loader) == pytest.approx(BALANCED / 2, rel=tolerance)
 
 
+def test_a_weighted_loader_gives_the_gradient_of_the_rows_as_often_as_they_are_drawn():
+    model, data = samples.network(), samples.data_sets()
+    weights = torch.tensor([0, 1, 5])[data["train"][1]]
+    loader = DataLoader(TensorDataset(*data["train"]), 8, sampler=WeightedRandomSampler(weights, 9))
+    result = gradgap.measure(model, samples.loss_fn, **data | {"train": loader}, samples="all")
+    data["train"] = tuple(column.repeat_interleave(weights, dim=0) for column in data["train"])
+    truth = true_numbers(model, samples.loss_fn, data)
+    assert_true(result, {key: truth[key] for key in ("cosine", "control_cosine", "losses")})
+
+
 def test_rows_of_weight_0_are_left_out():
     rows = read(loader_with(WeightedRandomSampler([0, 3] * 20, 30)))
     assert rows.parts[0].indices.tolist() == list(range(1, 40, 2))

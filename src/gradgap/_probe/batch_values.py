@@ -68,7 +68,8 @@ def _counts(found: list[Any]) -> Iterator[_Count]:
 
 
 def _summed(place: int, found: list[Any], length: int) -> Indices:
-    return np.asarray(found[place]).reshape(length, -1).sum(axis=1, dtype=np.intp)
+    entries = np.asarray(found[place]).reshape(length, -1)
+    return np.asarray(entries.sum(axis=1), np.intp)
 
 
 def _unpadded(

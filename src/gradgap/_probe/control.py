@@ -13,6 +13,7 @@ from torch.utils.data import default_collate
 
 from gradgap._errors import GradgapError
 from gradgap._evidence import CONTROL, HELD_OUT, TRAIN
+from gradgap._probe.isolation import untouched
 from gradgap._probe.origins import origins
 from gradgap._probe.overlap import MOST_ROWS, Keys, beyond_chance, contents, row_keys, shared
 from gradgap._probe.rows import Columns, Examples, Indices, Rows, reading
@@ -146,6 +147,10 @@ def _augmentation_fault(data: Mapping[str, Rows], reseed: Reseed) -> str | None:
 
 def _is_augmented(data: Rows, name: str, reseed: Reseed) -> bool | None:
     """Whether its rows change from one reading to the next. ``None`` if that is unclear."""
+    if (examples := data.loaded_from) is not None:
+        # A probe reads only the batches that were kept, so its isolation does not cover these.
+        with untouched(examples.dataset, examples.collate) as generators:
+            return _is_augmented(Rows((examples,)), name, generators.seed_all)
     if any(isinstance(part, Columns) and part.streamed for part in data.parts):
         return None
     if _only_indexed(data):

@@ -14,8 +14,12 @@ from gradgap._probe.rows import Indices
 _STEADY_DRAWS = 2**12
 _STEADY_EPOCHS = 32
 
-# Random counts leave the error of a sample of this many rows, or of this many passes if more.
+# Random counts leave the error of a sample of at least this many rows.
 _RANDOM_DRAWS = 2**18
+_SEEN_ONCE = 0.01
+
+# Counting stops at these: the draws or the passes over the data, whichever is more, or the epochs.
+_MOST_DRAWS = 2**24
 _RANDOM_PASSES = 4
 _RANDOM_EPOCHS = 1024
 
@@ -36,18 +40,26 @@ class Counts:
     @classmethod
     def of(cls, replay: Replay) -> "Counts":
         """Run it for as many epochs as it takes. That number does not depend on the clock."""
-        length = replay.length
-        counts = cls(length)
+        counts = cls(replay.length)
         for number in itertools.count(0, 2):
             counts.add(replay.epoch(number))
             counts.add(replay.epoch(number + 1))
             counts._steady &= np.array_equal(*counts._halves)
-            draws, epochs = _STEADY_DRAWS, _STEADY_EPOCHS
-            if not counts._steady:
-                draws, epochs = max(_RANDOM_DRAWS, _RANDOM_PASSES * length), _RANDOM_EPOCHS
-            if counts._halves.sum() >= draws or number + 2 >= epochs:
+            if counts._is_enough(epochs=number + 2):
                 break
         return counts
+
+    def _is_enough(self, epochs: int) -> bool:
+        counts = self._halves.sum(axis=0)
+        draws = counts.sum()
+        if self._steady:
+            return bool(draws >= _STEADY_DRAWS or epochs >= _STEADY_EPOCHS)
+        if epochs >= _RANDOM_EPOCHS or draws >= max(_MOST_DRAWS, _RANDOM_PASSES * len(counts)):
+            return True
+        # While many rows have been drawn only once, many others are still to come.
+        return bool(
+            draws >= _RANDOM_DRAWS and (counts == 1).sum() < _SEEN_ONCE * (counts > 0).sum()
+        )
 
     def add(self, epoch: Epoch) -> None:
         length = len(self._buckets)

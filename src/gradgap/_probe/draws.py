@@ -57,7 +57,8 @@ def _batched(batch_sampler: Any, dataset: Any, name: str) -> Draws:
         return _several_data_sets(batch_sampler, name)
     if isinstance(batch_sampler, _LISTS):
         counts = Counts(len(dataset))
-        counts.add(as_epoch(map(list, batch_sampler), len(dataset), name))
+        batches: Any = batch_sampler
+        counts.add(as_epoch(map(list, batches), len(dataset), name))
     else:
         with replayed(batch_sampler, dataset, name, batched=True) as replay:
             counts = Counts.of(replay)
@@ -71,7 +72,7 @@ def _several_data_sets(batch_sampler: Any, name: str) -> Draws:
         batch_sampler.batch_samplers, batch_sampler.dataset.datasets, strict=True
     ):
         draws = _batched(own, dataset, name)
-        mass = np.count_nonzero(draws.rates)
+        mass = int(np.count_nonzero(draws.rates))
         if iterates_as(batch_sampler, "RoundRobinBatchSampler"):
             mass = 1
         rates.append(draws.rates * mass / (draws.rates.sum() or 1))
@@ -128,6 +129,7 @@ def _inclusion(weights: Floats, drawn: int) -> Floats:
     weights = weights / weights.max()
 
     def arrived(log_time: float) -> Floats:
-        return -np.expm1(-weights * np.exp(log_time))
+        chances: Floats = -np.expm1(-weights * np.exp(log_time))
+        return chances
 
     return arrived(brentq(lambda log_time: arrived(log_time).sum() - drawn, -50, 700))

@@ -76,7 +76,8 @@ def _innermost(outer: Origin, through_wrappers: bool) -> Iterator[Origin]:
 def _wrapped(dataset: Any) -> tuple[Any, Any]:
     """The one dataset inside this one, and which of its rows it takes, if not all."""
     attributes = getattr(dataset, "__dict__", {})
-    inner = [v for v in attributes.values() if isinstance(v, Dataset) and isinstance(v, Sized)]
+    held = (value for value in attributes.values() if isinstance(value, Sized))
+    inner: list[Any] = [value for value in held if isinstance(value, Dataset)]
     if len(inner) != 1 or inner[0] is dataset:
         return None, None
     chosen = attributes.get("indices")

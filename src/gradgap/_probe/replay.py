@@ -199,7 +199,8 @@ def _helps_to_draw(value: Any, depth: int) -> bool:
     if isinstance(value, _SAMPLERS) or any(isinstance(v, _SAMPLERS) for v in vars(value).values()):
         return True
     holds_data = isinstance(value, Sized) and hasattr(value, "__getitem__")
-    plain = type(value).__new__ is object.__new__ and package_of(type(value)) not in LIBRARIES
+    kind: Any = type(value)
+    plain = kind.__new__ is object.__new__ and package_of(kind) not in LIBRARIES
     return plain and not holds_data and depth <= _DEEPEST_COPY
 
 

@@ -100,6 +100,8 @@ class Rows:
     """Per row, how often a sampler draws it, if not all alike. Above 0, with a mean of 1."""
     complete: bool = True
     """False for the start of a stream."""
+    loaded_from: Examples | None = None
+    """For batches that were read off a DataLoader: its dataset, if that is map-style."""
     notes: tuple[str, ...] = ()
     members: dict[str, "Rows"] = field(default_factory=dict)
     """If it was given as a dict: the named data sets that it is made of, in order."""

@@ -17,7 +17,7 @@ from gradgap._probe.batch_values import shared_columns, with_totals
 from gradgap._probe.devices import to_device
 from gradgap._probe.isolation import untouched
 from gradgap._probe.loaders import batch_size_per_rank, shuffles, whole_loader
-from gradgap._probe.rows import Columns, Rows, reading
+from gradgap._probe.rows import Columns, Examples, Rows, reading
 from gradgap._probe.trees import (
     ARRAYS,
     SCALARS,
@@ -83,11 +83,21 @@ class Batches:
             _regrouped(batches),
             batch_size=batch_size_per_rank(self._iterable, max(map(len, batches), default=None)),
             complete=complete,
+            loaded_from=_examples_of(source),
             notes=_notes(batches, name),
         )
 
     def _shuffles(self, name: str) -> bool:
         return shuffles(self._iterable, name)
+
+
+def _examples_of(source: Any) -> Examples | None:
+    if not isinstance(source, DataLoader) or source.batch_sampler is None:
+        return None
+    dataset = source.dataset
+    if isinstance(dataset, IterableDataset) or not isinstance(dataset, Sized):
+        return None
+    return Examples(dataset, np.arange(len(dataset)), source.collate_fn)
 
 
 def _notes(batches: list[Columns], name: str) -> tuple[str, ...]:
