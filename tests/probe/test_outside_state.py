@@ -338,7 +338,9 @@ class Normalised(Dataset):
         return self.transforms.steps[0](x[None, None]).detach().flatten(), self.y[row]
 
 
-@pytest.mark.parametrize("wrap", [lambda loader: loader], ids=["loader"])
+@pytest.mark.parametrize(
+    "wrap", [lambda loader: loader, gradgap.Batches], ids=["loader", "batches"]
+)
 def test_a_collator_and_a_datasets_transform_end_as_without_gradgap(wrap):
     def run(watch):
         seed_all()

@@ -60,6 +60,11 @@ class Search:
         """Those outside the data. They cannot be saved."""
         self._room = _MOST_NESTED
 
+    def forget(self, values: Iterable[Any]) -> None:
+        """Let the next search enter these."""
+        for value in values:
+            self.seen.pop(id(value), None)
+
     def near(self, roots: Iterable[Any], depth: int) -> Iterator[Any]:
         queue = self._start(roots)
         for value, level in self._unseen(queue):

@@ -60,7 +60,8 @@ class ModelState:
             frozen = []
         plain = [array for array in arrays if array.flags.writeable and array.dtype.kind in "biufc"]
         small = _smallest([*loose, *plain], most_bytes)
-        self.copied = always | {*map(id, frozen), *map(id, small)}
+        chosen = always | {*map(id, frozen), *map(id, small)}
+        self.copied = {id(value) for value in (*writable, *plain)} & chosen
         """The ids of the tensors that point at copies, once they are shielded."""
         self.uncopied = [tensor for tensor in writable if id(tensor) not in self.copied]
         self._values = Values(

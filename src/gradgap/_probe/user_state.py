@@ -61,14 +61,17 @@ class UserState:
         """
         named = dict([*model.named_parameters(), *model.named_buffers()])
         own = [*model.modules(), *(t for t in named.values() if id(t) not in sharded)]
-        # The model comes last, so that what the loss also reaches is rewound for each batch.
-        search = self._search
-        search.seen.update((id(value), value) for value in (*own, *named.values()))
         # Reading a plain list changes nothing, and a probe works on copies of its examples.
-        self._save([v for v in with_wrapped(*data) if type(v) not in (list, tuple)], data=True)
+        data = with_wrapped(*data)
+        readers = [value for value in data if type(value) not in (list, tuple)]
+        datasets = [value for value in data if not callable(value)]
+        # The functions come first, so that all else that they reach is rewound for each batch.
+        search = self._search
+        search.seen.update((id(value), value) for value in (*own, *named.values(), *datasets))
         self._rewound.append(self._save(functions))
-        for value in own:
-            del search.seen[id(value)]
+        search.forget(value for value in readers if not callable(value))
+        self._save(readers, data=True)
+        search.forget(own)
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
         state = self._shield(ModelState(search.reachable(own), trained=trained))
         self._writes.watch(state.uncopied)

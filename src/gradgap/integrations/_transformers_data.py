@@ -1,7 +1,6 @@
 """Data in the trainer's forms, made into loaders that batch it as training does."""
 
 import os
-import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,13 +17,11 @@ _LOADER_METHODS = ("get_train_dataloader", "_get_dataloader", "_get_train_sample
 
 
 class _Collate:
-    def __init__(self, trainer: Trainer, collator: Any) -> None:
-        # The probe is to find the collator's generators, and not to search the whole trainer.
-        self._trainer: weakref.ref[Any] = weakref.ref(trainer)
+    def __init__(self, collator: Any) -> None:
         self._collator = collator
 
     def __call__(self, examples: list[Any]) -> Any:
-        with shielded_collator(self._trainer(), self._collator):
+        with shielded_collator(self._collator):
             return self._collator(examples)
 
 
@@ -62,7 +59,7 @@ class Loaders:
         if training.batch_sampler is None:
             own: DataLoader[Any] = training
             return own
-        collate = _Collate(self._trainer, training.collate_fn)
+        collate = _Collate(training.collate_fn)
         return DataLoader(dataset, batch_sampler=training.batch_sampler, collate_fn=collate)
 
     def of(self, data: Any, name: str) -> Any:
@@ -92,7 +89,7 @@ class Loaders:
             if id(dataset) not in self._trimmed:
                 self._trimmed[id(dataset)] = _without_unused_columns(trainer, dataset)
             dataset = self._trimmed[id(dataset)]
-        return DataLoader(dataset, self._batch_size, collate_fn=_Collate(trainer, collator))
+        return DataLoader(dataset, self._batch_size, collate_fn=_Collate(collator))
 
 
 def _without_unused_columns(trainer: Any, dataset: Any) -> Any:

@@ -60,7 +60,7 @@ def shielded_trainer(trainer: Trainer, model: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def shielded_collator(trainer: Any, collator: Any) -> Iterator[None]:
+def shielded_collator(collator: Any) -> Iterator[None]:
     """Inside, masks come from the probe's seed, and not from the collator's own."""
     inner = getattr(collator, "data_collator", collator)  # inside one that removes columns
     if not isinstance(inner, DataCollatorForLanguageModeling):

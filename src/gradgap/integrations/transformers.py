@@ -144,7 +144,7 @@ class GradgapCallback(TrainerCallback):
             found["metric"] = like_evaluation(trainer, metric)
         trainer.accelerator.wait_for_everyone()
         # A loader of the user's own may share the collator, which training has not called yet.
-        with shielded_collator(trainer, loaders.collator):
+        with shielded_collator(loaders.collator):
             return self._follower.start(
                 trainer.model_wrapped, loss_fn, step=trainer.state.global_step, **data, **found
             )

@@ -41,18 +41,16 @@ def impatient():
     return mock.patch.multiple(team, _TO_MEET=0.3, _TO_ANSWER=2.0)
 
 
-class Counting:
-    """Counts the rows that get a backward pass."""
+def counting():
+    """A loss, and the size of each of its batches that has had a backward pass."""
+    sizes = []
 
-    rows = 0
-
-    def __call__(self, model, batch):
-        def count(_gradient):
-            self.rows += len(batch[0])
-
+    def loss_fn(model, batch):
         loss = samples.loss_fn(model, batch)
-        loss.register_hook(count)
+        loss.register_hook(lambda _gradient: sizes.append(len(batch[0])))
         return loss
+
+    return loss_fn, sizes
 
 
 def trained(rank, name, watch, *, static_graph=False, **options):
@@ -155,14 +153,14 @@ def random_transforms_and_a_distributed_sampler_give_one_processes_numbers(rank,
 
 @scenario()
 def the_ranks_share_the_work_and_one_writes(rank, out):
-    (model, data), loss_fn = wrapped(), Counting()
+    (model, data), (loss_fn, sizes) = wrapped(), counting()
     with (
         mock.patch("os.write", side_effect=os.write) as write,
         gradgap.Monitor(model, loss_fn, **data, samples=32, every=1, out=out) as monitor,
     ):
-        loss_fn.rows = 0
+        sizes.clear()
         samples.train(model, monitor, data["train"], 2)
-    assert from_each(loss_fn.rows) == [2 * 3 * 32 // dist.get_world_size()] * dist.get_world_size()
+    assert from_each(sum(sizes)) == [2 * 3 * 32 // dist.get_world_size()] * dist.get_world_size()
     assert write.called == (rank == 0)
     assert gradgap.load(out) == monitor.run
     assert steps(monitor.run) == [0, 1, 2]
@@ -272,7 +270,7 @@ def a_monitor_on_one_rank_probes_alone_and_the_others_do_not_notice(rank, out, c
 
 @scenario()
 def a_rank_that_starts_late_joins_at_the_first_step(rank, out):
-    (model, data), loss_fn = wrapped(), Counting()
+    (model, data), (loss_fn, sizes) = wrapped(), counting()
     with impatient():
         if rank == 0:
             dist.barrier()
@@ -281,9 +279,9 @@ def a_rank_that_starts_late_joins_at_the_first_step(rank, out):
             dist.barrier()
     with monitor:
         samples.train(model, monitor, data["train"], 1)
-        loss_fn.rows = 0
+        sizes.clear()
         samples.train(model, monitor, data["train"], 2)
-    assert sum(from_each(loss_fn.rows)) == 2 * 3 * 32
+    assert sum(from_each(sum(sizes))) == 2 * 3 * 32
     assert gradgap.load(out).probes == monitor.run.probes
 
 
@@ -333,7 +331,7 @@ def a_late_rank_does_not_meet_anothers_next_call(rank, out):
 
 @scenario()
 def a_rank_that_was_killed_while_it_waited_is_not_taken_for_present(rank, _):
-    (model, data), loss_fn, size = wrapped(), Counting(), dist.get_world_size()
+    (model, data), (loss_fn, sizes), size = wrapped(), counting(), dist.get_world_size()
     if rank == 0:
         meeting.job_store(range(size)).set("Monitor 1", f"stale {2**size - 2:x} -")
     dist.barrier()
@@ -342,9 +340,9 @@ def a_rank_that_was_killed_while_it_waited_is_not_taken_for_present(rank, _):
         mock.patch.object(team, "_TO_CONFIRM", 0.5),
         gradgap.Monitor(model, loss_fn, **data, samples=32, every=1) as monitor,
     ):
-        loss_fn.rows = 0
+        sizes.clear()
         monitor.step()
-    assert sum(from_each(loss_fn.rows)) == 3 * 32
+    assert sum(from_each(sum(sizes))) == 3 * 32
 
 
 @scenario()
@@ -485,14 +483,14 @@ def sync_batch_norm_uses_the_statistics_of_its_own_batch(rank, _):
 def a_group_of_some_of_the_ranks_is_a_team_of_its_own(rank, _):
     groups = [dist.new_group([0]), dist.new_group(list(range(1, dist.get_world_size())))]
     seed_all(min(rank, 1))
-    inner, data, loss_fn = samples.network(), samples.data_sets(), Counting()
+    inner, data, (loss_fn, sizes) = samples.network(), samples.data_sets(), counting()
     model = DistributedDataParallel(inner, process_group=groups[min(rank, 1)])
     monitor = gradgap.Monitor(model, loss_fn, **data, samples=32, every=1)
     alone = gradgap.Monitor(inner, samples.loss_fn, **data, samples=32, every=1)
-    loss_fn.rows = 0
+    sizes.clear()
     with monitor:
         assert_same(monitor.step(), alone.step())
-    assert sum(from_each(loss_fn.rows)) == 2 * 3 * 32
+    assert sum(from_each(sum(sizes))) == 2 * 3 * 32
 
 
 def run(folder):
