@@ -76,14 +76,17 @@ def _innermost(outer: Origin, through_wrappers: bool) -> Iterator[Origin]:
 def _wrapped(dataset: Any) -> tuple[Any, Any]:
     """The one dataset inside this one, and which of its rows it takes, if not all."""
     attributes = getattr(dataset, "__dict__", {})
-    held = (value for value in attributes.values() if isinstance(value, Sized))
-    inner: list[Any] = [value for value in held if isinstance(value, Dataset)]
+    inner: list[Any] = list(filter(_is_dataset, attributes.values()))
     if len(inner) != 1 or inner[0] is dataset:
         return None, None
     chosen = attributes.get("indices")
     if isinstance(chosen, (list, range, *ARRAYS)) and np.shape(chosen) == (len(dataset),):
         return inner[0], chosen
     return (inner[0], None) if len(inner[0]) == len(dataset) else (None, None)
+
+
+def _is_dataset(value: Any) -> bool:
+    return isinstance(value, Dataset) and isinstance(value, Sized)
 
 
 def stored_columns(dataset: Any) -> tuple[list[Any], list[str]] | None:
