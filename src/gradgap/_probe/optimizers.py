@@ -76,7 +76,9 @@ class Stepper:
         self.name = type(optimizer).__name__
         self._optimizer: Optimizer = optimizer
         self._model = model
-        if not self.groups().keys() & set(map(id, Shards(model).parameters())):
+        self._at_start = Shards(model).parameters()
+        """The model's parameters. During a probe, the model hides those that are sharded."""
+        if not self.groups().keys() & set(map(id, self._at_start)):
             raise GradgapError(
                 "The optimizer holds none of the model's parameters. "
                 "Pass the optimizer that trains this model, or leave optimizer out."
@@ -117,7 +119,7 @@ class Stepper:
 
     def notes(self, *, summed: bool) -> list[str]:
         """``summed`` says that the user's loss is a sum over the batch."""
-        inside = set(map(id, Shards(self._model).parameters()))
+        inside = set(map(id, [*self._at_start, *Shards(self._model).parameters()]))
         held = (p for group in self._optimizer.param_groups for p in group["params"])
         outside = any(p.requires_grad and id(p) not in inside for p in held)
         return [note for note, holds in [(_OUTSIDE, outside), (_SUMMED, summed)] if holds]
