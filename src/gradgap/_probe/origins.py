@@ -59,7 +59,8 @@ def _innermost(outer: Origin, through_wrappers: bool) -> Iterator[Origin]:
             yield from _innermost(Origin(member, rows[own], indices[own] - start), through_wrappers)
             start = stop
         return
-    inner, chosen = None, None
+    inner: Any = None
+    chosen: Any = None
     if type(dataset) is Subset:
         inner, chosen = dataset.dataset, dataset.indices
     elif through_wrappers:
