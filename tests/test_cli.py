@@ -33,9 +33,9 @@ def strict(text):
     return json.loads(text, parse_constant=pytest.fail)
 
 
-def test_show_prints_the_run_with_the_verdict_first(command):
+def test_show_prints_the_run_with_the_drop_first(command):
     assert command("show", STORED) == (0, f"{gradgap.load(STORED)}\n", "")
-    assert command("show", STORED)[1].startswith("Systematic: ")
+    assert command("show", STORED)[1].startswith("At step 3, the loss is 1.40 on the held-out")
     assert strict(command("show", STORED, "--json")[1]) == gradgap.load(STORED).to_dict()
 
 
@@ -62,14 +62,16 @@ def test_bad_input_exits_with_2_and_one_message_and_writes_nothing(command, argu
 def test_the_page_leads_with_the_answers_and_needs_nothing_else(command):
     assert command("report", STORED)[:2] == (0, f"Wrote {Path('gradgap-report/report.html')}\n")
     page, run = Page("gradgap-report/report.html"), gradgap.load(STORED)
-    assert " ".join(page.text.split()).startswith("v1 Is there a gap? Yes Is it systematic? Yes")
+    text = " ".join(page.text.split())
+    assert text.startswith("v1 At step 3, the loss is 1.40 on the held-out data")
+    assert "Is there a gap? Yes, a loss higher by 0.177 Is it systematic? Yes" in text
     assert "Systematic: " in page.text
     for expected in (str(run.cosine), str(run.control_cosine), "not a forecast", "1 of 4 probes"):
         assert expected in page.text
     assert "script" not in page.tags
     assert all(link.startswith(("data:", "#")) for link in page.links)
     images = [base64.b64decode(link.split(",")[1]) for link in page.links if "svg" in link]
-    assert len(set(images)) == 3
+    assert len(set(images)) == 4
     assert not any(re.search(rb'href="[^#]', image) for image in images)
 
 
@@ -128,7 +130,7 @@ def test_the_demo_tells_the_whole_story_and_repeats_it(command):
     assert unseen["accuracy"]["held_out"] < 0.5 < unseen["accuracy"]["control"]
     assert branches["accuracy"]["held_out"] > 0.9
     page = Page(result["page"])
-    assert page.tags.count("img") == 9
+    assert page.tags.count("img") == 12
     after, before = (f"{run['accuracy']['held_out']:.0%}" for run in (branches, unseen))
     assert f"gets {after} right, and the standard one {before}" in page.text
 

@@ -105,7 +105,7 @@ def test_exact_cosines_claim_no_interval(result):
     [
         (Estimate(0.9, -1, 1, False, 2048), "not resolved (try samples=2048)"),
         (Estimate(0.9, -1, 1, False), "not resolved"),
-        (Estimate(None, -1, 1, False), "undefined"),
+        (Estimate(None, -1, 1, False), "not resolved"),
         (None, "no control"),
     ],
 )

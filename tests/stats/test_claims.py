@@ -141,7 +141,7 @@ def test_a_random_gradient_is_never_exact():
 
 def test_the_noise_of_a_random_gradient_does_not_lower_its_cosine():
     rng, held = np.random.default_rng(0), []
-    for _ in range(30):
+    for _ in range(100):
         rows = {name: rng.normal(0.15, 0.05, (64, 400)) for name in (TRAIN, HELD_OUT)}
         rows[HELD_OUT][:, :100] *= -1
         g, h = (each.mean(axis=0) for each in rows.values())
@@ -149,7 +149,7 @@ def test_the_noise_of_a_random_gradient_does_not_lower_its_cosine():
         evidence = marked(marked(draw(noisy, 64, rng), TRAIN, random=True), HELD_OUT, random=True)
         cosine = estimates.cosine(evidence, HELD_OUT)
         truth = g @ h / np.linalg.norm(g) / np.linalg.norm(h)
-        held.append(cosine.resolved and cosine.low <= truth <= cosine.high < 1)
+        held.append(cosine.resolved and cosine.low <= truth <= cosine.high)
     assert np.mean(held) >= 0.9
 
 

@@ -138,20 +138,29 @@ def _with_drops(found: Mapping[str, Group], probe: Evidence) -> dict[str, Group]
 
 
 def sources(probes: Sequence[Evidence]) -> dict[str, Source]:
-    """The most helpful comes first, and those that harm last. An unresolved cosine ranks as 0."""
+    """The most helpful comes first, and those that harm last.
+
+    One whose cosine is not resolved ranks by its plain cosine, which noise draws toward 0.
+    """
     members = [probe.sources for probe in probes]
     tested = effects(_alike(members))
-    found = {}
+    found, plain = {}, dict[str, float]()
     for name, (last, evidence) in _over_run(members).items():
         cosine, loss, effect = _cosine(evidence), None, TOO_SMALL if last.too_small else None
         if evidence:
             loss = last.evidence.samples[TRAIN].loss if last.evidence else None
             effect = _effect(cosine, tested.get(name))
+            if not cosine.resolved:
+                plain[name] = float(estimates.plain(pool(evidence)).cosine or 0)
         found[name] = Source(cosine, loss, last.rows, effect)
 
     def rank(name: str) -> tuple[bool, bool, float]:
         effect, cosine = found[name].effect, found[name].cosine
-        return effect in (TOO_SMALL, None), effect == HARMS, -_value(cosine, otherwise=0.0)
+        return (
+            effect in (TOO_SMALL, None),
+            effect == HARMS,
+            -_value(cosine, otherwise=plain.get(name, 0.0)),
+        )
 
     return {name: found[name] for name in sorted(found, key=rank)}
 

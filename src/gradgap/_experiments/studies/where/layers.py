@@ -150,7 +150,7 @@ def draw(seeds: Sequence[Numbers]) -> Figure:
 
 
 STUDY = Study(
-    settings={"quick": Setting(steps=100, samples=256), "paper": Setting()},
+    settings={"quick": Setting(steps=100, every=10, samples=256), "paper": Setting()},
     load=images.load,
     run=run,
     findings=findings,

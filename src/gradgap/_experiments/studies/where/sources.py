@@ -120,7 +120,7 @@ def draw(seeds: Sequence[Numbers]) -> Figure:
 
 
 STUDY = Study(
-    settings={"quick": Setting(steps=100, samples=128), "paper": Setting()},
+    settings={"quick": Setting(steps=100, every=25, samples=128), "paper": Setting()},
     load=images.load,
     run=run,
     findings=findings,
