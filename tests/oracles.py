@@ -8,6 +8,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from torch.nn.modules.batchnorm import _BatchNorm
 
 import gradgap
 from gradgap._probe.sums import chunk_sums
@@ -33,6 +34,17 @@ def _gradient(model, loss_fn, columns):
     parts = [torch.zeros_like(p) if p.grad is None else p.grad.to_dense() for p in trainable]
     real = [torch.view_as_real(p.resolve_conj()) if p.is_complex() else p for p in parts]
     return torch.cat([p.flatten().double() for p in real]), loss.item(), count
+
+
+def flat_gradient(loss, model):
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    return torch.cat([part.flatten() for part in torch.autograd.grad(loss, parameters)]).double()
+
+
+def oracle_mode(model):
+    """The oracle runs in eval mode. So does the default, but for BatchNorm, which has its own."""
+    norms = any(isinstance(module, _BatchNorm) for module in model.modules())
+    return "eval" if norms else "auto"
 
 
 def true_numbers(model, loss_fn, data):
@@ -148,7 +160,8 @@ def assert_untouched_and_true(train, tolerance=1e-9, *, seed=0):
             assert_true(probe, expected, tolerance)
             probes.append(probe)
 
-        monitor = gradgap.Monitor(model, loss_fn, **data, samples="all", every=1, **options)
+        options = {"samples": "all", "every": 1, "mode": oracle_mode(model), **options}
+        monitor = gradgap.Monitor(model, loss_fn, **data, **options)
         check(monitor.run.probes[0])
         return lambda: check(monitor.step())
 

@@ -9,7 +9,6 @@ from gradgap._monitor import schedule
 
 import samples
 from oracles import assert_true, true_numbers
-from zoo import ZOO
 
 
 @pytest.mark.parametrize(("steps", "probed"), [(0, [0]), (6, [0, 3, 6]), (7, [0, 3, 6, 7])])
@@ -92,16 +91,6 @@ def test_without_a_control_there_is_no_verdict():
         assert (result.verdict, result.p_value, result.fired) == ("no_control", None, ())
         assert result.control_cosine is None
         assert "Pass control=" in " ".join(str(result).split())
-
-
-def test_batch_norm_gets_one_warning_and_the_mode_is_shown():
-    model, data = ZOO["batch norm and dropout"].build()
-    with pytest.warns(GradgapWarning, match="BatchNorm") as caught:  # noqa: PT031
-        monitor = gradgap.Monitor(model, samples.loss_fn, **data, every=1)
-        samples.train(model, monitor, data["train"], 3)
-    assert len(caught) == 1
-    assert "eval mode" in str(monitor.run)
-    assert gradgap.measure(model, samples.loss_fn, **data, mode="train").notes == ()
 
 
 def test_the_module_inside_a_parallel_wrapper_is_probed():

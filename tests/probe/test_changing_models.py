@@ -65,10 +65,9 @@ def test_lazy_modules_are_measured_once_training_has_made_them(lazy):
         model = nn.Sequential(first, norm, nn.Dropout(), nn.Linear(8, 3)).double()
         data, optimizer = samples.data_sets(), torch.optim.Adam(model.parameters())
         if watch:
-            with pytest.warns(gradgap.GradgapWarning, match="lazy parameters|BatchNorm"):
-                monitor = gradgap.Monitor(
-                    model, samples.loss_fn, **data, samples="all", every=1, optimizer=optimizer
-                )
+            options = {"samples": "all", "every": 1, "mode": "eval", "optimizer": optimizer}
+            with pytest.warns(gradgap.GradgapWarning, match="lazy parameters"):
+                monitor = gradgap.Monitor(model, samples.loss_fn, **data, **options)
             assert "lazy" in monitor.run.probes[0].failure
             assert norm.has_uninitialized_params()
         for _ in range(2):
@@ -123,7 +122,6 @@ def test_spectral_norm_by_a_hook_which_sets_the_weight_anew_at_each_call():
     assert_untouched_and_true(train)
 
 
-@pytest.mark.filterwarnings("ignore:The loss of the same rows differs")
 @pytest.mark.parametrize("mode", ["eval", "train"])
 def test_quantization_aware_training(mode):
     """An observer per channel also resizes its buffers, when it first sees a batch."""

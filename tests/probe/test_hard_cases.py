@@ -309,9 +309,10 @@ def test_helper_objects_and_nested_containers_on_a_module_are_put_back():
     assert model.writer.done > 0, "another thread's work must not be undone"
 
 
-def test_a_count_that_does_not_add_up_gets_a_warning():
+def test_a_count_that_does_not_add_up_gives_way_to_the_rows():
     def loss_fn(model, batch):
         return gradgap.Sum(samples.loss_fn(model, batch), 1)
 
-    with pytest.warns(gradgap.GradgapWarning, match="depend on batch_size"):
-        gradgap.measure(samples.network(), loss_fn, **samples.data_sets())
+    model, data = samples.network(), samples.data_sets()
+    result = gradgap.measure(model, loss_fn, **data)
+    assert_true(result, true_numbers(model, samples.loss_fn, data))

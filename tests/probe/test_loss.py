@@ -1,4 +1,5 @@
 import copy
+import warnings
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import gradgap
 from gradgap import GradgapError, GradgapWarning, Sum
 
 import samples
-from oracles import assert_true, true_numbers
+from oracles import assert_true, flat_gradient, true_numbers
 from zoo import ZOO, per_example_loss
 
 mean = samples.loss_fn
@@ -93,14 +94,123 @@ def test_a_contrastive_loss_is_no_mean_and_no_sum_either(batch_size):
         )
 
 
-@pytest.mark.parametrize("mode", ["eval", "train"])
-@pytest.mark.parametrize("seed", range(2))
+def contrastive_pairs(rows, scale=1.0):
+    z = torch.randn(rows, 6, dtype=torch.float64) * torch.tensor([scale] * 3 + [1] * 3)
+    return z + 0.4 * torch.randn_like(z), z + 0.4 * torch.randn_like(z)
+
+
+def test_a_contrastive_loss_is_measured_on_batches_of_trainings_size():
+    def loss_fn(model, batch):
+        first, second = (F.normalize(model(view)) for view in batch)
+        return F.cross_entropy(first @ second.T / 0.1, torch.arange(len(first)))
+
+    def as_in_training(columns):
+        draws = [torch.randperm(1024)[:128] for _ in range(100)]
+        loss = sum(loss_fn(model, [column[rows] for column in columns]) for rows in draws) / 100
+        return loss.item(), flat_gradient(loss, model)
+
+    model, train, held_out = (
+        samples.network(),
+        contrastive_pairs(1024),
+        contrastive_pairs(1024, 0.3),
+    )
+    (loss, g), (_, h) = as_in_training(train), as_in_training(held_out)
+    loader = DataLoader(TensorDataset(*train), 128)
+    result = gradgap.measure(model, loss_fn, train=loader, held_out=held_out, samples=256)
+    assert result.cosine.low < F.cosine_similarity(g, h, dim=0) < result.cosine.high
+    assert result.losses["train"] == pytest.approx(loss, rel=0.03)
+
+
+@pytest.mark.parametrize("mode", ["auto", "train"])
+@pytest.mark.parametrize("held_out_batch", [1, 64])
 @pytest.mark.parametrize("name", ["lstm with a token mean", "class weights"])
-def test_a_bare_mean_over_tokens_or_class_weights_gets_a_warning(name, seed, mode):
+def test_a_bare_mean_over_tokens_or_class_weights_is_exact(name, held_out_batch, mode):
     model, data = ZOO[name].build()
-    data["held_out"] = DataLoader(TensorDataset(*data["held_out"]), batch_size=1)
-    with pytest.warns(GradgapWarning, match=r"not the mean.*gradgap\.Sum"):
-        gradgap.measure(model, ZOO[name].mean_loss, **data, seed=seed, mode=mode)
+    truth = true_numbers(model, ZOO[name].loss_fn, data)
+    data["held_out"] = DataLoader(TensorDataset(*data["held_out"]), held_out_batch)
+    assert_true(gradgap.measure(model, ZOO[name].mean_loss, **data, mode=mode), truth)
+
+
+def rare_weight(model, batch):
+    return F.cross_entropy(model(batch[0]), batch[1], torch.tensor([1.0, 1.0, 200.0]).double())
+
+
+def masked(model, batch):
+    mask = (batch[0][:, 2] > 0).double()
+    return (per_example_loss(model, batch) * mask).sum() / mask.sum().clamp(min=1)
+
+
+def selected(model, batch):
+    return per_example_loss(model, batch)[batch[0][:, 2] > 0].mean()
+
+
+def with_a_penalty_of_fixed_size(model, batch):
+    weight = model[0].weight
+    return mean(model, batch) + (weight @ weight.T - 1).square().mean()
+
+
+@pytest.mark.parametrize("batch_size", [4, 64])
+@pytest.mark.parametrize("loss_fn", [rare_weight, masked, selected, with_a_penalty_of_fixed_size])
+def test_other_bare_means_give_the_gradient_of_all_rows_at_once(loss_fn, batch_size):
+    model, data = samples.network(), samples.data_sets(600, 300, 300)
+    for x, y in data.values():
+        y.clamp_(max=1)[x[:, 3].argmax()] = 2  # one row, which the check is unlikely to see
+    result = gradgap.measure(model, loss_fn, **data, batch_size=batch_size)
+    truth = true_numbers(model, loss_fn, data)
+    assert result.cosine.value == pytest.approx(truth["cosine"], rel=1e-9)
+    assert result.losses == pytest.approx(truth["losses"], rel=1e-9)
+
+
+def test_means_over_different_things_are_measured_on_trainings_own_batches():
+    def loss_fn(model, batch):
+        return rare_weight(model, batch) + model(batch[0]).square().mean()
+
+    model, data = samples.network(), samples.data_sets(600, 300, 300)
+    for x, y in data.values():
+        y.clamp_(max=1)[x[:, 3].argmax()] = 2
+    data["train"] = DataLoader(TensorDataset(*data["train"]), 16)
+    result = gradgap.measure(model, loss_fn, **data)
+    losses = [loss_fn(model, batch).item() for batch in data["train"]]
+    assert result.losses["train"] == pytest.approx(np.mean(losses), rel=0.05)
+    assert result.cosine.low < result.cosine.high
+
+
+def test_a_term_that_a_gradient_cache_holds_back_is_counted():
+    def direct(model, batch):
+        return mean(model, batch) + model(batch[0]).square().mean()
+
+    def cached(model, batch):
+        with torch.no_grad():
+            output = model(batch[0])
+
+        def later(slope):
+            with torch.enable_grad():
+                model(batch[0]).backward(slope * 2 * output / output.numel())
+
+        term = output.square().mean().requires_grad_()
+        term.register_hook(later)
+        return mean(model, batch) + term
+
+    model, data = samples.network(), samples.data_sets()
+    assert_true(gradgap.measure(model, cached, **data), true_numbers(model, direct, data))
+    assert all(parameter.grad is None for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("scale", [1, 4, 6, 8, 12, 30])
+def test_a_loss_too_near_zero_for_float32_gives_no_cosine(scale):
+    model, centres = torch.nn.Linear(3, 3), 4 * torch.eye(3)
+    with torch.no_grad():
+        model.weight.copy_(scale * torch.eye(3))
+    labels = {name: torch.randint(3, (200,)) for name in ("train", "held_out", "control")}
+    data = {name: (centres[y] + 0.3 * torch.randn(200, 3), y) for name, y in labels.items()}
+    with warnings.catch_warnings(record=True):
+        warnings.simplefilter("always")
+        result = gradgap.measure(model, mean, **data)
+    if scale == 1 or result.cosine.resolved:
+        truth = true_numbers(model, mean, data)["cosine"]
+        assert result.cosine.value == pytest.approx(truth, abs=0.01)
+    else:
+        assert "rounding error" in result.notes[0]
 
 
 def test_a_random_loss_is_repeatable_and_not_called_exact():
@@ -115,8 +225,8 @@ def test_a_random_loss_is_repeatable_and_not_called_exact():
     noisy(model, data["train"])
     assert first.notes == ()
     assert gradgap.measure(model, noisy, **data, samples=32) == first
-    with pytest.warns(GradgapWarning, match="one random draw"):
-        gradgap.measure(model, noisy, **data, samples="all")
+    every_row = gradgap.measure(model, noisy, **data, samples="all").cosine
+    assert every_row.high - every_row.low > 0.01
 
 
 @pytest.mark.parametrize("batch_size", [2, None])
@@ -129,16 +239,14 @@ def test_a_model_that_squeezes_never_meets_a_lone_row(batch_size):
     assert_true(result, true_numbers(model, squeezing, data))
 
 
-def test_a_model_that_gives_its_loss_in_train_mode_only_needs_that_mode():
+def test_a_model_that_gives_its_loss_in_train_mode_only_is_run_so_without_dropout():
     def loss_fn(model, batch):
         return {True: mean(model, batch)}[model.training]
 
-    model, data = samples.network(), samples.data_sets()
-    with pytest.raises(GradgapError, match='pass mode="train"'):
-        gradgap.measure(model, loss_fn, **data)
-    assert_true(
-        gradgap.measure(model, loss_fn, **data, mode="train"), true_numbers(model, mean, data)
-    )
+    model, data = torch.nn.Sequential(torch.nn.Dropout(), samples.network()), samples.data_sets()
+    assert_true(gradgap.measure(model, loss_fn, **data), true_numbers(model, mean, data))
+    with pytest.raises(GradgapError, match="leave mode at its default"):
+        gradgap.measure(model, loss_fn, **data, mode="eval")
 
 
 def test_batches_with_nothing_to_count_add_nothing():

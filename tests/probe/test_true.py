@@ -11,7 +11,7 @@ import gradgap
 from gradgap._probe import Prober
 
 import samples
-from oracles import assert_true, true_numbers
+from oracles import assert_true, oracle_mode, true_numbers
 from zoo import ZOO
 
 
@@ -22,12 +22,13 @@ def test_every_probe_of_a_run_with_gradient_accumulation(name, dtype, tolerance)
     model, data = animal.build(dtype)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     truths = [true_numbers(model, animal.loss_fn, data)]
-    with gradgap.Monitor(model, animal.loss_fn, **data, samples="all", every=1) as monitor:
+    options = {"samples": "all", "mode": oracle_mode(model)}
+    with gradgap.Monitor(model, animal.loss_fn, **data, **options, every=1) as monitor:
         for _ in range(3):
             optimizer.zero_grad()
             for half in (slice(0, 45), slice(45, 90)):
                 animal.mean_loss(model, [column[half] for column in data["train"]]).backward()
-                midway = gradgap.measure(model, animal.loss_fn, **data, samples="all")
+                midway = gradgap.measure(model, animal.loss_fn, **data, **options)
                 assert_true(midway, true_numbers(model, animal.loss_fn, data), tolerance)
             optimizer.step()
             monitor.step()
@@ -45,6 +46,7 @@ def test_batch_size_does_not_change_a_sampled_result(name):
         seen.append(len(batch[0]))
         return ZOO[name].loss_fn(model, batch)
 
+    data["mode"] = oracle_mode(model)
     wide = gradgap.measure(model, loss_fn, **data, samples=56, batch_size=64)
     for batch_size in (1, 3):
         seen.clear()

@@ -137,7 +137,7 @@ class Passes:
                 self._form = form_of(loss.value, batch)
             return loss
 
-        return self.counting.read(self._call("loss_fn", loss_fn, part, rows, name, key))
+        return self.counting.read(self._call("loss_fn", loss_fn, part, rows, name, key), len(rows))
 
     def input_size(self, name: str, data: Rows, rows: Indices, batch_size: int) -> float:
         """The sum of the squares of these rows' floating-point values. The model does not run."""

@@ -82,9 +82,10 @@ class Counting:
         """Whether the loss adds up means over different things, so that no one count is right."""
         self._proportions: list[float] = []
 
-    def read(self, loss: Loss) -> Loss:
+    def read(self, loss: Loss, rows: int) -> Loss:
         if not loss.bare:
-            return loss
+            recount = self._kind.by_rows and loss.count
+            return Loss(loss.value, rows / loss.count, rows) if recount else loss
         if self._kind.summed:
             return Loss(loss.value, 1.0, loss.count, bare=True)
         counts = [abs(term) for term in divisors(loss.value) if not isinstance(term, str)]

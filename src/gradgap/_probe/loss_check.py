@@ -201,7 +201,8 @@ def _how_batches_add(trial: _Trial, summed: bool) -> _Finding:
     counted = not mixed and (not all_rows or 0.5 < all_pieces / all_rows < 2)
     if counted and not differs(in_pieces, _TOLERANCE):
         even = all_rows == all_pieces and one_piece * trial.size == all_rows * piece
-        return _Finding(by_divisors, all_rows / trial.size if even else None)
+        guessed = even and trial.tallies[0].bare
+        return _Finding(by_divisors, all_rows / trial.size if guessed else None)
     if differs(trial.add(None, trial.size), _REPEATABLE):
         if mixed or _random_loss_is_coupled(trial, piece):
             return _Finding(coupled)
