@@ -34,6 +34,7 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 import gradgap
 from gradgap import GradgapError, GradgapWarning
+from gradgap._clipping import Clipped
 from gradgap.integrations.lightning import GradgapCallback
 
 import samples
@@ -230,6 +231,20 @@ def test_the_trainers_optimizer_is_followed_unless_told_otherwise():
     direct = gradgap.measure(module, net_loss, **data, optimizer=optimizer, samples="all")
     assert following.run.probes[-1].optimizer.gap == pytest.approx(direct.optimizer.gap, rel=1e-9)
     assert plain.run.probes[-1].optimizer is None
+
+
+@pytest.mark.parametrize("by", ["norm", "value"])
+def test_the_trainers_clipping_is_part_of_the_update(by):
+    data, module = data_sets(), Classifier()
+    callback = callback_of(data)
+    trainer = trainer_of(callback, gradient_clip_val=0.01, gradient_clip_algorithm=by)
+    with_loader(trainer, module, data)
+    clipped, plain = (
+        gradgap.measure(module, net_loss, **data, optimizer=optimizer, samples="all").optimizer
+        for optimizer in (Clipped(trainer.optimizers[0], **{by: 0.01}), trainer.optimizers[0])
+    )
+    found = pytest.approx(callback.run.probes[-1].optimizer.uddr_all, rel=1e-9)
+    assert clipped.uddr_all == found != plain.uddr_all
 
 
 def test_bare_examples_get_the_collator_and_batch_size_of_the_trainers_loader():

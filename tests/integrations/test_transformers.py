@@ -352,6 +352,15 @@ def test_the_run_is_untouched_and_the_numbers_are_true(name, tmp_path):
     SETUPS[name].assert_true(run.probes[-1], trainer.model.state_dict())
 
 
+def test_the_trainers_clipping_is_part_of_the_update(tmp_path):
+    """At so low a limit, Adam divides by its epsilon alone, and its first step is plain SGD's."""
+    trainer = Setup().trainer(tmp_path, max_steps=1, max_grad_norm=1e-14)
+    callback = Setup().watch(trainer)
+    trainer.train()
+    first = callback.run.probes[0]
+    assert first.optimizer.uddr_train == pytest.approx(first.plain.uddr_train, rel=1e-3)
+
+
 @pytest.mark.parametrize("seed", [None, 7])
 def test_random_masks_stay_those_of_the_run_without_gradgap(seed, tmp_path):
     setup = Setup(bert(hf.BertForMaskedLM), collator=masking(mlm_probability=0.5, seed=seed))

@@ -370,7 +370,14 @@ def test_the_mixer():
     assert found.weights == pytest.approx(expected.weights, rel=1e-4)
 
 
-@pytest.mark.parametrize(("build", "make", "loss_fn"), [(network, columns, samples.loss_fn)])
+@pytest.mark.parametrize(
+    ("build", "make", "loss_fn"),
+    [
+        (network, columns, samples.loss_fn),
+        (Recurrent, with_lengths, leaves_the_lengths),
+        (network, with_times, reads_numpy),
+    ],
+)
 def test_the_structure_check(build, make, loss_fn):
     model, data = build(), data_sets(make)
     found, expected = (gradgap.check_structure(m, loss_fn, **data) for m in (moved(model), model))
@@ -422,6 +429,18 @@ def test_a_large_model_sends_no_more_and_takes_its_copy_a_gradient_and_its_sketc
         sent, peak = cost_of_a_probe(wide(128).to(DEVICE))
     assert 5 <= sent < 5.2
     assert peak < 2.8  # the sketches take 0.3, and the gradient of one layer 0.25
+
+
+def test_sums_that_leave_no_room_for_a_batch_go_to_the_host():
+    def loss_fn(model, batch):
+        workspace = torch.zeros(100_000, device=model[0].weight.device)
+        return samples.loss_fn(model, batch) + workspace[0]
+
+    model, options = wide(16), {**data_sets(), "samples": 8, "batch_size": 2}
+    on_device = moved(model)
+    gc.collect()
+    backend.capacity = backend.used + 400_000 + 4 * Layout(list(model.parameters())).bytes
+    assert_alike(*(gradgap.measure(m, loss_fn, **options) for m in (on_device, model)))
 
 
 def summed(gradients, device, **options):

@@ -69,7 +69,9 @@ class Passes:
         kind: LossKind,
         norms: Sequence[torch.nn.Module] = (),
         riders: Riders | None = None,
+        sums_on_host: bool = False,
     ) -> None:
+        self._sums_on_host = sums_on_host
         self._isolated, self._loss_fn, self._seed = isolated, loss_fn, seed
         self._norms, self._riders = norms, riders if norms else None
         self.model, self.parameters = isolated.model, isolated.parameters
@@ -83,7 +85,8 @@ class Passes:
     def sums(self, owners: Sequence[int], **options: Any) -> ChunkSums:
         """Empty ones for this model. A sketch's map is new in each probe, so errors pool away."""
         devices = [leaf.device for leaf in self.leaves]
-        return ChunkSums(self.layout, devices, owners, seed=self._seed, **options)
+        on_host = self._sums_on_host
+        return ChunkSums(self.layout, devices, owners, seed=self._seed, on_host=on_host, **options)
 
     def add(
         self,

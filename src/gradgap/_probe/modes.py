@@ -53,7 +53,13 @@ class Mode:
                 switch_off_noise(model.model)
             likeness.mirror(team, model.copies)
             yield Passes(
-                model, self._loss_fn, seed=seed, kind=kind, norms=self.norms, riders=riders
+                model,
+                self._loss_fn,
+                seed=seed,
+                kind=kind,
+                norms=self.norms,
+                riders=riders,
+                sums_on_host=self._sandbox.sums_on_host,
             )
 
     @contextmanager

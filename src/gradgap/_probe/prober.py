@@ -162,15 +162,21 @@ class Prober:
                 f"The model is sharded, so a probe needs all its ranks, but {team.lost}. "
                 "Every rank must make the same calls of gradgap, at the same steps."
             )
-        sizes = self.batch_size, self._most_rows
+        sizes, on_host = (self.batch_size, self._most_rows), self._sandbox.sums_on_host
         while True:
             try:
                 return self._attempt(step, checked, settled)
             except OutOfMemory:
-                if self.batch_size == self._most_rows == 1:
-                    self.batch_size, self._most_rows = sizes  # small batches did not help
+                smallest = self.batch_size == self._most_rows == 1
+                if smallest and self._sandbox.sums_on_host:  # nothing has helped
+                    self.batch_size, self._most_rows = sizes
+                    self._sandbox.sums_on_host = on_host
                     raise
             gc.collect()  # the failed pass's graph
+            if smallest:
+                self._sandbox.sums_on_host = True
+                self.batch_size, self._most_rows = sizes
+                continue
             self._most_rows = max((self._most_rows or self._training_batch) // 2, 1)
             self.batch_size = max(min(self.batch_size // 2, self._most_rows), 1)
 

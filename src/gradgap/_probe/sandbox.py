@@ -25,6 +25,8 @@ class Sandbox:
         groups = [*self._parts, loss_fn, metric], model.modules()
         self._generators = [found for roots in groups for found in owned_generators(*roots)]
         self._kept_in_eval: set[nn.Module] = set()
+        self.sums_on_host = False
+        """Whether the device has no room for sums of gradients beside a batch."""
 
     def isolated(
         self, mode: str = "eval", shards: Shards | None = None, team: Team | None = None
@@ -56,7 +58,13 @@ class Sandbox:
         """Passes in isolation, with every generator seeded before the first."""
         with self.isolated(mode, shards, team) as model:
             model.generators.seed_all(seed)
-            yield Passes(model, self._loss_fn, seed=seed, kind=LossKind(summed=summed))
+            yield Passes(
+                model,
+                self._loss_fn,
+                seed=seed,
+                kind=LossKind(summed=summed),
+                sums_on_host=self.sums_on_host,
+            )
 
 
 class MaybeFrozen(Shards):

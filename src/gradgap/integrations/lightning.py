@@ -12,7 +12,7 @@ from gradgap._errors import warn
 from gradgap.integrations._follower import AUTO, Follower, headline, named_like
 from gradgap.integrations._lightning_data import batched_like, training_data
 from gradgap.integrations._lightning_package import pl
-from gradgap.integrations._lightning_step import as_in_training, muted
+from gradgap.integrations._lightning_step import as_in_training, as_stepped, muted
 from gradgap.integrations._lightning_strategy import require_supported, shared_model
 
 __all__ = ["GradgapCallback"]
@@ -163,6 +163,7 @@ class GradgapCallback(pl.Callback):
             found["optimizer"] = self._found_optimizer = _only_optimizer(trainer)
         if callable(metric := options["metric"]):
             found["metric"] = named_like(metric, lambda *given: as_in_training(metric, *given))
+        found["optimizer"] = as_stepped(trainer, (options | found)["optimizer"])
         if trainer.fast_dev_run:  # a trial must not take the folder of the real run
             found["out"] = None
         trainer.strategy.barrier("gradgap")

@@ -18,6 +18,7 @@ except ImportError as error:
         f"({error}). Run: pip install 'gradgap[transformers]'"
     ) from error
 
+from gradgap._clipping import Clipped
 from gradgap.integrations._follower import AUTO, Follower
 from gradgap.integrations._transformers_data import Loaders
 from gradgap.integrations._transformers_logs import is_summary, log
@@ -103,6 +104,8 @@ class GradgapCallback(TrainerCallback):
         found: dict[str, Any] = {}
         if isinstance(options["optimizer"], str) and options["optimizer"] == AUTO:
             found["optimizer"] = trainer.optimizer
+        if (followed := (options | found)["optimizer"]) is not None:
+            found["optimizer"] = Clipped(followed, norm=args.max_grad_norm or 0)
         if self._training and args.auto_find_batch_size:  # the same train(), with smaller batches
             found["resume_step"] = state.global_step
         size = max(1, trainer._train_batch_size // max(1, args.n_gpu))

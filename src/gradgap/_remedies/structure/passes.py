@@ -5,8 +5,8 @@ row, and nothing is padded to the length of another. Batches are a shortcut, tak
 has the shapes that the first training row leads us to expect.
 """
 
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import partial, wraps
 from typing import Any
 
@@ -16,7 +16,7 @@ from torch import nn
 from gradgap._errors import GradgapError, describe
 from gradgap._evidence import TRAIN
 from gradgap._probe import LossFn
-from gradgap._probe.devices import to_device
+from gradgap._probe.devices import HOST, Placement
 from gradgap._probe.isolation import Isolated
 from gradgap._probe.rows import Indices, Part, Rows, reading
 from gradgap._probe.sampling import derived_seed
@@ -43,6 +43,8 @@ class Passes:
         self._uses = Uses(isolated.model)
         self._comparisons: dict[nn.Module, Comparison] = {}
         self._listener: Callable[[nn.Module, Inputs], None] = lambda *_: None
+        self._placement = Placement(isolated.device)
+        self._placed: Part | None = None
         # Not hooks, which a call of module.forward() passes by. Isolation undoes this.
         for module in isolated.model.modules():
             if hasattr(module, "forward"):
@@ -139,13 +141,31 @@ class Passes:
 
         return watched
 
-    def _forward(self, name: str, part: Part, rows: Indices, *, traced: bool = False) -> None:
-        self._isolated.generators.seed_all(derived_seed(self._seed, name, int(rows[0])) % 2**62)
-        with reading(name):
-            batch = to_device(part.batch(rows), self._isolated.device)
+    @contextmanager
+    def _unheard(self) -> Iterator[None]:
+        listener, self._listener = self._listener, lambda *_: None
         try:
+            yield
+        finally:
+            self._listener = listener
+
+    def _forward(self, name: str, part: Part, rows: Indices, *, traced: bool = False) -> None:
+        def read() -> Any:
+            self._isolated.generators.seed_all(derived_seed(self._seed, name, int(rows[0])) % 2**62)
+            with reading(name):
+                return part.batch(rows)
+
+        def run(batch: Any) -> None:
             with self._uses.traced() if traced else nullcontext():
                 self._loss_fn(self._isolated.model, batch)
+
+        try:
+            if part is not self._placed and self._isolated.device != HOST:
+                # Finding where a batch belongs may take several passes, which must not be recorded.
+                with self._unheard():
+                    self._placement.call(run, read)
+                self._placed = part
+            self._placement.call(run, read)
         except GradgapError:
             raise
         except Exception as error:
