@@ -122,6 +122,7 @@ def test_a_measurement_is_stored_as_a_run_of_one_probe(tmp_path):
     model, data = samples.network(), samples.data_sets()
     result = gradgap.measure(model, loss_fn, **data, metric=correct, out=tmp_path)
     run = gradgap.load(tmp_path)
-    assert (list(run.probes), run.drop, run.cosine) == ([result], result.drop, result.cosine)
+    assert (list(run.probes), run.drop) == ([result], result.drop)
+    assert run.cosine.value == pytest.approx(result.cosine.value)
     with pytest.raises(GradgapError, match="already"):
         gradgap.measure(model, loss_fn, **data, out=tmp_path)

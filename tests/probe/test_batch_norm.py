@@ -11,10 +11,11 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
 import gradgap
+from gradgap._probe.sums.blocks import matrix
 from gradgap._probe.sums.chunk_sums import ChunkSums
 
 import samples
-from oracles import assert_true, flat_gradient, snapshot, true_numbers
+from oracles import assert_true, snapshot, true_numbers
 from zoo import ZOO
 
 loss_fn = samples.loss_fn
@@ -48,7 +49,8 @@ def followed(model, data):
     twin = copy.deepcopy(model)
     batches = [rows for _ in range(4) for rows in torch.randperm(len(data[0])).split(64)]
     losses = [loss_fn(twin, [column[rows] for column in data]) for rows in batches]
-    return flat_gradient(sum(losses), twin)
+    gradients = torch.autograd.grad(sum(losses), list(twin.parameters()))
+    return torch.cat([matrix(gradient).flatten() for gradient in gradients]).double()
 
 
 def probed(model, train, **options):

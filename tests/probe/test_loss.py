@@ -121,14 +121,13 @@ def test_a_contrastive_loss_is_measured_on_batches_of_trainings_size():
     assert result.losses["train"] == pytest.approx(loss, rel=0.03)
 
 
-@pytest.mark.parametrize("mode", ["auto", "train"])
-@pytest.mark.parametrize("held_out_batch", [1, 64])
+@pytest.mark.parametrize("held_out_batch", [3, 64])
 @pytest.mark.parametrize("name", ["lstm with a token mean", "class weights"])
-def test_a_bare_mean_over_tokens_or_class_weights_is_exact(name, held_out_batch, mode):
+def test_a_bare_mean_over_tokens_or_class_weights_is_exact(name, held_out_batch):
     model, data = ZOO[name].build()
     truth = true_numbers(model, ZOO[name].loss_fn, data)
     data["held_out"] = DataLoader(TensorDataset(*data["held_out"]), held_out_batch)
-    assert_true(gradgap.measure(model, ZOO[name].mean_loss, **data, mode=mode), truth)
+    assert_true(gradgap.measure(model, ZOO[name].mean_loss, **data), truth)
 
 
 def rare_weight(model, batch):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN, Member
+from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN, Member, Scores
 from gradgap._probe.collected import Collected
 from gradgap._probe.failures import NotFinite
 from gradgap._probe.outliers import Outliers
@@ -118,9 +118,17 @@ class Members:
         return chunks
 
     def measure(
-        self, chunks: Chunks, collect: Callable[[Chunks], Collected], *, frugal: bool
+        self,
+        chunks: Chunks,
+        collect: Callable[[Chunks], Collected],
+        control: Scores | None,
+        *,
+        frugal: bool,
     ) -> Found:
-        """``chunks`` holds the whole sides' too. ``frugal`` is for a large model."""
+        """``chunks`` holds the whole sides' too. ``frugal`` is for a large model.
+
+        A group's drop is from the ``control`` scores, or else from the rows it is tested against.
+        """
         found = Found({side: dict(members) for side, members in self._listed.items()}, [])
         for side, other in ((HELD_OUT, TRAIN), (TRAIN, HELD_OUT)):
             entries = [entry for entry in self._entries if entry.side == side]
@@ -134,11 +142,13 @@ class Members:
                 labels = [label for e in some for label in (e.label, e.control) if label]
                 collected = collect({other: anchor} | {label: chunks[label] for label in labels})
                 for entry in some:
-                    self._note_down(entry, collected, found)
+                    self._note_down(entry, collected, control, found)
         return found
 
     @staticmethod
-    def _note_down(entry: _Entry, collected: Collected, found: Found) -> None:
+    def _note_down(
+        entry: _Entry, collected: Collected, control: Scores | None, found: Found
+    ) -> None:
         roles = {TRAIN: TRAIN, HELD_OUT: HELD_OUT} | {entry.side: entry.label}
         tested = () if entry.control is None else (entry.label, entry.control)
         members = found.members[entry.side]
@@ -148,7 +158,8 @@ class Members:
             found.notes.append(f"{error} So {entry.label} has no result in that probe.")
         else:
             if entry.control is not None:
-                own, beside = collected.scores(entry.label), collected.scores(entry.control)
+                own = collected.scores(entry.label)
+                beside = control or collected.scores(entry.control)
                 evidence = replace(evidence, scores={HELD_OUT: own, CONTROL: beside})
             found.notes.extend(filter(None, [collected.doubt(entry.label)]))
             members[entry.name] = replace(members[entry.name], evidence=evidence)

@@ -98,7 +98,7 @@ class Prober:
             *(note for rows in self._data.values() for note in rows.notes),
             *self._sampler.notes,
             *self.members.notes,
-            *overlap_notes(self._data),
+            *overlap_notes(self._data, control_judged=True),
         ]
         if mode == "train" and any(isinstance(m, _BatchNorm) for m in self._model.modules()):
             self._notes += self.members.small_batch_notes(samples)
@@ -259,8 +259,9 @@ class Prober:
             derived_seed(self._seed, "probe", step),
         )
         riders = Riders(self._data[TRAIN], self._most_rows)
+        layers = self.layering.of_trainable()  # in isolation, FSDP2's parameters are out of sight
         with self._mode.passes(kind, seed=seed, shards=shards, team=team, riders=riders) as passes:
-            evidence = self._gather(passes, step, seed)
+            evidence = self._gather(passes, step, seed, layers)
         if not any(team.exchange(passes.counting.mixed)):
             return evidence
         # These rows have shown what those of the check did not.
@@ -268,7 +269,7 @@ class Prober:
         self._outliers = {}
         return self._gradients(step, shards)
 
-    def _gather(self, passes: Passes, step: int, seed: int) -> Evidence:
+    def _gather(self, passes: Passes, step: int, seed: int, layers: list[str]) -> Evidence:
         data, outliers = self._data | self.members.data, self._outliers or {}
         design = Design(
             seed,
@@ -279,12 +280,16 @@ class Prober:
         )
         batch_size = self._coupled_batch or self.batch_size
         run = partial(collect, passes, data, team=self._team, batch_size=batch_size, design=design)
-        chunks, layers = self._sampler.draw(step), self.layering.of_trainable()
+        chunks = self._sampler.draw(step)
         collected = run(chunks, stepper=self._stepper, layers=layers, strict=True)
         tested = (HELD_OUT, CONTROL) if CONTROL in chunks else ()
         evidence = collected.evidence({name: name for name in chunks}, tested)
+        scores = {name: collected.scores(name) for name in tested}
+        # A coupled loss compares only in batches of one size, so each group needs its own control.
+        control = None if self._coupled_batch else scores.get(CONTROL)
+        chunks_of_all = chunks | self.members.draw(step)
         members, notes = self.members.measure(
-            chunks | self.members.draw(step), run, frugal=is_large(passes.layout)
+            chunks_of_all, run, control, frugal=is_large(passes.layout)
         )
         stepper, summed = self._stepper, self._inspection.kind.summed
         self._changing = [
@@ -298,7 +303,7 @@ class Prober:
             evidence,
             groups=members[HELD_OUT],
             sources=members[TRAIN],
-            scores={name: collected.scores(name) for name in tested},
+            scores=scores,
             control_fault=self._inspection.control_fault,
         )
 

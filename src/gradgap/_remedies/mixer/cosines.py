@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -42,7 +43,10 @@ class Cosines:
         batch_size: int | None,
         mode: str,
     ) -> None:
-        sources = {f"train[{name!r}]": source for name, source in train.members.items()}
+        # The Mixer draws a source's rows equally, whatever sampler its loader has.
+        members = {name: replace(rows, weights=None) for name, rows in train.members.items()}
+        train = replace(train, weights=None, members=members)
+        sources = {f"train[{name!r}]": source for name, source in members.items()}
         self._model, self._train, self._data = model, train, [("target", target), *sources.items()]
         self._samples, self._most_rows = samples, batch_size
         self._batch_size = batch_size or default_batch_size([train, target])
