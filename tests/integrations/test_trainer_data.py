@@ -26,7 +26,6 @@ pytestmark = pytest.mark.filterwarnings(
     r"ignore:`isinstance\(treespec, LeafSpec\)` is deprecated",
     "ignore:The '.*_dataloader' does not have many workers",
     "ignore:GPU available but not used",
-    "ignore:.*does not run SFTTrainer.training_step",
     "ignore::dill.PicklingWarning",
 )
 

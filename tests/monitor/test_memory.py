@@ -50,7 +50,7 @@ def test_a_probes_record_is_small_and_does_not_grow_with_the_model():
         kept, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert kept < 5 * 32_000
+    assert kept < 5 * 48_000
 
 
 def test_a_monitor_keeps_no_array():

@@ -28,7 +28,9 @@ def test_it_probes_first_then_on_schedule_then_at_close_and_no_step_twice(steps,
 
 def test_the_first_probe_and_a_run_of_it_alone_equal_measure():
     model, data = samples.network(), samples.data_sets(900, 700, 500)
-    run = gradgap.Monitor(model, samples.loss_fn, **data, seed=4).run
+    monitor = gradgap.Monitor(model, samples.loss_fn, **data, seed=4)
+    monitor.close()
+    run = monitor.run
     result = gradgap.measure(model, samples.loss_fn, **data, samples=256, seed=4)
     assert run.probes == (result,)
     assert (run.verdict, run.p_value, run.fired) == (result.verdict, result.p_value, result.fired)

@@ -117,7 +117,8 @@ def test_activation_checkpointing_changes_nothing(reentrant):
 
 def test_a_shift_in_the_inputs_is_seen_and_the_losses_are_those_of_eval_mode():
     model, train = network(), images(512)
-    data = {"train": train, "held_out": images(256, 0.3), "control": images(256)}
+    x, y = images(256)
+    data = {"train": train, "held_out": (x + 2, y), "control": images(256)}
     fit(model, train, 60)
     before, result = snapshot(model), gradgap.measure(model, loss_fn, **data)
     assert snapshot(model) == before

@@ -146,7 +146,8 @@ def test_quantization_aware_training(mode):
                 x = model[3].float()(model[2](x))
                 return samples.loss_fn(model[4], (x.double(), batch[1]))
 
-            assert_true(monitor.step(), true_numbers(model, in_float32, data), 1e-4)
+            result = gradgap.measure(model, samples.loss_fn, **data, mode=mode)
+            assert_true(result, true_numbers(model, in_float32, data), 1e-4)
         return snapshot(model, optimizer)
 
     assert run(True) == run(False)

@@ -135,7 +135,9 @@ def test_a_resumed_run_pools_only_the_probes_with_the_same_groups(tmp_path):
         last = monitor.step(taken=1) or monitor.run.probes[-1]
     pooled, single = monitor.run.groups["far"], last.groups["far"]
     assert pooled.cosine.value == pytest.approx(single.cosine.value)
-    assert replace(pooled, cosine=None, p_value=0) == replace(single, cosine=None, p_value=0)
+    assert pooled.drop.value == single.drop.value
+    varying = {"cosine": None, "p_value": 0, "drop": None}
+    assert replace(pooled, **varying) == replace(single, **varying)
 
 
 @pytest.mark.parametrize("mode", ["eval", "train"])

@@ -234,14 +234,15 @@ def test_parameters_outside_the_model_are_left_out_with_a_warning():
         assert_true(model, optimizer, data)
 
 
-def test_a_summed_loss_gets_a_warning_about_the_optimizer_too():
+def test_a_summed_loss_gets_no_numbers_along_the_optimizer():
     def summed(model, batch):
         return loss_fn(model, batch) * len(batch[0])
 
     model = network()
     with pytest.warns(GradgapWarning) as caught:
-        gradgap.measure(model, summed, **data_sets(), optimizer=Adam(model.parameters()))
-    assert any("If you train on the sum" in str(warning.message) for warning in caught)
+        result = gradgap.measure(model, summed, **data_sets(), optimizer=Adam(model.parameters()))
+    assert any("only the gradients" in str(warning.message) for warning in caught)
+    assert result.optimizer is None
 
 
 def trained(name, *, watch):

@@ -37,8 +37,8 @@ def test_rows_in_two_data_sets_get_a_warning(form):
     data = {"train": rows([*range(50)]), "held_out": rows([*range(70, 100)])}
     model = samples.network()
     assert not gradgap.measure(model, samples.loss_fn, **data, control=rows([*range(50, 70)])).notes
-    with pytest.warns(gradgap.GradgapWarning, match="train and control have 5 rows in common"):
-        gradgap.measure(model, samples.loss_fn, **data, control=rows([*range(45, 70)]))
+    with pytest.warns(gradgap.GradgapWarning, match="held_out and control have 5 rows in common"):
+        gradgap.measure(model, samples.loss_fn, **data, control=rows([*range(50, 75)]))
 
 
 def test_discrete_rows_that_repeat_by_chance_do_not():

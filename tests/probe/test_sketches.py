@@ -128,7 +128,7 @@ def test_a_run_of_exact_probes_pools_the_exact_gradients():
         with sketching(length):
             runs.append(samples.monitored(3, samples="all"))
     pooled = np.zeros(3)
-    for whole, found in zip(*(run._evidence for run in runs), strict=True):
+    for whole, found in zip(*(run._evidence[1:] for run in runs), strict=True):
         a, b, _ = pooling.scales(found)
         pooled += np.multiply(products.plain(whole, "held_out"), [a * a, a * b, b * b])
     assert runs[1].cosine.value == pytest.approx(pooled[1] / np.sqrt(pooled[0] * pooled[2]))

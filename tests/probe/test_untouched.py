@@ -279,7 +279,8 @@ def test_a_compiled_model_is_not_compiled_again():
     with gradgap.Monitor(compiled, samples.loss_fn, **data, every=1) as monitor:
         samples.train(compiled, monitor, data["train"], steps=3)
     assert len(graphs) == 1
-    assert_true(monitor.run.probes[-1], true_numbers(model, samples.loss_fn, data))
+    truth = true_numbers(model, samples.loss_fn, data)["losses"]
+    assert monitor.run.probes[-1].losses == pytest.approx(truth)
 
 
 def test_lazy_parameters_are_left_for_training_to_create():

@@ -35,10 +35,6 @@ _OUTSIDE = (
     "The optimizer also trains parameters outside the model. Their part of its update is left "
     "out. To count it, make them part of the model."
 )
-_SUMMED = (
-    "The optimizer's updates are measured for the gradient of the mean loss. If you train on the "
-    "sum, its momentum and weight decay weigh differently here than in your steps."
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,12 +113,11 @@ class Stepper:
         names = [name for name in (*_MOMENTS, "step") if state.get(name) is not None]
         return {n: state[n] if torch.is_tensor(state[n]) else torch.tensor(state[n]) for n in names}
 
-    def notes(self, *, summed: bool) -> list[str]:
-        """``summed`` says that the user's loss is a sum over the batch."""
+    def notes(self) -> list[str]:
         inside = set(map(id, [*self._at_start, *Shards(self._model).parameters()]))
         held = (p for group in self._optimizer.param_groups for p in group["params"])
         outside = any(p.requires_grad and id(p) not in inside for p in held)
-        return [note for note, holds in [(_OUTSIDE, outside), (_SUMMED, summed)] if holds]
+        return [_OUTSIDE] if outside else []
 
 
 def _sgd(gradients: Tensor, weights: Tensor, moments: _State, group: _Group, _: float) -> Tensor:

@@ -44,6 +44,11 @@ _UPDATE_NOT_FINITE = (
     "The optimizer's update is not finite (NaN or infinite), so only the gradients are measured."
 )
 
+_SUMMED_UPDATE = (
+    "With a summed loss, the optimizer's update depends on how large training's batches are and "
+    "on any scaling in your loop, so only the gradients are measured. Return the mean to get it."
+)
+
 _COUPLED = (
     "The loss of a batch is not the mean of its examples' losses, so these numbers depend on "
     "batch_size. They are for batches of {:,} rows. To measure what training follows, pass its "
@@ -281,7 +286,8 @@ class Prober:
         batch_size = self._coupled_batch or self.batch_size
         run = partial(collect, passes, data, team=self._team, batch_size=batch_size, design=design)
         chunks = self._sampler.draw(step)
-        collected = run(chunks, stepper=self._stepper, layers=layers, strict=True)
+        stepper = None if self._inspection.kind.summed else self._stepper
+        collected = run(chunks, stepper=stepper, layers=layers, strict=True)
         tested = (HELD_OUT, CONTROL) if CONTROL in chunks else ()
         evidence = collected.evidence({name: name for name in chunks}, tested)
         scores = {name: collected.scores(name) for name in tested}
@@ -291,10 +297,10 @@ class Prober:
         members, notes = self.members.measure(
             chunks_of_all, run, control, frugal=is_large(passes.layout)
         )
-        stepper, summed = self._stepper, self._inspection.kind.summed
         self._changing = [
             *merged_notes(self._model, collected.unused),
-            *(stepper.notes(summed=summed) if stepper else ()),
+            *(stepper.notes() if stepper else ()),
+            *([_SUMMED_UPDATE] if self._stepper and not stepper else ()),
             *([_UPDATE_NOT_FINITE] if stepper and evidence.slopes is None else ()),
             *filter(None, map(collected.doubt, chunks)),
             *notes,

@@ -13,10 +13,12 @@ from gradgap import Sum
 from gradgap._divisors import UNREAD, divisors
 from gradgap._errors import GradgapError, describe, warn
 from gradgap.integrations._follower import named_like
-from gradgap.integrations._transformers_setup import calls, override
+from gradgap.integrations._transformers_setup import calls, calls_only, override
 from gradgap.integrations._transformers_shield import shielded_trainer
 
 _IGNORED = -100
+# A training_step with no other names, such as that of TRL's SFTTrainer, changes no gradient.
+_PASSING_ON = ("super", "training_step", "maybe_activation_offload_context")
 _FIX = "Pass GradgapCallback a loss_fn(model, batch) that returns gradgap.Sum(total, count)."
 
 
@@ -107,6 +109,8 @@ def _check_training_step(trainer: Trainer) -> None:
             f"{name} does not call compute_loss, so gradgap cannot find the loss that it trains "
             f"on. {_FIX}"
         )
+    if calls_only(trainer.training_step, *_PASSING_ON):
+        return
     warn(
         f"gradgap measures the gradient of compute_loss, and does not run {name}. If that changes "
         "the batch or the loss, pass GradgapCallback a loss_fn that does the same."

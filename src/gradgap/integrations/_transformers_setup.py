@@ -23,6 +23,12 @@ def calls(method: Any, *names: str) -> bool:
     return code is not None and not set(names).isdisjoint(code.co_names)
 
 
+def calls_only(method: Any, *names: str) -> bool:
+    """Whether a method passes its arguments on unseen, and its code mentions no other names."""
+    code = inspect.unwrap(method).__code__
+    return code.co_argcount == 1 and set(code.co_names) <= set(names)
+
+
 def require_supported(trainer: Any) -> None:
     if not isinstance(trainer, Trainer):
         raise GradgapError(
