@@ -62,7 +62,7 @@ def test_a_clear_drop_is_a_gap_whatever_the_cosine():
 
 
 def test_none_found_needs_intervals_that_rule_a_gap_out():
-    assert answers(run(held_out=SAME, drop=(0.1, 0.2)))[0].short == "Not resolved"
+    assert answers(run(held_out=SAME, drop=(0.1, 0.2)))[0].short == "No clear drop"
     assert answers(run(held_out=cosine(0.8, 0.2), control=None))[0].short == "Not resolved"
 
 

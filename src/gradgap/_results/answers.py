@@ -81,7 +81,9 @@ def _gap(run: Overview, found: Signs) -> tuple[str, str]:
         return "None found" if cosine.high >= _SAME and not shifted else "A small one", sentence
     if cosine.low < _NEAR and cosine.high < _SAME and run.outcome.verdict != NOT_DETECTED:
         return "Yes, in the gradients", sentence
-    return "No drop found" if drop.is_ruled_out else "Not resolved", sentence
+    if drop.estimate is None or not drop.estimate.resolved:
+        return "Not resolved", sentence
+    return "No drop found" if drop.is_ruled_out else "No clear drop", sentence
 
 
 def _pull(run: Overview) -> str:

@@ -96,7 +96,7 @@ def _groups(where: Where, whole: bool) -> Listing:
     header = "group", *(headings.get(column, column) for column in columns)
     advice = ""
     if unit.metric is None and any(group.worse for group in groups.values()):
-        advice = "A higher loss need not mean worse answers."
+        advice = "A higher loss need not mean more errors."
     cosines = (group.cosine for group in groups.values())
     remark = _remark(advice, cosines, where.thinned.get("groups"))
     sentence = words.groups(groups, unit, pooled=where.pooled)
