@@ -15,7 +15,7 @@ from gradgap import GradgapError, GradgapWarning
 from gradgap._clipping import Clipped
 from gradgap.theory import UpdateComparison
 
-from oracles import seed_all, snapshot
+from oracles import oracle_mode, seed_all, snapshot
 from samples import data_sets, loss_fn, network
 from zoo import ZOO
 
@@ -50,7 +50,8 @@ def true_numbers(model, optimizer, data, loss=loss_fn):
 
 
 def measured(model, optimizer, data, loss=loss_fn, **options):
-    result = gradgap.measure(model, loss, **data, samples="all", optimizer=optimizer, **options)
+    options = {"samples": "all", "mode": oracle_mode(model), **options}
+    result = gradgap.measure(model, loss, **data, optimizer=optimizer, **options)
     return result.optimizer.uddr_train, result.optimizer.uddr_all, result.optimizer.gap
 
 

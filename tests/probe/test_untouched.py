@@ -15,7 +15,7 @@ import gradgap
 from gradgap._probe.model_state import ModelState
 
 import samples
-from oracles import assert_true, seed_all, snapshot, true_numbers
+from oracles import seed_all, snapshot, true_numbers
 from zoo import ZOO, Language, sentences, token_loss
 
 OF_THE_MODULE = random.Random()
