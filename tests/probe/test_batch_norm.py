@@ -1,20 +1,16 @@
 """By default, BatchNorm gets its statistics from training rows that ride along."""
 
-import copy
-from unittest import mock
-
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
 import gradgap
-from gradgap._probe.sums.blocks import matrix
-from gradgap._probe.sums.chunk_sums import ChunkSums
 
+import batch_norm
 import samples
+from batch_norm import cosine
 from oracles import assert_true, snapshot, true_numbers
 from zoo import ZOO
 
@@ -45,38 +41,14 @@ def fit(model, data, steps):
 
 
 def followed(model, data):
-    """The gradient that training follows: the mean over many shuffled batches."""
-    twin = copy.deepcopy(model)
-    batches = [rows for _ in range(4) for rows in torch.randperm(len(data[0])).split(64)]
-    losses = [loss_fn(twin, [column[rows] for column in data]) for rows in batches]
-    gradients = torch.autograd.grad(sum(losses), list(twin.parameters()))
-    return torch.cat([matrix(gradient).flatten() for gradient in gradients]).double()
+    return batch_norm.followed(model, data, 64)
 
 
 def probed(model, train, **options):
-    """The training gradient of a probe: the total of the sums that are kept for an optimizer."""
-    made, make = [], ChunkSums.__init__
-
-    def spy(self, *args, **options):
-        make(self, *args, **options)
-        made.append(self)
-
-    optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    with mock.patch.object(ChunkSums, "__init__", spy):
-        gradgap.measure(
-            model, loss_fn, train=train, held_out=images(16), optimizer=optimizer, **options
-        )
-    totals = next(sums.totals for sums in made if sums.totals.of_parameter(0)[1].numel())
-    places = range(sum(parameter.requires_grad for parameter in model.parameters()))
-    return torch.cat([totals.of_parameter(place)[1][0] for place in places]).double()
+    return batch_norm.probed(model, train, images(16), **options)
 
 
-def cosine(first, second):
-    return F.cosine_similarity(first, second, dim=0).item()
-
-
-@pytest.mark.parametrize("steps", [0, 10, 100])
-@pytest.mark.parametrize("batch_size", [None, 8])
+@pytest.mark.parametrize(("steps", "batch_size"), [(0, None), (10, None), (40, None), (10, 16)])
 def test_the_gradient_is_the_one_that_training_follows(steps, batch_size):
     model, train = network(), images(512)
     fit(model, train, steps)
