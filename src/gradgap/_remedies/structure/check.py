@@ -23,7 +23,7 @@ from gradgap._remedies.structure.result import Structure
 
 _SAMPLES, _MOST_TRAINING_ROWS = 2**11, 2**16
 
-_MOST_POINTS = 2**19
+_MOST_POINTS = 2**18
 """Training inputs over all modules, calls and positions. It bounds the cost of drawing more."""
 
 _PADDED = (

@@ -8,7 +8,7 @@ import numpy as np
 from gradgap._remedies.structure.codes import ABSENT
 from gradgap._remedies.structure.inputs import Array
 
-_MOST_CELLS = 2**20
+_MOST_CELLS = 2**22
 """Of one table of distances."""
 
 _ROUNDING = 1e-6
