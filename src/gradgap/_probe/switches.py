@@ -70,13 +70,15 @@ def eager() -> AbstractContextManager[Any]:
 
 def uncompiled(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Keeps torch.compile out of a function that a compiled training step may call."""
+    # Made once, since PyTorch 2.8 compiles the caller again for each new wrapper. Unlike
+    # torch.compiler.disable, this imports nothing until it is called.
+    disabled = torch._disable_dynamo(function)
 
     @wraps(function)
     def call(*args: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
         if "torch._dynamo" not in sys.modules:  # which takes seconds to import
             return function(*args, **options)
-        result: _Result = torch.compiler.disable(function)(*args, **options)
-        return result
+        return disabled(*args, **options)
 
     return call
 
