@@ -7,7 +7,8 @@ import pytest
 from ranked import UNDEFINED, UNRESOLVED, cosine, group, layer, source
 
 import gradgap
-from gradgap._results.answers import answers, restructured
+from gradgap._results.answers import answers, beside_errors, restructured
+from gradgap._results.errors import Difference, Errors
 from gradgap._results.overview import Overview
 from gradgap._results.verdict import Outcome
 from gradgap._runs import subject
@@ -64,6 +65,13 @@ def test_a_clear_drop_is_a_gap_whatever_the_cosine():
 def test_none_found_needs_intervals_that_rule_a_gap_out():
     assert answers(run(held_out=SAME, drop=(0.1, 0.2)))[0].short == "No clear drop"
     assert answers(run(held_out=cosine(0.8, 0.2), control=None))[0].short == "Not resolved"
+
+
+@pytest.mark.parametrize(("low", "short"), [(0.05, "Yes, in the error rate"), (0, "None found")])
+def test_none_found_never_stands_beside_a_checks_higher_error(low, short):
+    excess = Difference(0.1, low, 0.2)
+    errors = Errors("error rate", 0.1, 0.2, excess, 0.2, 0.1, excess, 0.1)
+    assert beside_errors(answers(run(held_out=SAME))[0], errors).short == short
 
 
 def test_what_is_not_resolved_gets_the_samples_to_try_in_the_readers_own_terms():

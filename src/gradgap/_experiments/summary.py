@@ -15,7 +15,6 @@ from gradgap._experiments.job import SPLITS
 from gradgap._experiments.recipes import BY_NAME, Recipe
 from gradgap._experiments.setting import Setting, stored_setting
 from gradgap._results import SYSTEMATIC
-from gradgap._stats.estimates import COSINE
 
 FORMAT, VERSION = "gradgap-summary", 1
 
@@ -81,7 +80,7 @@ def _decode(fields: Mapping[str, Any]) -> Summary:
 
 def _cosine(estimate: Mapping[str, Any]) -> float | None:
     """Early summaries call a cosine resolved whose interval covers over half of its range."""
-    resolved = estimate["resolved"] and COSINE.is_narrow(estimate["low"], estimate["high"])
+    resolved = estimate["resolved"] and estimate["high"] - estimate["low"] <= 1
     return _finite(estimate["value"]) if resolved else None
 
 

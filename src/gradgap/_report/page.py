@@ -13,7 +13,7 @@ from gradgap._report.grid import Grid
 from gradgap._report.subject import Subject
 from gradgap._report.where import charts, pooled
 from gradgap._results import NOT_DETECTED, SYSTEMATIC, UNFIT_CONTROL, Overview
-from gradgap._results.answers import QUESTIONS, Answer, answers, twin
+from gradgap._results.answers import QUESTIONS, Answer, answers, beside_errors, twin
 from gradgap._results.blind_spot import BlindSpot
 from gradgap._results.card import Card, printable
 from gradgap._results.errors import Errors
@@ -33,8 +33,8 @@ class Extra:
     """They are shown in place of the last probe's."""
     remedy: Answer | None = None
     """What helps, if a remedy was tried."""
-    check: bool = False
-    """The model is that of ``gradgap check``, and not the user's."""
+    errors: Errors | None = None
+    """If the model is that of ``gradgap check`` and not the user's, its errors."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def checked(finding: Finding, errors: Errors, about: str = "") -> Extra:
         "other half, twin": errors.twin_on_half,
     }
     scores = bars(f"The {errors.measure}. Lower is better.", amounts, errors.amount)
-    return Extra(about, scores, twin(finding, errors), check=True)
+    return Extra(about, scores, twin(finding, errors), errors)
 
 
 def _blind_spot(spot: BlindSpot) -> Bars | None:
@@ -103,14 +103,16 @@ def _section(subject: Subject, extra: Extra, among: Sequence[Subject]) -> dict[s
     drawn = dict(_PANELS) if overview.succeeded else {}
     if any(probe.drop is not None and probe.drop.resolved for probe in overview.succeeded):
         drawn["drops"] = figures.drops
-    *first, remedy = answers(overview, check=extra.check)
+    gap, verdict, place, remedy = answers(overview, check=extra.errors is not None)
+    if extra.errors is not None and overview.failure is None:
+        gap = beside_errors(gap, extra.errors)
     return {
         "subject": subject,
         "about": extra.about,
         "overview": overview,
         "lead": _lead(overview),
         "look": _look(overview),
-        "answers": (*first, extra.remedy or remedy),
+        "answers": (gap, verdict, place, extra.remedy or remedy),
         "card": overview.card(),
         "pooled": pooled(overview),
         "charts": charts(overview.where),

@@ -50,6 +50,15 @@ def twin(finding: Finding, errors: Errors) -> Answer:
     return Answer(finding.headline.capitalize(), sentence, finding.advice)
 
 
+def beside_errors(gap: Answer, errors: Errors) -> Answer:
+    """The first answer of ``gradgap check``, whose errors can show a gap that no loss does."""
+    if gap.short.startswith("Yes") or errors.excess.low <= 0:
+        return gap
+    excess = errors.interval(errors.excess)
+    higher = f"The {errors.measure} is higher on the held-out rows, by {excess}."
+    return Answer(f"Yes, in the {errors.measure}", f"{higher} {gap.sentence}", gap.next_step)
+
+
 def restructured(before: float, after: float) -> Answer:
     """What helps, from the demo's held-out accuracy without a branch per factor, and with one."""
     return Answer(

@@ -12,7 +12,7 @@ from gradgap import _stats
 from gradgap._runs.record import Record
 
 _NO_MEMBERS: dict[str, Any] = {"layers": {}, "groups": {}, "sources": {}}
-_ABSENT = _NO_MEMBERS | {
+_ABSENT: dict[str, Any] = _NO_MEMBERS | {
     "optimizer": None,
     "sketch": None,
     "drop": None,

@@ -39,9 +39,11 @@ def effects(probes: Sequence[Mapping[str, Member]]) -> dict[str, Effect]:
     for members in probes:
         for name, pair in _beside_the_others(members).items():
             pairs[name].append(pair)
-    return {
-        name: _effect(*map(_added, zip(*p, strict=True)), len(pairs)) for name, p in pairs.items()
-    }
+    found = {}
+    for name, both in pairs.items():
+        own, others = zip(*both, strict=True)
+        found[name] = _effect(_added(own), _added(others), len(pairs))
+    return found
 
 
 def _effect(own: _Product, others: _Product, sources: int) -> Effect:
