@@ -32,8 +32,9 @@ def warn(message: str) -> None:
 
 
 def _is_ours(file: str) -> bool:
-    """Our entry points run inside torch.compiler.disable, which has a frame of its own."""
-    return file.startswith(_PACKAGE) or Path(file).parts[-2:] == ("_dynamo", "eval_frame.py")
+    """Our entry points run inside torch's guard against compiling, which has two frames."""
+    guard = (("_dynamo", "eval_frame.py"), ("torch", "_compile.py"))
+    return file.startswith(_PACKAGE) or Path(file).parts[-2:] in guard
 
 
 def describe(error: BaseException) -> str:

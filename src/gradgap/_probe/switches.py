@@ -7,6 +7,7 @@ from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import torch
+from torch._compile import _disable_dynamo
 from torch.nn.utils import parametrize
 from torch.utils.checkpoint import CheckpointFunction, checkpoint
 
@@ -72,7 +73,7 @@ def uncompiled(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, 
     """Keeps torch.compile out of a function that a compiled training step may call."""
     # Made once, since PyTorch 2.8 compiles the caller again for each new wrapper. Unlike
     # torch.compiler.disable, this imports nothing until it is called.
-    disabled = torch._disable_dynamo(function)
+    disabled = _disable_dynamo(function)
 
     @wraps(function)
     def call(*args: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
