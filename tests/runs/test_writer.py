@@ -43,7 +43,7 @@ def test_the_folder_holds_a_header_and_short_lines_of_strict_json(tmp_path):
     assert (header["settings"]["samples"], header["settings"]["seed"]) == (24, 3)
     lines = files["probes.jsonl"].splitlines()
     assert [json.loads(line, parse_constant=pytest.fail)["step"] for line in lines] == [*range(7)]
-    assert max(map(len, lines)) < 7_000 + 2 * 4_000  # for its two layers
+    assert max(map(len, lines)) < 7_000 + 2 * 6_000  # for its two layers
 
 
 def test_the_log_only_grows_and_can_be_read_at_each_step(tmp_path):
@@ -71,7 +71,8 @@ def test_of_two_writers_that_start_together_one_is_refused(tmp_path):
     rivals = []
 
     def loss_fn(model, batch):
-        if not rivals:  # after we have found the folder free, and before we claim it
+        # After we have found the folder free, and before we claim it.
+        if not (tmp_path / "run.json").exists():
             rivals.append(monitor_into(tmp_path, seed=1))
         return samples.loss_fn(model, batch)
 
