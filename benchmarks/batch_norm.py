@@ -67,7 +67,7 @@ def run(train, seed):
         *(nn.Flatten(), nn.Linear(256, 10)),
     )
     optimizer = torch.optim.SGD(model.parameters(), 0.05, momentum=0.9)
-    few = [column[:16] for column in train]
+    few = -train[0][:16], train[1][:16]  # a probe needs some held-out rows
     for step in range(max(STEPS) + 1):
         if step in STEPS:
             truth = followed(model, train, BATCH)

@@ -438,19 +438,38 @@ def divided_first(logits, labels):
 @pytest.mark.parametrize(
     ("loss", "cause"),
     [
-        (tokens_and_rows, "adds up means over different things"),
-        (lambda z, y: masked_mean(z, y) + z[:0].mean().mul(0), "adds up means over different"),
-        (divided_first, "ends in no mean or division"),
         (lambda logits, labels: 1 / 0, "raised ZeroDivisionError"),
         (token_losses, "does not return one number"),
     ],
 )
-def test_a_loss_that_cannot_be_weighted_is_refused_by_name(loss, cause, tmp_path):
+def test_a_loss_that_cannot_be_read_is_refused_by_name(loss, cause, tmp_path):
     trainer = Setup(kind=losing(loss)).trainer(tmp_path)
     PLAIN.watch(trainer, out=tmp_path / "run")
     with pytest.raises(gradgap.GradgapError, match=f"^Custom.compute_loss {cause}.*loss_fn"):
         trainer.train()
     assert not (tmp_path / "run").exists()
+
+
+def test_a_loss_that_divides_before_it_adds_is_a_mean_over_tokens(tmp_path):
+    _, trainer, run = untouched(Setup(kind=losing(divided_first)), tmp_path)
+    PLAIN.assert_true(run.probes[-1], trainer.model.state_dict())
+
+
+def test_means_over_tokens_and_rows_are_measured_on_the_trainers_batches(tmp_path):
+    _, _, run = untouched(Setup(kind=losing(tokens_and_rows)), tmp_path)
+    last = run.probes[-1]
+    assert (last.failure, last.notes) == (None, ())
+    assert last.cosine.low < last.cosine.high
+
+
+def test_the_metric_gets_the_collators_batch(tmp_path):
+    def first_token_right(model, batch):
+        guesses = model(input_ids=batch["input_ids"]).logits[:, 0].argmax(-1)
+        return guesses == batch["labels"][:, 1]
+
+    _, trainer, run = untouched(PLAIN, tmp_path, {"metric": first_token_right})
+    assert run.probes[-1].metric == "first_token_right"
+    assert any("gradgap/drop" in row for row in trainer.state.log_history)
 
 
 def test_a_loss_may_change_its_form_and_set_the_rate_as_training_goes(tmp_path):
@@ -468,15 +487,6 @@ def test_a_loss_may_change_its_form_and_set_the_rate_as_training_goes(tmp_path):
     assert steps(run) == [0, 1, 2, 3]
 
 
-def test_a_term_that_is_no_mean_gets_one_warning(tmp_path):
-    def loss(logits, labels):
-        return masked_mean(logits, labels) + 1e-4 * logits.softmax(-1).mean((0, 1)).square().sum()
-
-    with pytest.warns(gradgap.GradgapWarning, match="compute_loss has a term.*approximate") as said:
-        untouched(Setup(kind=losing(loss)), tmp_path)
-    assert len(said) == 1
-
-
 def test_a_loss_fn_takes_the_place_of_the_trainers_loss(tmp_path):
     def loss_fn(model, batch):
         labels = batch.pop("labels")
@@ -490,8 +500,8 @@ def test_a_loss_fn_takes_the_place_of_the_trainers_loss(tmp_path):
 
 def test_an_overridden_training_step_is_named(tmp_path):
     class Wrapping(hf.Trainer):
-        def training_step(self, *arguments):
-            return super().training_step(*arguments)
+        def training_step(self, model, inputs, num_items_in_batch):
+            return super().training_step(model, inputs, num_items_in_batch)
 
     class Replacing(hf.Trainer):
         def training_step(self, model, inputs, num_items_in_batch):
@@ -798,8 +808,10 @@ def on_a_rank(folder):
     torch.testing.assert_close(weights, expected, rtol=0, atol=0)
     Setup(llama, sparse).assert_true(shared.probes[-1], weights)
 
-    with pytest.raises(gradgap.GradgapError, match=r"Custom\.compute_loss adds up means"):
-        untouched(Setup(kind=losing(tokens_and_rows)), folder)
+    trainer = Setup(kind=losing(token_losses)).trainer(folder)
+    PLAIN.watch(trainer)
+    with pytest.raises(gradgap.GradgapError, match=r"Custom\.compute_loss does not return"):
+        trainer.train()
     return [probe.to_dict() for probe in run.probes]
 
 

@@ -17,7 +17,7 @@ from gradgap import GradgapError, GradgapWarning, Mixer
 from gradgap._probe.gradients import Passes
 from gradgap._remedies.mixer.rule import Rule
 
-from oracles import sketching, snapshot
+from oracles import oracle_mode, sketching, snapshot
 from samples import columns, loss_fn, network
 from zoo import ZOO
 
@@ -60,7 +60,8 @@ def test_an_update_is_true_and_touches_nothing(name):
     animal.mean_loss(model, data["train"]).backward()
     expected = true_update([1 / 3] * 3, model, animal.loss_fn, sources, target)
     before = snapshot(model, None, sources, target)
-    mixer = Mixer(model, animal.loss_fn, train=sources, target=target, every=1, samples="all")
+    options = {"every": 1, "samples": "all", "mode": oracle_mode(model)}
+    mixer = Mixer(model, animal.loss_fn, train=sources, target=target, **options)
     with torch.no_grad():
         mixer.step()
     list(mixer)
@@ -101,6 +102,8 @@ def test_an_update_reads_a_fresh_sample_of_each_source():
         return loss_fn(model, batch)
 
     mixer = mixer_of(loss_fn=watched, samples=5)
+    mixer.step()  # which also checks the loss
+    seen.clear()
     mixer.step()
     mixer.step()
     assert [len(batch) for batch in seen] == [20, 5, 5, 5] * 2
@@ -122,7 +125,7 @@ def test_a_loss_that_raises_is_named_and_leaves_the_model_alone():
     model = network()
     mixer = mixer_of(model=model, loss_fn=lambda model, batch: model(torch.rand(1)))
     before = snapshot(model)
-    with pytest.raises(GradgapError, match=r"loss_fn raised RuntimeError.* from target"):
+    with pytest.raises(GradgapError, match=r"loss_fn raised RuntimeError.* from train"):
         mixer.step()
     assert snapshot(model) == before
 

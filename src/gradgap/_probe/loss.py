@@ -93,7 +93,7 @@ class Counting:
             return loss
         if self._kind.by_rows:
             # A mean over no tokens is NaN, and says nothing.
-            return loss if min(counts) or loss.value.isfinite() else Loss(loss.value, 0, 0, True)
+            return loss if max(counts) or loss.value.isfinite() else Loss(loss.value, 0, 0, True)
         if max(counts):
             self._compare(counts, tolerance=1e-5 if loss.value.element_size() > 2 else 1e-2)
         count = min(counts)
