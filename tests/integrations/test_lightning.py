@@ -222,6 +222,18 @@ def test_a_fit_is_untouched_and_its_numbers_are_true(kind, fit):
     assert gradgap.load("run") == callback.run
 
 
+def test_the_metric_gives_the_drop():
+    def correct(module, batch):
+        return module.net(batch[0]).argmax(1) == batch[1]
+
+    data = data_sets()
+    callback = callback_of(data, metric=correct)
+    module = SimpleNamespace(net=list(untouched(callback, data).values())[-1].eval())
+    held_out, control = (correct(module, data[n]).double().mean() for n in ("held_out", "control"))
+    assert callback.run.drop.value == pytest.approx((control - held_out).item())
+    assert callback.run.probes[-1].metric == "correct"
+
+
 def test_the_trainers_optimizer_is_followed_unless_told_otherwise():
     data, module = data_sets(), Classifier()
     following, plain = callback_of(data), callback_of(data, optimizer=None)

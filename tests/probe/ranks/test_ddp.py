@@ -22,7 +22,7 @@ from gradgap._monitor import schedule
 from gradgap._probe.ranks import meeting, team
 
 import samples
-from oracles import assert_true, seed_all, sketching, snapshot, true_numbers
+from oracles import assert_true, oracle_mode, seed_all, sketching, snapshot, true_numbers
 from ranks import Scenarios, assert_same, from_each, on_ranks
 from zoo import ZOO
 
@@ -62,7 +62,7 @@ def trained(rank, name, watch, *, static_graph=False, **options):
     model = DistributedDataParallel(inner, static_graph=static_graph, find_unused_parameters=unused)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     seed_all(rank)
-    options |= {**data, "optimizer": optimizer, "every": 1}
+    options = {"mode": oracle_mode(inner), **options, **data, "optimizer": optimizer, "every": 1}
     monitor = gradgap.Monitor(model, animal.loss_fn, **options) if watch else None
     for _ in range(3):
         optimizer.zero_grad()
@@ -85,7 +85,7 @@ def training_is_untouched_and_the_numbers_are_true_of_the_first_ranks_model(rank
     assert trained(rank, case, check, samples="all") == trained(rank, case, None)
 
 
-@scenario("eval", "train")
+@scenario("auto", "train")
 def sampled_numbers_equal_those_of_one_process_with_the_same_seed(rank, _, case):
     name, options = "batch norm and dropout", {"samples": 56, "batch_size": 4, "mode": case}
 
@@ -114,6 +114,21 @@ def a_sample_gives_one_processes_numbers(_rank, _, case):
         alone = gradgap.measure(model.module, samples.loss_fn, **data, **options)
     assert_same(monitor.run.probes[0], alone)
     assert from_each(monitor.run.probes) == [monitor.run.probes] * dist.get_world_size()
+
+
+@scenario()
+def outliers_and_a_metric_are_one_processes(_rank, _):
+    def squared_error(model, batch):
+        return (model(batch[0]) - batch[0][:, :3]).square().mean()
+
+    model, data = wrapped()[0], samples.data_sets(300, 300, 300)
+    data["train"][0][0] *= 1000
+    options = {"samples": 32, "metric": lambda m, batch: m(batch[0]).argmax(1) == batch[1]}
+    shared = gradgap.measure(model, squared_error, **data, **options)
+    assert_same(shared, gradgap.measure(model.module, squared_error, **data, **options))
+    assert shared.losses["train"] == pytest.approx(
+        squared_error(model.module, data["train"]).item(), rel=0.01
+    )
 
 
 @scenario("whole", "sketched", "sketched, of all rows")
@@ -160,7 +175,8 @@ def the_ranks_share_the_work_and_one_writes(rank, out):
     ):
         sizes.clear()
         samples.train(model, monitor, data["train"], 2)
-    assert from_each(sum(sizes)) == [2 * 3 * 32 // dist.get_world_size()] * dist.get_world_size()
+    # Two steps, and the closing probe.
+    assert from_each(sum(sizes)) == [3 * 3 * 32 // dist.get_world_size()] * dist.get_world_size()
     assert write.called == (rank == 0)
     assert gradgap.load(out) == monitor.run
     assert steps(monitor.run) == [0, 1, 2]
@@ -281,7 +297,7 @@ def a_rank_that_starts_late_joins_at_the_first_step(rank, out):
         samples.train(model, monitor, data["train"], 1)
         sizes.clear()
         samples.train(model, monitor, data["train"], 2)
-    assert sum(from_each(sum(sizes))) == 2 * 3 * 32
+    assert sum(from_each(sum(sizes))) == 3 * 3 * 32
     assert gradgap.load(out).probes == monitor.run.probes
 
 
@@ -342,7 +358,7 @@ def a_rank_that_was_killed_while_it_waited_is_not_taken_for_present(rank, _):
     ):
         sizes.clear()
         monitor.step()
-    assert sum(from_each(sum(sizes))) == 3 * 32
+    assert sum(from_each(sum(sizes))) == 2 * 3 * 32
 
 
 @scenario()
@@ -457,7 +473,7 @@ def a_loss_that_calls_the_wrapper_and_not_its_argument_works(rank, _):
     inner, data = ZOO["batch norm and dropout"].build()
     model = DistributedDataParallel(inner, static_graph=True)
     result = gradgap.measure(
-        model, lambda _, batch: samples.loss_fn(model, batch), **data, samples="all"
+        model, lambda _, batch: samples.loss_fn(model, batch), **data, mode="eval"
     )
     assert_true(result, true_numbers(inner, samples.loss_fn, data))
 
@@ -471,11 +487,11 @@ def a_loss_may_call_a_second_wrapper_that_has_buffers(rank, _):
     assert_true(result, true_numbers(model.module, lambda m, batch: critic(m(batch[0])), data))
 
 
-@scenario()
-def sync_batch_norm_uses_the_statistics_of_its_own_batch(rank, _):
+@scenario("auto", "train")
+def sync_batch_norm_is_probed_as_batch_norm_is(rank, _, case):
     plain, data = ZOO["batch norm and dropout"].build()
     synced = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(plain))
-    results = [gradgap.measure(m, samples.loss_fn, **data, mode="train") for m in (synced, plain)]
+    results = [gradgap.measure(m, samples.loss_fn, **data, mode=case) for m in (synced, plain)]
     assert_same(*results)
 
 
@@ -490,7 +506,7 @@ def a_group_of_some_of_the_ranks_is_a_team_of_its_own(rank, _):
     sizes.clear()
     with monitor:
         assert_same(monitor.step(), alone.step())
-    assert sum(from_each(sum(sizes))) == 2 * 3 * 32
+    assert sum(from_each(sum(sizes))) == 2 * 2 * 3 * 32
 
 
 def run(folder):

@@ -17,7 +17,7 @@ from gradgap._probe import graphs
 from gradgap._probe.ranks import gathering, shards, team
 
 import samples
-from oracles import assert_true, seed_all, sketching, snapshot, true_numbers
+from oracles import assert_true, oracle_mode, seed_all, sketching, snapshot, true_numbers
 from ranks import Scenarios, assert_same, from_each, in_full, on_ranks
 from zoo import ZOO, Animal
 
@@ -91,7 +91,7 @@ def trained(rank, name, watch, *, loss_fn=None, dtype=torch.float64, sharding=No
     model = sharded(copy.deepcopy(plain), **(sharding or {}))
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
     seed_all(rank)
-    options |= {**data, "optimizer": optimizer}
+    options = {"mode": oracle_mode(plain), **options, **data, "optimizer": optimizer}
     loss_fn = loss_fn or animal.loss_fn
     monitor = gradgap.Monitor(model, loss_fn, **options, every=1) if watch else None
     for step in range(2):
@@ -129,9 +129,9 @@ def with_sketches_all_samples_stay_exact(rank, _, case):
         training_is_untouched_and_the_numbers_are_true(rank, _, case)
 
 
-@scenario("eval", "train", "sketched")
+@scenario("auto", "train", "sketched")
 def sampled_numbers_equal_those_of_one_process_with_the_same_seed(rank, _, case):
-    options = {"samples": 56, "batch_size": 4, "mode": "train" if case == "train" else "eval"}
+    options = {"samples": 56, "batch_size": 4, "mode": "eval" if case == "sketched" else case}
 
     def check(monitor, plain, optimizer, data):
         probe = monitor.step()
