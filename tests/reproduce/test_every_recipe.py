@@ -18,7 +18,7 @@ def assert_measured(result, names):
         runs = experiment["splits"]["paper"]
         assert (runs["steps"], runs["probes"], runs["failed_probes"]) == (2, 2, 0)
         # A loss that is no mean, or rows that two data sets share, would be noted.
-        assert all("BatchNorm" in note for note in runs["notes"])
+        assert not runs["notes"]
 
 
 @pytest.mark.usefixtures("fashion_dir")

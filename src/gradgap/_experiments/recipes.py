@@ -71,7 +71,7 @@ class Recipe:
 
 FC = Model("fc", "fully connected", Setting(samples=1000, layers=5), 200, 0.15)
 CNN = Model("cnn", "CNN", Setting(samples=1000, layers=3), 100, 2)
-RESNET = Model("resnet", "ResNet-50", Setting(samples=256, layers=None), 10, 80)
+RESNET = Model("resnet", "ResNet-50", Setting(samples=256, layers=None, mode="auto"), 10, 80)
 VIT = Model("vit", "ViT", Setting(samples=256, layers=5), 100, 3)
 LSTM = Model("lstm", "LSTM", Setting(samples=256, layers=3), 100, 2)
 TRANSFORMER = Model("transformer", "Transformer", Setting(samples=256, layers=3), 50, 7)

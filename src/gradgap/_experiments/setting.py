@@ -22,7 +22,8 @@ class Setting:
     optimizer: Literal["adam", "adamw", "sgd", "momentum"] = "adam"
     learning_rate: float = field(default=0.001, metadata={"above": 0})
     every: int = 1
-    mode: Literal["auto", "eval", "train"] = "auto"
+    mode: Literal["auto", "eval", "train"] = "eval"
+    """Only a model with BatchNorm needs "auto"."""
     scored: int = 5000
     """The most rows per data set on which accuracy is counted."""
     twin: bool = False
