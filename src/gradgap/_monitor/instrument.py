@@ -50,7 +50,7 @@ class Instrument:
         self._loss_name = getattr(loss_fn, "__qualname__", type(loss_fn).__qualname__)
         self.settings = {
             "samples": samples or "all",
-            "batch_size": self._prober.batch_size,
+            "batch_size": self._prober.sizes.probe,
             "mode": mode,
             "seed": seed,
             "rows": self._prober.rows,

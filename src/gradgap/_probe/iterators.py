@@ -22,7 +22,7 @@ class Iterators:
     def guard(self, iterators: Iterable[Any]) -> None:
         self._guarded.update((id(iterator), iterator) for iterator in iterators)
         if self._guarded:
-            builtins.next = self._guarded_next  # type: ignore[assignment]
+            builtins.next = self._guarded_next
 
     def restore(self) -> None:
         builtins.next = self._next

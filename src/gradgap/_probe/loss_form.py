@@ -14,8 +14,8 @@ _SATURATING = ("NllLoss", "LogSoftmax", "Softmax", "Logsumexp", "BinaryCrossEntr
 # Their gradient is a difference, which is known only to the rounding of the target.
 _SQUARED = ("MseLoss", "SmoothL1Loss", "HuberLoss", "Pow")
 # The steps that lie between a loss and the functions that it is made of.
-_BETWEEN = ("Add", "Sub", "Neg", "Mul", "Div", "Mean", "Sum", "Log", "Gather", "Index", "View")
-_BETWEEN += ("Squeeze", "ToCopy")
+_BETWEEN = {"Add", "Sub", "Neg", "Mul", "Div", "Mean", "Sum", "Log"}
+_BETWEEN |= {"Gather", "Index", "View", "Squeeze", "ToCopy"}
 
 # How many rounding errors a gradient must amount to. In 16 bits, training itself has no more.
 _MARGIN, _MARGIN_IN_16_BITS = 64, 2

@@ -137,6 +137,7 @@ def _size(tensor: Tensor) -> int:
 
 def _buffers(modules: Iterable[nn.Module]) -> list[Tensor]:
     """The modules' own tensors that are no parameters, whether registered or not."""
+    held: Iterable[Any]
     held = (value for m in modules for value in (*m._buffers.values(), *vars(m).values()))
     return [value for value in held if is_a(value, Tensor) and not is_lazy(value)]
 

@@ -10,6 +10,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from gradgap._errors import GradgapError
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN, Evidence
+from gradgap._probe.batch_sizes import BatchSizes
 from gradgap._probe.collection import collect
 from gradgap._probe.data_sets import default_batch_size, read_data_sets
 from gradgap._probe.failures import OutOfMemory, raise_if_out_of_memory
@@ -32,7 +33,7 @@ from gradgap._probe.riders import Riders
 from gradgap._probe.room import require_room
 from gradgap._probe.sampling import Sampler, derived_seed
 from gradgap._probe.sandbox import Sandbox
-from gradgap._probe.scoring import Scorer, Settled, thorough_rows
+from gradgap._probe.scoring import Scorer, Settled
 from gradgap._probe.sums.chunk_sums import is_large
 
 _SIZE_UNKNOWN = (
@@ -87,13 +88,13 @@ class Prober:
         self._data = read_data_sets(data, seed)
         self._plan_samples(samples)
         self.layering = Layering(self._model, layers)
-        self.batch_size = batch_size or default_batch_size(self._data.values())
         self.rows = {name: len(rows) for name, rows in self._data.items()}
 
-        # A held-out loader's small batches do not bind work on training rows alone.
-        self._training_batch = batch_size or default_batch_size([self._data[TRAIN]])
-        self._most_rows = batch_size
-        """The most in one forward pass, if the user or the device's memory has set a limit."""
+        self.sizes = BatchSizes(
+            probe=batch_size or default_batch_size(self._data.values()),
+            training=batch_size or default_batch_size([self._data[TRAIN]]),
+            most=batch_size,
+        )
         self._sandbox = Sandbox(self._model, loss_fn, self._data.values(), metric=metric)
         self._mode = Mode(mode, self._model, loss_fn, self._sandbox)
         self._inspection = Inspection(LossKind())
@@ -119,9 +120,8 @@ class Prober:
     def notes(self) -> tuple[str, ...]:
         """What the user should know in order to read the results."""
         kind, size = self._inspection.kind, self._coupled_batch
-        coupled = (
-            [_COUPLED.format(size)] if size not in (None, self._data[TRAIN].batch_size) else []
-        )
+        as_in_training = size in (None, self._data[TRAIN].batch_size)
+        coupled = [] if as_in_training else [_COUPLED.format(size)]
         return (*self._notes, *kind.notes, *coupled, *self._mode.notes, *self._changing)
 
     @property
@@ -147,7 +147,7 @@ class Prober:
             likeness.mirror(team, model.copies)
             # Under FSDP2 the ranks cannot have mistaken each other's calls, so the loss is not run.
             loss_fn = None if team.needed else self._loss_fn
-            marks = likeness.marks(model, self._data, loss_fn, self._seed, self.batch_size)
+            marks = likeness.marks(model, self._data, loss_fn, self._seed, self.sizes.probe)
         return next((n for n in marks if not likeness.alike(team.exchange(marks[n]))), None)
 
     def probe(
@@ -167,23 +167,19 @@ class Prober:
                 f"The model is sharded, so a probe needs all its ranks, but {team.lost}. "
                 "Every rank must make the same calls of gradgap, at the same steps."
             )
-        sizes, on_host = (self.batch_size, self._most_rows), self._sandbox.sums_on_host
+        sizes, on_host = self.sizes, self._sandbox.sums_on_host
         while True:
             try:
                 return self._attempt(step, checked, settled)
             except OutOfMemory:
-                smallest = self.batch_size == self._most_rows == 1
-                if smallest and self._sandbox.sums_on_host:  # nothing has helped
-                    self.batch_size, self._most_rows = sizes
-                    self._sandbox.sums_on_host = on_host
+                if halved := self.sizes.halved():
+                    self.sizes = halved
+                elif not self._sandbox.sums_on_host:
+                    self.sizes, self._sandbox.sums_on_host = sizes, True
+                else:  # nothing has helped, so the next probe starts afresh
+                    self.sizes, self._sandbox.sums_on_host = sizes, on_host
                     raise
             gc.collect()  # the failed pass's graph
-            if smallest:
-                self._sandbox.sums_on_host = True
-                self.batch_size, self._most_rows = sizes
-                continue
-            self._most_rows = max((self._most_rows or self._training_batch) // 2, 1)
-            self.batch_size = max(min(self.batch_size // 2, self._most_rows), 1)
 
     def _attempt(
         self, step: int, checked: Callable[[], None] | None, settled: Settled | None
@@ -207,9 +203,7 @@ class Prober:
     @property
     def _coupled_batch(self) -> int | None:
         """The size of training's batches, if the loss depends on it."""
-        if not self._inspection.kind.coupled:
-            return None
-        return min(self._training_batch, self._most_rows or self._training_batch)
+        return self.sizes.of_training_rows if self._inspection.kind.coupled else None
 
     def _adopt(self, inspection: Inspection) -> None:
         self._inspection = inspection
@@ -226,14 +220,14 @@ class Prober:
         )
         self._mode.look(step, shards, team)
         if not self._inspection.complete:
-            limits = self._training_batch, self._most_rows, self._samples
+            rows = self.sizes.of_training_rows
             found = inspect(
                 self._sandbox,
                 self._mode,
                 self._data,
                 self.members,
-                check_rows=min(limit for limit in limits if limit),
-                batch_size=self.batch_size,
+                check_rows=min(rows, self._samples or rows),
+                batch_size=self.sizes.probe,
                 seed=derived_seed(self._seed, "check", step),
                 shards=shards,
                 team=team,
@@ -248,7 +242,7 @@ class Prober:
         if samples is None or self.draws_every_row or kind.coupled or self._mode.name == "train":
             return {}
         seed = derived_seed(self._seed, "outliers")
-        options: dict[str, Any] = {"samples": samples, "batch_size": self.batch_size, "seed": seed}
+        options: dict[str, Any] = {"samples": samples, "batch_size": self.sizes.probe, "seed": seed}
         with self._mode.passes(kind, seed=seed, shards=shards, team=team) as passes:
             found = {
                 name: find_outliers(passes, name, rows, team=team, **options)
@@ -258,12 +252,9 @@ class Prober:
         return {name: outliers for name, outliers in found.items() if outliers is not None}
 
     def _gradients(self, step: int, shards: Shards) -> Evidence:
-        team, kind, seed = (
-            self._team,
-            self._inspection.kind,
-            derived_seed(self._seed, "probe", step),
-        )
-        riders = Riders(self._data[TRAIN], self._most_rows)
+        team, kind = self._team, self._inspection.kind
+        seed = derived_seed(self._seed, "probe", step)
+        riders = Riders(self._data[TRAIN], self.sizes.most)
         layers = self.layering.of_trainable()  # in isolation, FSDP2's parameters are out of sight
         with self._mode.passes(kind, seed=seed, shards=shards, team=team, riders=riders) as passes:
             evidence = self._gather(passes, step, seed, layers)
@@ -283,7 +274,7 @@ class Prober:
             random=set(data) if self._mode.norms else self._inspection.random,
             outliers=outliers | self.members.outliers(outliers),
         )
-        batch_size = self._coupled_batch or self.batch_size
+        batch_size = self._coupled_batch or self.sizes.probe
         run = partial(collect, passes, data, team=self._team, batch_size=batch_size, design=design)
         chunks = self._sampler.draw(step)
         stepper = None if self._inspection.kind.summed else self._stepper
@@ -322,17 +313,6 @@ class Prober:
             opened = self._mode.passes(kind, seed=seed, shards=shards, team=team)
         else:
             return evidence
-        rows = thorough_rows(self._samples) if settled else self._samples
-        enough = settled and (lambda scores: settled(scores, self.metric))
         with opened as passes:
-            scorer = Scorer(
-                passes, self._metric, batch_size=self.batch_size, seed=self._seed, team=team
-            )
-            scores = scorer.sides(self._data, rows, enough)
-            groups = dict(evidence.groups)
-            for name, label in self.members.labels(HELD_OUT).items():
-                if (own := groups[name].evidence) is not None:
-                    found = scores | {HELD_OUT: scorer.of(label, self.members.data[label], rows)}
-                    own = replace(own, scores=found, metric=self.metric)
-                    groups[name] = replace(groups[name], evidence=own)
-        return replace(evidence, scores=scores, metric=self.metric, groups=groups)
+            scorer = Scorer(passes, self._metric, self.sizes.probe, self._seed, team)
+            return scorer.scored(evidence, self._data, self.members, self._samples, settled)

@@ -71,7 +71,7 @@ class Riders:
 
     def _shares(self, sources: list[Rows]) -> Floats:
         if self.shares is not None:
-            return self.shares / self.shares.sum()
+            return self.shares
         sizes = np.array([len(source) for source in sources], dtype=float)
         if self.train.weights is not None:
             parts = np.split(self.train.weights, np.cumsum(sizes[:-1]).astype(int))

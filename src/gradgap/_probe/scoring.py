@@ -1,13 +1,15 @@
 """Scores the held-out data and the control, in the user's metric or in the loss, for the drop."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, Floats, Scores
+from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, Evidence, Floats, Scores
 from gradgap._probe.failures import NotFinite
 from gradgap._probe.gradients import Passes
-from gradgap._probe.metric import Metric
+from gradgap._probe.members import Members
+from gradgap._probe.metric import Metric, metric_name
 from gradgap._probe.ranks.team import Team
 from gradgap._probe.rows import Indices, Rows
 from gradgap._probe.sampling import fixed_sample
@@ -18,16 +20,11 @@ Settled = Callable[[Mapping[str, Scores], str | None], bool]
 _THOROUGH_SAMPLES, _THOROUGH_ROWS, _MORE = 8, 2048, 4
 
 
-def thorough_rows(samples: int | None) -> int | None:
-    """The rows of each data set that a headline is scored on, at first."""
-    return samples and max(samples, min(_THOROUGH_SAMPLES * samples, _THOROUGH_ROWS))
-
-
 class Scorer:
     """Scores one set of weights. Its rows depend on the seed alone, and not on the step."""
 
     def __init__(
-        self, passes: Passes, metric: Metric | None, *, batch_size: int, seed: int, team: Team
+        self, passes: Passes, metric: Metric | None, batch_size: int, seed: int, team: Team
     ) -> None:
         self._passes, self._metric = passes, metric
         self._batch_size, self._seed, self._team = batch_size, seed, team
@@ -35,17 +32,34 @@ class Scorer:
         """Per data set and block, what each turn found: values of rows, or a loss and a count."""
         self._done: dict[str, list[int]] = {}
 
-    def sides(
-        self, data: Mapping[str, Rows], rows: int | None, settled: Callable[..., bool] | None
-    ) -> dict[str, Scores]:
-        """Unless that many rows have ``settled`` the drop, four times as many are scored."""
-        names = [name for name in (HELD_OUT, CONTROL) if name in data]
-        scores = {name: self.of(name, data[name], rows) for name in names}
-        if settled is None or rows is None or settled(scores):
-            return scores
-        return {name: self.of(name, data[name], _MORE * rows) for name in names}
+    def scored(
+        self,
+        evidence: Evidence,
+        data: Mapping[str, Rows],
+        members: Members,
+        samples: int | None,
+        settled: Settled | None,
+    ) -> Evidence:
+        """The evidence with the scores of both sides, and of each group.
 
-    def of(self, name: str, data: Rows, rows: int | None) -> Scores:
+        With ``settled``, more than ``samples`` rows are scored, and more again if it asks for that.
+        """
+        rows, metric = samples, metric_name(self._metric)
+        if settled and samples:
+            rows = max(samples, min(_THOROUGH_SAMPLES * samples, _THOROUGH_ROWS))
+        sides = [name for name in (HELD_OUT, CONTROL) if name in data]
+        scores = {name: self._of(name, data[name], rows) for name in sides}
+        if settled and rows and not settled(scores, metric):
+            scores = {name: self._of(name, data[name], _MORE * rows) for name in sides}
+        groups = dict(evidence.groups)
+        for name, label in members.labels(HELD_OUT).items():
+            if (own := groups[name].evidence) is not None:
+                found = scores | {HELD_OUT: self._of(label, members.data[label], rows)}
+                own = replace(own, scores=found, metric=metric)
+                groups[name] = replace(groups[name], evidence=own)
+        return replace(evidence, scores=scores, metric=metric, groups=groups)
+
+    def _of(self, name: str, data: Rows, rows: int | None) -> Scores:
         """A later call for the same data set runs only the rows that are new."""
         blocks = fixed_sample(data, rows, self._seed, name)
         done = self._done.get(name, [0] * BLOCKS)

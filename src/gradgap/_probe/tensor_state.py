@@ -81,7 +81,7 @@ class Writes(TorchFunctionMode):
                 self._watched[data.untyped_storage()._cdata].append(data)
         if self._watched and not self._entered:
             self._entered = True
-            self.__enter__()
+            self.__enter__()  # type: ignore[no-untyped-call]
 
     def rewind(self) -> None:
         for data, values in self._saved:

@@ -171,8 +171,8 @@ def _prepare(modules: list[nn.Module]) -> None:
     for module in modules:
         if type(module).__name__ == "GradSampleModuleExpandedWeights":  # Opacus with no hooks
             vars(module)["forward"] = partial(module.get_submodule("_module"))
-        for hooks in (vars(module).get(kind) for kind in _MODULE_HOOKS):
-            for key in [key for key, hook in (hooks or {}).items() if _is_per_sample(hook)]:
+        for hooks in (vars(module).get(kind) or {} for kind in _MODULE_HOOKS):
+            for key in [key for key, hook in hooks.items() if _is_per_sample(hook)]:
                 del hooks[key]
 
 
