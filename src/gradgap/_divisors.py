@@ -61,7 +61,7 @@ def _terms(node: Any, divided_by: float | None, stacked: float) -> Iterator[Term
         yield outer * stacked * _size(node)
     elif kind == "Sum" and kind_of(inputs[0]) == "Div" and _is_constant_divisor(inputs[0]):
         yield outer * stacked * float(inputs[0]._saved_other)
-    elif kind == "Sum" or reduction == _SUM:
+    elif kind in ("Sum", "Nansum", "Dot") or reduction == _SUM:
         yield SUMMED if divided_by is None and stacked == 1 else outer * stacked
     elif reduction == _MEAN:
         # Cross entropy counts the labels that it does not ignore, each at its class's weight.

@@ -143,13 +143,25 @@ def selected(model, batch):
     return per_example_loss(model, batch)[batch[0][:, 2] > 0].mean()
 
 
+def times_a_reciprocal(model, batch):
+    mask = (batch[0][:, 2] > 0).double()
+    return (per_example_loss(model, batch) @ mask) * (1 / mask.sum().clamp(min=1))
+
+
+def without_nans(model, batch):
+    return torch.where(batch[0][:, 2] > 0, per_example_loss(model, batch), torch.nan).nanmean()
+
+
 def with_a_penalty_of_fixed_size(model, batch):
     weight = model[0].weight
     return mean(model, batch) + (weight @ weight.T - 1).square().mean()
 
 
-@pytest.mark.parametrize("batch_size", [4, 64])
-@pytest.mark.parametrize("loss_fn", [rare_weight, masked, selected, with_a_penalty_of_fixed_size])
+@pytest.mark.parametrize("batch_size", [8, 64])
+@pytest.mark.parametrize(
+    "loss_fn",
+    [rare_weight, masked, selected, times_a_reciprocal, without_nans, with_a_penalty_of_fixed_size],
+)
 def test_other_bare_means_give_the_gradient_of_all_rows_at_once(loss_fn, batch_size):
     model, data = samples.network(), samples.data_sets(600, 300, 300)
     for x, y in data.values():

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from gradgap._divisors import divisors
+from gradgap._divisors import SUMMED, constant_factor, divisors
 from gradgap._errors import GradgapError
 
 LossFn = Callable[[Any, Any], Any]
@@ -88,7 +88,7 @@ class Counting:
             return Loss(loss.value, rows / loss.count, rows) if recount else loss
         if self._kind.summed:
             return Loss(loss.value, 1.0, loss.count, bare=True)
-        counts = [abs(term) for term in divisors(loss.value) if not isinstance(term, str)]
+        counts = _counts(loss.value)
         if not counts or not math.isfinite(sum(counts)):
             return loss
         if self._kind.by_rows:
@@ -110,6 +110,14 @@ class Counting:
             for proportion in ours:
                 known = any(math.isclose(proportion, other, rel_tol=tolerance) for other in others)
                 self.mixed |= not (known and proportion)
+
+
+def _counts(loss: torch.Tensor) -> list[float]:
+    """What each term that can be read is a mean over."""
+    terms = divisors(loss)
+    if terms == [SUMMED] and (factor := constant_factor(loss)) not in (0, 1):
+        return [1 / factor]  # as in total * (1 / count)
+    return [abs(term) for term in terms if not isinstance(term, str)]
 
 
 def read_loss(result: Any, rows: int) -> Loss:
