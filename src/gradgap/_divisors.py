@@ -28,20 +28,20 @@ def divisors(loss: torch.Tensor) -> list[Term]:
     return list(_terms(loss.grad_fn, None, 1.0))
 
 
-def constant_factor(loss: torch.Tensor) -> float:
-    """The size of the constant that the whole loss was multiplied by, as its last step."""
+def constant_factors(loss: torch.Tensor) -> list[float]:
+    """The sizes of the constants that the whole loss was multiplied by, as its last steps."""
     node: Any = loss.grad_fn
-    factor = 1.0
+    factors = []
     while node is not None and len(inputs := inputs_of(node)) == 1:
         if kind_of(node) == "Mul":
             other = node._saved_other if node.next_functions[0][0] else node._saved_self
-            factor *= abs(float(other))
+            factors.append(abs(float(other)))
         elif kind_of(node) not in ("View", "ToCopy", "Squeeze"):
             break
         node = inputs[0]
         if math.prod(node._input_metadata[0].shape) != 1:
             break
-    return factor
+    return factors
 
 
 def _terms(node: Any, divided_by: float | None, stacked: float) -> Iterator[Term]:

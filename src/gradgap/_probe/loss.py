@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from gradgap._divisors import SUMMED, constant_factor, divisors
+from gradgap._divisors import SUMMED, constant_factors, divisors
 from gradgap._errors import GradgapError
 
 LossFn = Callable[[Any, Any], Any]
@@ -115,8 +115,8 @@ class Counting:
 def _counts(loss: torch.Tensor) -> list[float]:
     """What each term that can be read is a mean over."""
     terms = divisors(loss)
-    if terms == [SUMMED] and (factor := constant_factor(loss)) not in (0, 1):
-        return [1 / factor]  # as in total * (1 / count)
+    if terms == [SUMMED] and (factors := constant_factors(loss)) and all(factors):
+        return [1 / math.prod(factors)]  # as in total * (1 / count)
     return [abs(term) for term in terms if not isinstance(term, str)]
 
 

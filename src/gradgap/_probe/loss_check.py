@@ -29,7 +29,7 @@ _REPEATABLE = 0.001
 _SAME_LOSS = 1e-5
 
 # A random loss depends on its batch if smaller batches move it by this many standard deviations.
-_REPEATS, _DEVIATIONS = 4, 8
+_REPEATS, _DEVIATIONS = 8, 8
 
 PassesIn = Callable[[str, bool], AbstractContextManager[Passes]]
 """Isolates the model in a mode. The second argument says whether the loss is a sum."""

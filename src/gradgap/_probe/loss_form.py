@@ -1,12 +1,13 @@
 """What the last steps of a loss say about its gradient: how small, and how uneven, it can be."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from gradgap._divisors import constant_factor, inputs_of, kind_of
+from gradgap._divisors import constant_factors, inputs_of, kind_of
 from gradgap._probe.trees import leaves
 
 # Their gradient has 1 − p in it, which is known only to the rounding of 1.
@@ -34,7 +35,7 @@ def form_of(loss: Tensor, batch: Any) -> LossForm:
     terms = list(_terms(loss.grad_fn, set()))
     floor = max((_floor(node, floats) for node in terms), default=0.0)
     bounded = bool(terms) and all(map(_is_plain_cross_entropy, terms))
-    return LossForm(floor * constant_factor(loss), bounded, bool(floats))
+    return LossForm(floor * math.prod(constant_factors(loss)), bounded, bool(floats))
 
 
 def float_tensors(batch: Any) -> list[Tensor]:
