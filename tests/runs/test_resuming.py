@@ -80,8 +80,7 @@ def test_a_closing_probe_stays_when_the_run_is_extended(tmp_path):
     job.run(None, 4)
     assert steps(job.run(4, 4).run) == [0, 3, 4]
     assert steps(job.run(4, 6).run) == [0, 3, 4, 6]
-    # The resume probes that step again, less thoroughly than a closing probe does.
-    assert json.loads((tmp_path / "superseded.jsonl").read_bytes())["step"] == 4
+    assert sorted(contents(tmp_path)) == ["probes.jsonl", "run.json"]
 
 
 def test_the_probe_at_the_resumed_step_is_of_the_weights_that_training_goes_on_from(tmp_path):

@@ -67,6 +67,11 @@ class Instrument:
         """Whether a thorough probe would add nothing to an ordinary one."""
         return self._prober.draws_every_row
 
+    def was_thorough(self, scored: int) -> bool:
+        """Whether a probe that scored this many rows of a data set did more than an ordinary one."""
+        samples = self.settings["samples"]
+        return isinstance(samples, int) and scored > samples + BLOCKS  # each block rounds up
+
     def confer(self, **more: Any) -> str | None:
         """Keep the team only if its ranks measure the same thing. Else returns what differs."""
         team = self._team

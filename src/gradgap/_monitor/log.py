@@ -36,6 +36,8 @@ class Log:
         self._past = History({})
         self._records: list[Record | Packed] = []
         self._run: Run | None = None
+        self.scored = 0
+        """After ``recall``: the rows that the stored probe at the resumed step has scored."""
 
     @property
     def run(self) -> Run:
@@ -69,6 +71,7 @@ class Log:
         if self._resume_step is not None and self._folder and (self._writer or team.size == 1):
             past = history(self._folder, past.header, step)
         has_step = any(team.exchange(past.has_step))
+        self.scored = max(team.exchange(past.scored))
         if team.size > 1:
             told = team.told_by(self._source, _encoded(past) if team.place == self._source else b"")
             past = past if self._writer else _decoded(told)

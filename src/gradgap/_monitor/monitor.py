@@ -147,7 +147,10 @@ class Monitor:
         # Even if it is not wanted, since it finds bad input.
         with self._schedule.probing():
             first = self._instrument.record(
-                self._step, survive=(NotFinite, NotReady), checked=self._schedule.restart
+                self._step,
+                survive=(NotFinite, NotReady),
+                checked=self._schedule.restart,
+                thorough=self._instrument.was_thorough(self._log.scored),  # as the one it replaces
             )
         # Only now, so that bad input leaves no folder behind to block the next attempt.
         with self._team.together():

@@ -24,6 +24,8 @@ class History:
     """The stored probes before the step that the run goes on from."""
     has_step: bool = False
     """Whether the stored run has a probe at that very step."""
+    scored: int = 0
+    """The most rows of one data set that this probe scored for its drop."""
 
 
 def history(folder: Path, header: Mapping[str, Any], step: int) -> History:
@@ -50,10 +52,12 @@ def history(folder: Path, header: Mapping[str, Any], step: int) -> History:
     resume = {"step": step, "settings": settings}
     resume |= {key: header[key] for key in ("id", "created", "versions")}
     resumes = [*earlier, resume] if isinstance(earlier, list) else [resume]
+    at_step = [record.measurement for record in records if record.measurement.step == step]
     return History(
         stored | {"format_version": VERSION, "resumes": resumes},
         tuple(record for record in records if record.measurement.step < step),
-        any(record.measurement.step == step for record in records),
+        bool(at_step),
+        max((rows for probe in at_step for rows in probe.scored.values()), default=0),
     )
 
 
