@@ -68,7 +68,7 @@ class Instrument:
         return self._prober.draws_every_row
 
     def was_thorough(self, scored: int) -> bool:
-        """Whether a probe that scored this many rows of a data set did more than an ordinary one."""
+        """Whether a probe that scored this many rows of a data set was a thorough one."""
         samples = self.settings["samples"]
         return isinstance(samples, int) and scored > samples + BLOCKS  # each block rounds up
 
