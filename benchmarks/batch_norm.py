@@ -50,7 +50,8 @@ def probed(model, train, held_out, **options):
         gradgap.measure(
             model, loss_fn, train=train, held_out=held_out, optimizer=optimizer, **options
         )
-    totals, places = made[-1].totals, range(len(list(model.parameters())))
+    totals = next(sums.totals for sums in made if len(sums.totals.of_parameter(0)[1]))
+    places = range(len(list(model.parameters())))
     return torch.cat([totals.of_parameter(place)[1][0] for place in places]).double()
 
 

@@ -48,7 +48,7 @@ def probed(model, train, **options):
     return batch_norm.probed(model, train, images(16), **options)
 
 
-@pytest.mark.parametrize(("steps", "batch_size"), [(0, None), (10, None), (40, None), (10, 16)])
+@pytest.mark.parametrize(("steps", "batch_size"), [(0, None), (10, None), (100, None), (10, 16)])
 def test_the_gradient_is_the_one_that_training_follows(steps, batch_size):
     model, train = network(), images(512)
     fit(model, train, steps)

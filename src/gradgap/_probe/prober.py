@@ -254,7 +254,8 @@ class Prober:
     def _gradients(self, step: int, shards: Shards) -> Evidence:
         team, kind = self._team, self._inspection.kind
         seed = derived_seed(self._seed, "probe", step)
-        riders = Riders(self._data[TRAIN], self.sizes.most)
+        every_row = self._samples is None or self._samples >= self.rows[TRAIN]
+        riders = Riders(self._data[TRAIN], self.sizes.most, steady=every_row)
         layers = self.layering.of_trainable()  # in isolation, FSDP2's parameters are out of sight
         with self._mode.passes(kind, seed=seed, shards=shards, team=team, riders=riders) as passes:
             evidence = self._gather(passes, step, seed, layers)

@@ -1,5 +1,6 @@
 """The training rows that ride along with a measured batch, to give BatchNorm its statistics."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ _USUAL_ROWS, _MOST_ROWS = 64, 128
 
 # The statistics of fewer rows are too noisy for rows that had no part in them.
 _FEWEST_ROWS = 32
+_STEADY_ROWS, _MOST_STEADYING_PASSES = 192, 4
 
 _Batch = tuple[Part, Indices]
 
@@ -47,6 +49,8 @@ class Riders:
     """The most in one forward pass, if the user or the device's memory has set a limit."""
     shares: Floats | None = None
     """Each source's share of training's draws, if the data does not tell."""
+    steady: bool = False
+    """Whether to cut their noise further, for a sample that has little error of its own."""
 
     @property
     def rows(self) -> int:
@@ -57,7 +61,8 @@ class Riders:
     @property
     def passes(self) -> int:
         """Only the first has a graph. The others make small batches' statistics steadier."""
-        return -(-_FEWEST_ROWS // self.rows)
+        steady = min(math.ceil(_STEADY_ROWS / self.rows), _MOST_STEADYING_PASSES)
+        return max(math.ceil(_FEWEST_ROWS / self.rows), steady if self.steady else 1)
 
     def draw(self, generator: np.random.Generator) -> tuple[Part | Joined, Indices]:
         single = self.train.training_batch(self.rows, generator)
