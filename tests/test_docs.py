@@ -50,7 +50,7 @@ def test_the_readmes_three_lines_make_a_run_that_its_commands_show(command):
 def test_the_api_pages_examples_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(ROOT / "docs" / "api.md", "python")), {})
-    assert capsys.readouterr().out.startswith("Systematic")
+    assert "\n\nSystematic: " in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
