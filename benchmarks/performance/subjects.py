@@ -34,6 +34,7 @@ class Subject:
     def monitor(self, layers=0, **options):
         """The rivals give no result per layer, so what those cost is measured apart."""
         sizes = {"samples": self.samples, "batch_size": self.batch_size, "layers": layers}
+        options = {"mode": "eval", **options}  # as the rivals run BatchNorm
         return gradgap.Monitor(self.model, self.loss_fn, **self.data, **sizes, **options)
 
 

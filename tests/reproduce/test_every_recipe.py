@@ -23,7 +23,8 @@ def assert_measured(result, names):
 
 @pytest.mark.usefixtures("fashion_dir")
 def test_all_nineteen_run_where_only_public_data_is_at_hand(reproduce, shared_data):
-    status, result, _ = reproduce("--data-dir", shared_data)
+    # With batches of 4, the rows that ride along for ResNet-50's BatchNorm would take minutes.
+    status, result, _ = reproduce("--data-dir", shared_data, "--set", "mode=eval")
     real = [recipe.name for recipe in PAPER if not recipe.stand_in]
     stand_ins = {recipe.name: recipe.stand_in.name for recipe in PAPER if recipe.stand_in}
     assert (status, result["stand_ins"], len(result["figures"])) == (0, stand_ins, 6)
