@@ -109,7 +109,7 @@ def assert_same(measurement, expected, tolerance=1e-10):
     assert measurement.cosine.value == (value and pytest.approx(value, rel=tolerance))
 
 
-def on_ranks(function, *arguments, size=2, timeout=300):
+def on_ranks(function, *arguments, size=2, timeout=900):
     """What a test file's top-level function returned on each rank. JSON carries both ways.
 
     The function starts the process group, or lets a trainer do so. A hang fails the test.

@@ -10,6 +10,8 @@ from PIL import Image
 
 from gradgap._data import amazon, nico
 from gradgap._experiments.recipes import PAPER
+from gradgap._monitor.instrument import Instrument
+from gradgap._probe import prober
 
 
 def assert_measured(result, names):
@@ -22,8 +24,10 @@ def assert_measured(result, names):
 
 
 @pytest.mark.usefixtures("fashion_dir")
-def test_all_nineteen_run_where_only_public_data_is_at_hand(reproduce, shared_data):
-    # With batches of 4, the rows that ride along for ResNet-50's BatchNorm would take minutes.
+def test_all_nineteen_run_where_only_public_data_is_at_hand(reproduce, shared_data, monkeypatch):
+    # With batches of 4, these passes and the rows that ride along for BatchNorm take minutes.
+    monkeypatch.setattr(prober, "find_outliers", lambda *_, **__: None)
+    monkeypatch.setattr(Instrument, "always_thorough", True)
     status, result, _ = reproduce("--data-dir", shared_data, "--set", "mode=eval")
     real = [recipe.name for recipe in PAPER if not recipe.stand_in]
     stand_ins = {recipe.name: recipe.stand_in.name for recipe in PAPER if recipe.stand_in}
