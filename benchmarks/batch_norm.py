@@ -16,9 +16,9 @@ import torch.nn.functional as F
 from torch import nn
 
 import gradgap
-from gradgap._data import fashion
-from gradgap._probe.sums.blocks import matrix
-from gradgap._probe.sums.chunk_sums import ChunkSums
+from gradgap._paper.data import fashion
+from gradgap._session.sums.blocks import matrix
+from gradgap._session.sums.chunk_sums import ChunkSums
 
 ROWS, BATCH, STEPS = 4096, 128, (0, 20, 100, 300, 600)
 

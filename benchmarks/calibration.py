@@ -31,10 +31,10 @@ import torch.nn.functional as F
 from torch import nn
 
 import gradgap
-from gradgap._data import fashion
-from gradgap._data.colours import draw_colours, paint
-from gradgap._probe.sums import chunk_sums
+from gradgap._paper.data import fashion
+from gradgap._session.sums import chunk_sums
 from gradgap._stats import conclusions, pooling
+from gradgap._training.colours import draw_colours, paint
 
 TRAIN_ROWS = 20_000
 WINDOW = conclusions.WINDOW

@@ -21,7 +21,7 @@ import zipfile
 from collections import Counter
 from pathlib import Path
 
-from gradgap._workflows.user_data.options import Options
+from gradgap._check.options import Options
 
 import planted
 
@@ -30,7 +30,7 @@ DIAMONDS = ["--target", "price", "--factors", "cut,color"]
 
 def check(options, out):
     """Imported late: a child's peak memory is never below what its parent held."""
-    from gradgap._workflows.user_data.check import check
+    from gradgap._check.check import check
 
     return check(options, out)
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from gradgap import GradgapWarning, splits
-from gradgap._data import scan
+from gradgap._paper.data import scan
 
 PUBLISHED = ("simple", "mcd1", "mcd2", "mcd3")
 

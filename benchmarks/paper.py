@@ -8,9 +8,9 @@ FOLDER may be any --out of `gradgap reproduce`. Nothing is trained.
 import sys
 from pathlib import Path
 
+from gradgap._paper.reproduce.folder import Folder
+from gradgap._paper.reproduce.result import percent
 from gradgap._results.estimate import number
-from gradgap._workflows.reproduce.folder import Folder
-from gradgap._workflows.reproduce.result import percent
 
 STORED = Path(__file__).parents[1] / "docs" / "paper"
 

@@ -21,13 +21,13 @@ from pathlib import Path
 
 from PIL import Image
 
-from gradgap._data import amazon, nico
+from gradgap._paper.data import amazon, nico
 
 KEPT = 1000
 MEASURE = """
 import resource, sys
 from pathlib import Path
-from gradgap._data import amazon, celeba, cfq, nico
+from gradgap._paper.data import amazon, celeba, cfq, nico
 
 folder = Path(sys.argv[1])
 {call}

@@ -18,8 +18,8 @@ import torch.nn.functional as F
 from torch import nn
 
 import gradgap
-from gradgap._experiments import data_sets
-from gradgap._probe.sums import chunk_sums
+from gradgap._paper.experiments import data_sets
+from gradgap._session.sums import chunk_sums
 
 
 def compare(name, model, loss_fn, data, draws, **options):

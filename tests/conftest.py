@@ -9,7 +9,7 @@ import torch
 from hypothesis import settings
 
 from gradgap import _cli
-from gradgap._data import fashion
+from gradgap._paper.data import fashion
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")

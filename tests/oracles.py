@@ -11,7 +11,7 @@ import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
 import gradgap
-from gradgap._probe.sums import chunk_sums
+from gradgap._session.sums import chunk_sums
 
 
 def _in_float64(value):

@@ -19,7 +19,7 @@ from typer.main import get_command
 
 import gradgap
 from gradgap import _cli
-from gradgap._workflows.reproduce.request import Request
+from gradgap._paper.reproduce.request import Request
 
 import samples
 

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import gradgap
-from gradgap._workflows.report import report
+from gradgap._cli.reporting import report
 
 from subjects import dense
 from timing import interleaved, ratio, row, table

@@ -10,9 +10,26 @@ _PACKAGE = f"{Path(__file__).parent}{os.sep}"
 DAMAGE = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
 """What decoding a damaged JSON file can raise."""
 
+LAZY = (
+    "The model has lazy parameters, and creating them here would change your run. "
+    "Call the model once on a batch first."
+)
+
 
 class GradgapError(Exception):
     """Something that gradgap cannot work with. The message names the cause and the fix."""
+
+
+class NotFinite(GradgapError):
+    """The input is sound, but this sample at these weights gives no finite numbers."""
+
+
+class NotReady(GradgapError):
+    """The model cannot be probed until training has begun."""
+
+
+class OutOfMemory(GradgapError):
+    """The device had no room for a batch. Smaller ones may fit."""
 
 
 class MissingPackage(GradgapError, ImportError):

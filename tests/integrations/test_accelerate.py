@@ -25,7 +25,7 @@ from torch.utils.data import (
 
 import gradgap
 from gradgap import Batches, Clustered, GradgapError, GradgapWarning
-from gradgap._probe.forms import as_rows
+from gradgap._datasets.forms import as_rows
 
 import samples
 from oracles import assert_true, seed_all, snapshot, true_numbers

@@ -15,7 +15,7 @@ from sentence_transformers.sentence_transformer.losses import CosineSimilarityLo
 from torch.utils.data import DataLoader, TensorDataset, WeightedRandomSampler
 
 import gradgap
-from gradgap._probe.forms import as_rows
+from gradgap._datasets.forms import as_rows
 from gradgap.integrations import lightning, transformers
 from gradgap.integrations._transformers_data import Loaders
 

@@ -14,8 +14,8 @@ from torch.utils.data import DataLoader, Subset, TensorDataset
 
 import gradgap
 from gradgap import GradgapError, GradgapWarning, Mixer
-from gradgap._probe.gradients import Passes
 from gradgap._remedies.mixer.rule import Rule
+from gradgap._session.passes import Passes
 
 from oracles import oracle_mode, sketching, snapshot
 from samples import columns, loss_fn, network

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gradgap import GradgapError, GradgapWarning, splits
-from gradgap._data import scan
+from gradgap._paper.data import scan
 
 
 def oracle(train, held_out, alpha):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gradgap import GradgapError, splits
-from gradgap._data import scan
+from gradgap._paper.data import scan
 from gradgap.splits import _max_divergence
 from gradgap.splits._problem import Measure
 from gradgap.splits._rows import read

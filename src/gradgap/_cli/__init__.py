@@ -37,9 +37,9 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Train three small networks on coloured digits, and compare them."""
-    from gradgap._workflows import demo
+    from gradgap._cli.digits_demo import story
 
-    show_result(demo.demo(out, seed), as_json)
+    show_result(story.demo(out, seed), as_json)
 
 
 app.command()(user_data.check)
@@ -86,15 +86,15 @@ def reproduce(
 
     After an interruption, or with the same --out, it skips the runs that are finished.
     """
-    from gradgap._workflows.reproduce.listing import Listing
-    from gradgap._workflows.reproduce.request import Request, named
+    from gradgap._paper.reproduce.listing import Listing
+    from gradgap._paper.reproduce.request import Request, named
 
     if list_names:
         show_result(Listing(named(names) if names else None), as_json)
         return
     request = Request.of(names, preset, seeds, split, changes or [], device)
 
-    from gradgap._workflows.reproduce.command import reproduce
+    from gradgap._paper.reproduce.command import reproduce
 
     result = reproduce(request, data_dir=data_dir, out=out, jobs=jobs, scheduler=scheduler)
     show_result(result, as_json)
@@ -107,9 +107,9 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Print a run's verdict and numbers. It may still be training."""
-    from gradgap._workflows import show
+    from gradgap._cli.showing import show as shown
 
-    show_result(show.show(run), as_json)
+    show_result(shown(run), as_json)
 
 
 @app.command()
@@ -122,9 +122,9 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write one self-contained HTML page. Several runs are compared."""
-    from gradgap._workflows import report
+    from gradgap._cli.reporting import report as write_report
 
-    show_result(report.report(runs, out, overwrite=overwrite), as_json)
+    show_result(write_report(runs, out, overwrite=overwrite), as_json)
 
 
 def main() -> None:

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from gradgap._check.options import Options
 from gradgap._cli.common import Json, Out, expanded, show_result
-from gradgap._workflows.user_data.options import Options
 
 
 def _flag(metavar: str, text: str, *names: str, **settings: Any) -> Any:
@@ -107,7 +107,7 @@ def check(
     gradgap check train.txt --held-out test.txt
     """
     options = _options(locals())
-    from gradgap._workflows.user_data.check import check
+    from gradgap._check.check import check
 
     budget = {"steps": steps, "repeats": repeats, "samples": samples}
     show_result(check(options, out, dry_run=dry_run, **budget), as_json)
@@ -138,7 +138,7 @@ def split(
 ) -> None:
     """Write train, control and held-out parts of your data, in its own form."""
     options = _options(locals())
-    from gradgap._workflows.user_data.split import split
+    from gradgap._check.split import split
 
     show_result(split(options, out, dry_run=dry_run), as_json)
 

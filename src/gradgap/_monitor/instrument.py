@@ -7,7 +7,7 @@ from gradgap import _stats
 from gradgap._errors import GradgapError, describe, warn
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN
 from gradgap._options import given_batch_size, one_of, whole_number
-from gradgap._probe import MODES, LossFn, Prober, Team
+from gradgap._probe import MODES, LossFn, Prober, Ranks
 from gradgap._runs import Record
 
 
@@ -27,7 +27,7 @@ class Instrument:
         optimizer: Any,
         mode: Any,
         seed: Any,
-        team: Team,
+        ranks: Ranks,
     ) -> None:
         samples = whole_number("samples", samples, least=BLOCKS, word="all")
         batch_size = given_batch_size(batch_size)
@@ -44,9 +44,9 @@ class Instrument:
             layers=layers,
             optimizer=optimizer,
             metric=metric,
-            team=team,
+            ranks=ranks,
         )
-        self._team = team
+        self._ranks = ranks
         self._loss_name = getattr(loss_fn, "__qualname__", type(loss_fn).__qualname__)
         self.settings = {
             "samples": samples or "all",
@@ -74,20 +74,20 @@ class Instrument:
 
     def confer(self, **more: Any) -> str | None:
         """Keep the team only if its ranks measure the same thing. Else returns what differs."""
-        team = self._team
-        if team.size == 1:
+        ranks = self._ranks
+        if ranks.size == 1:
             return None
-        with team.together():
+        with ranks.synchronized():
             more |= {"loss_fn": self._loss_name, "metric": self._prober.metric}
             more |= self._prober.members.rows
-            ranks = team.exchange(self.settings | more)
-            names = sorted({n for rank in ranks for n in rank if rank[n] != ranks[0].get(n)})
-            names += sorted({n for rank in ranks for n in ranks[0] if n not in rank})
+            gathered = ranks.all_gather(self.settings | more)
+            names = sorted({n for rank in gathered for n in rank if rank[n] != gathered[0].get(n)})
+            names += sorted({n for rank in gathered for n in gathered[0] if n not in rank})
             difference = " and ".join(names) or self._prober.difference()
         if difference is None:
             return None
-        team.part()
-        if team.needed:
+        ranks.close()
+        if ranks.sharded:
             raise GradgapError(
                 f"The ranks have different {difference}, but a sharded model is probed by all of "
                 "them as one. Give every rank the same options and the whole of each data set."
@@ -127,10 +127,16 @@ class Instrument:
             if note not in self._said:
                 self._said.add(note)
                 warn(note)
-        team = self._team
-        if team.lost and not team.needed and team.lost not in self._said:
-            self._said.add(team.lost)
-            warn(f"The ranks do not share gradgap's probes, since {team.lost}. Each goes on alone.")
+        ranks = self._ranks
+        if (
+            ranks.disconnect_reason
+            and not ranks.sharded
+            and ranks.disconnect_reason not in self._said
+        ):
+            self._said.add(ranks.disconnect_reason)
+            warn(
+                f"The ranks do not share gradgap's probes, since {ranks.disconnect_reason}. Each goes on alone."
+            )
         was_failing, self._failing = self._failing, result.failure is not None
         if self._failing and not was_failing:
             warn(f"gradgap's probe at step {result.step:,} failed: {result.failure}")

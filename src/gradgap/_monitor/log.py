@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gradgap._errors import warn
-from gradgap._probe import Team
+from gradgap._probe import Ranks
 from gradgap._runs import (
     History,
     Packed,
@@ -25,13 +25,13 @@ from gradgap._runs import (
 class Log:
     """All of a team's ranks make it together, and so call its methods up to ``start``."""
 
-    def __init__(self, out: Any, team: Team, *, resume_step: int | None) -> None:
+    def __init__(self, out: Any, ranks: Ranks, *, resume_step: int | None) -> None:
         self._folder = None if out is None else run_folder(out)
-        self._team, self._resume_step = team, resume_step
+        self._ranks, self._resume_step = ranks, resume_step
         name = self._folder and str(self._folder)
-        names = team.exchange(name)
+        names = ranks.all_gather(name)
         self._source = next((place for place, other in enumerate(names) if other), 0)
-        self._first = names.index(name) == team.place
+        self._first = names.index(name) == ranks.index
         self._writer: Writer | None = None
         self._past = History({})
         self._records: list[Record | Packed] = []
@@ -55,25 +55,27 @@ class Log:
         if self._resume_step and self._folder and self._first:
             stored = stored_mode(self._folder)
         # Ranks that share probes need one mode, even if only some of their folders hold a run.
-        known = [mode for mode in (stored, *self._team.exchange(stored)) if mode is not None]
+        known = [mode for mode in (stored, *self._ranks.all_gather(stored)) if mode is not None]
         return known[0] if known and asked == "auto" else asked
 
     def choose_writer(self) -> None:
         """The first rank that names a folder or, if the ranks are apart, the quickest."""
-        team = self._team
-        apart = team.size == 1 and len(team.ranks) > 1
-        if self._folder and self._first and (not apart or team.claim(self._folder)):
+        ranks = self._ranks
+        apart = ranks.size == 1 and len(ranks.numbers) > 1
+        if self._folder and self._first and (not apart or ranks.claim(self._folder)):
             self._writer = Writer(self._folder, resuming=self._resume_step is not None)
 
     def recall(self, settings: Mapping[str, Any], step: int) -> bool:
         """Take up the stored run, if one is resumed. Returns whether it has a probe at ``step``."""
-        team, past = self._team, History(with_new_id(new_header(settings)))
-        if self._resume_step is not None and self._folder and (self._writer or team.size == 1):
+        ranks, past = self._ranks, History(with_new_id(new_header(settings)))
+        if self._resume_step is not None and self._folder and (self._writer or ranks.size == 1):
             past = history(self._folder, past.header, step)
-        has_step = any(team.exchange(past.has_step))
-        self.scored = max(team.exchange(past.scored))
-        if team.size > 1:
-            told = team.told_by(self._source, _encoded(past) if team.place == self._source else b"")
+        has_step = any(ranks.all_gather(past.has_step))
+        self.scored = max(ranks.all_gather(past.scored))
+        if ranks.size > 1:
+            told = ranks.broadcast_bytes(
+                self._source, _encoded(past) if ranks.index == self._source else b""
+            )
             past = past if self._writer else _decoded(told)
         self._past, self._records, self._run = past, list(past.kept), None
         return has_step
@@ -110,7 +112,7 @@ class Log:
             if self._writer is not None:
                 self._writer.close()
         finally:
-            self._team.release()
+            self._ranks.release()
 
 
 def _encoded(past: History) -> bytes:

@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 
 from gradgap._monitor.instrument import Instrument
 from gradgap._monitor.log import Log
-from gradgap._probe import Layers, LossFn, Metric, NotFinite, team_of, uncompiled
+from gradgap._probe import Layers, LossFn, Metric, NotFinite, ranks_of, uncompiled
 from gradgap._results import Measurement
 
 
@@ -67,11 +67,11 @@ def measure(
     >>> round(result.cosine.value, 6), result.verdict
     (-1.0, 'no_control')
     """
-    team = team_of(model, "measure")
+    ranks = ranks_of(model, "measure")
     with ExitStack() as stack:
-        stack.callback(team.part)
-        with team.together():
-            log = Log(out, team, resume_step=None)
+        stack.callback(ranks.close)
+        with ranks.synchronized():
+            log = Log(out, ranks, resume_step=None)
             stack.callback(log.close)
             instrument = Instrument(
                 model,
@@ -86,16 +86,16 @@ def measure(
                 optimizer=optimizer,
                 mode=mode,
                 seed=seed,
-                team=team,
+                ranks=ranks,
             )
         difference = instrument.confer()
-        with team.together():
+        with ranks.synchronized():
             log.choose_writer()
             if difference:
                 log.stand_alone(difference)
             log.recall(instrument.settings, 0)
         record = instrument.record(0, survive=(NotFinite,), thorough=True)
-        with team.together():
+        with ranks.synchronized():
             log.start(record)
         log.add(record)
     instrument.announce(record)

@@ -13,7 +13,7 @@ from gradgap._monitor.instrument import Instrument
 from gradgap._monitor.log import Log
 from gradgap._monitor.schedule import Schedule
 from gradgap._options import whole_number
-from gradgap._probe import Layers, LossFn, Metric, NotFinite, NotReady, team_of, uncompiled
+from gradgap._probe import Layers, LossFn, Metric, NotFinite, NotReady, ranks_of, uncompiled
 from gradgap._results import Measurement
 from gradgap._runs import Run
 
@@ -68,17 +68,17 @@ class Monitor:
         out: str | os.PathLike[str] | None = None,
         resume_step: int | None = None,
     ) -> None:
-        team = self._team = team_of(model, "Monitor")
-        self._late, self._closed = team.missed, False
+        ranks = self._ranks = ranks_of(model, "Monitor")
+        self._late, self._closed = ranks.timed_out, False
         with ExitStack() as on_error:
-            on_error.callback(team.release)
-            on_error.callback(team.part)
-            with team.together():
+            on_error.callback(ranks.release)
+            on_error.callback(ranks.close)
+            with ranks.synchronized():
                 self._every = whole_number("every", every, least=1, word="auto")
                 resuming = resume_step is not None
                 start = whole_number("resume_step", resume_step, least=0) if resuming else 0
-                self._step, self._schedule = start, Schedule(self._every, team)
-                self._log = Log(out, team, resume_step=start if resuming else None)
+                self._step, self._schedule = start, Schedule(self._every, ranks)
+                self._log = Log(out, ranks, resume_step=start if resuming else None)
                 self._instrument = Instrument(
                     model,
                     loss_fn,
@@ -92,7 +92,7 @@ class Monitor:
                     optimizer=optimizer,
                     mode=self._log.mode(mode),
                     seed=seed,
-                    team=team,
+                    ranks=ranks,
                 )
             self._begin()
             on_error.pop_all()
@@ -136,14 +136,14 @@ class Monitor:
 
     def _begin(self) -> None:
         difference = self._confer()
-        with self._team.together():
+        with self._ranks.synchronized():
             self._log.choose_writer()
             if difference:
                 self._log.stand_alone(difference)
             settings = self._instrument.settings | {"every": self._every or "auto"}
             stored = self._log.recall(settings, self._step)
             wanted = stored or self._log.last_step is None or self._schedule.includes(self._step)
-            wanted = any(self._team.exchange(wanted))
+            wanted = any(self._ranks.all_gather(wanted))
         # Even if it is not wanted, since it finds bad input.
         with self._schedule.probing():
             first = self._instrument.record(
@@ -153,7 +153,7 @@ class Monitor:
                 thorough=self._instrument.was_thorough(self._log.scored),  # as the one it replaces
             )
         # Only now, so that bad input leaves no folder behind to block the next attempt.
-        with self._team.together():
+        with self._ranks.synchronized():
             self._log.start(first)
         if wanted:
             self._log.add(first)
@@ -165,13 +165,13 @@ class Monitor:
     def _meet_again(self) -> None:
         """A rank may only have been slow to start. A training step has lined them all up."""
         self._late = False
-        if self._team.lost is None:
-            self._team.meet("Monitor.step")
+        if self._ranks.disconnect_reason is None:
+            self._ranks.connect("Monitor.step")
             try:
                 if difference := self._confer():
                     self._log.stand_alone(difference)
             except GradgapError:  # the probes will say what is wrong
-                self._team.part()
+                self._ranks.close()
 
     @uncompiled
     def _close(self, *, probe: bool) -> None:
@@ -180,7 +180,7 @@ class Monitor:
         self._closed = True
         with ExitStack() as finally_:
             # Parting waits for the others, so the folder is complete on whichever rank reads it.
-            finally_.callback(self._team.part if probe else self._team.leave)
+            finally_.callback(self._ranks.close if probe else self._ranks.abort)
             finally_.callback(self._log.close)
             if probe:
                 self._probe_last()
@@ -193,7 +193,7 @@ class Monitor:
             self._probe(thorough=True, repeated=True)
 
     def _probe(self, *, thorough: bool = False, repeated: bool = False) -> Measurement:
-        self._team.roll_call(f"the probe at step {self._step:,}")
+        self._ranks.check_same_step(f"the probe at step {self._step:,}")
         with self._schedule.probing():
             record = self._instrument.record(self._step, survive=(Exception,), thorough=thorough)
             if not (repeated and record.evidence is None):  # else the earlier one is worth more

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from time import perf_counter
 
-from gradgap._probe import Team
+from gradgap._probe import Ranks
 
 _OVERHEAD = 0.04
 """What ``every="auto"`` aims at. It leaves room for a probe that is slower than the last one."""
@@ -14,8 +14,8 @@ _OVERHEAD = 0.04
 class Schedule:
     """Every so many steps or, with ``None``, as soon as training has paid for the last probe."""
 
-    def __init__(self, every: int | None, team: Team | None = None) -> None:
-        self._every, self._team = every, team or Team()
+    def __init__(self, every: int | None, ranks: Ranks | None = None) -> None:
+        self._every, self._ranks = every, ranks or Ranks()
         self._start = self._cost = 0.0
         self._since: float | None = None
         self._steps = self._next_look = 0
@@ -36,7 +36,9 @@ class Schedule:
         if self._steps < self._next_look:
             return False
         # The ranks' clocks differ, so they compare them. The least cost has no waiting in it.
-        clocks = self._team.roll_call(f"step {step:,}", [perf_counter() - self._since, self._cost])
+        clocks = self._ranks.check_same_step(
+            f"step {step:,}", [perf_counter() - self._since, self._cost]
+        )
         trained, cost = map(min, zip(*clocks, strict=True))
         if len(clocks) > 1 and trained:
             # Comparing makes them wait for each other. So not again before the probe should be

@@ -1,16 +1,16 @@
 """The one package that touches the model: model and data → the Gram matrix of chunk gradients."""
 
-from gradgap._probe.failures import NotFinite, NotReady
-from gradgap._probe.forms import Clustered
+from gradgap._datasets.forms import Clustered
+from gradgap._datasets.streams import Batches
+from gradgap._distributed.ranks import Ranks
+from gradgap._errors import NotFinite, NotReady
+from gradgap._isolation.switches import uncompiled
 from gradgap._probe.layers import Layers
-from gradgap._probe.loss import LossFn, Sum
-from gradgap._probe.metric import Metric
-from gradgap._probe.models import team_of
-from gradgap._probe.modes import MODES
 from gradgap._probe.prober import Prober
-from gradgap._probe.ranks.team import Team
-from gradgap._probe.streams import Batches
-from gradgap._probe.switches import uncompiled
+from gradgap._session.loss import LossFn, Sum
+from gradgap._session.metric import Metric
+from gradgap._session.models import ranks_of
+from gradgap._session.modes import MODES
 
 __all__ = [
     "MODES",
@@ -22,8 +22,8 @@ __all__ = [
     "NotFinite",
     "NotReady",
     "Prober",
+    "Ranks",
     "Sum",
-    "Team",
-    "team_of",
+    "ranks_of",
     "uncompiled",
 ]

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from torch import nn
 
+from gradgap._datasets.rows import Rows
+from gradgap._datasets.sampling import Chunk
+from gradgap._errors import NotFinite
 from gradgap._evidence import BLOCKS, Contrast, Evidence, Floats, Sample, Scores, Slopes
-from gradgap._probe.failures import NotFinite
 from gradgap._probe.pieces import Design, Piece, Use
-from gradgap._probe.rows import Rows
-from gradgap._probe.sampling import Chunk
-from gradgap._probe.sums.totals import made_exact
+from gradgap._session.sums.totals import made_exact
 
 # A sample that is likely to hold this many of the unknown outliers shows their effect itself.
 _ENOUGH_OUTLIERS = 8

@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from gradgap._datasets.rows import Rows
+from gradgap._datasets.sampling import Chunk, covers
+from gradgap._distributed.ranks import Ranks
 from gradgap._evidence import HELD_OUT, TRAIN
 from gradgap._probe import pieces as cutting
 from gradgap._probe.collected import Collected, require_finite
-from gradgap._probe.gradients import Passes, Tally
 from gradgap._probe.optimizers import Stepper
 from gradgap._probe.pieces import Design, Use
-from gradgap._probe.ranks.team import Team
-from gradgap._probe.rows import Rows
-from gradgap._probe.sampling import Chunk, covers
 from gradgap._probe.slopes import slopes
-from gradgap._probe.sums.chunk_sums import is_large
+from gradgap._session.passes import Passes, Tally
+from gradgap._session.sums.chunk_sums import is_large
 
 
 def collect(
@@ -24,7 +24,7 @@ def collect(
     data: Mapping[str, Rows],
     chunks: Mapping[str, list[Chunk]],
     *,
-    team: Team,
+    ranks: Ranks,
     batch_size: int,
     design: Design,
     stepper: Stepper | None = None,
@@ -37,7 +37,7 @@ def collect(
     the first loss that is not finite ends the work, with an error that names its rank.
     """
     pieces, names = cutting.cut(chunks, data, design), list(chunks)
-    owners = cutting.deal(pieces, team.size)
+    owners = cutting.deal(pieces, ranks.size)
     drawn = [name for name in names if is_exact(name, chunks[name], data[name], design)]
     # What is said of two data sets whose rows were all drawn is exact, and no sketch may blur it.
     exact = drawn if names[0] in drawn and len(drawn) > 1 else []
@@ -49,11 +49,13 @@ def collect(
     ]
     numbers = {name: number for number, name in enumerate(dict.fromkeys(layers))}
 
-    sums = passes.sums(owners, team=team, totals=totals, layers=[numbers[name] for name in layers])
+    sums = passes.sums(
+        owners, ranks=ranks, totals=totals, layers=[numbers[name] for name in layers]
+    )
     tallies = [Tally()] * len(pieces)
     unweighted = {name: replace(data[name], weights=None) for name in names}
     for index, piece in enumerate(pieces):
-        if owners[index] == team.place:
+        if owners[index] == ranks.index:
             name = piece.name
             own = data[name] if piece.weighted else unweighted[name]
             tallies[index] = passes.add(
@@ -61,7 +63,7 @@ def collect(
             )
             if strict:
                 require_finite(tallies[index].loss, name)
-    told = team.exchange([(tally.loss, tally.count) for tally in tallies])
+    told = ranks.all_gather([(tally.loss, tally.count) for tally in tallies])
     losses, counts = np.array([told[owner][index] for index, owner in enumerate(owners)]).T
     grams = sums.grams(precise=bool(exact))
     along = None
@@ -70,14 +72,14 @@ def collect(
         sizes = [float(counts[side].sum()) for side in sides]
         if all(sizes):
             reached = [sums.reached(side) for side in sides]
-            along = slopes(stepper, passes.parameters, sums.totals, sizes, reached, team)
+            along = slopes(stepper, passes.parameters, sums.totals, sizes, reached, ranks)
     used = sums.reached(range(len(pieces)))
     return Collected(
         data=data,
         pieces=pieces,
         chunks=chunks,
         design=design,
-        floor=passes.agreed_form(team).floor,
+        floor=passes.agreed_form(ranks).floor,
         losses=losses,
         counts=counts,
         grams=grams,

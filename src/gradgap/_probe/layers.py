@@ -8,8 +8,8 @@ from typing import Any
 
 from torch import nn
 
+from gradgap._distributed.shards import Shards
 from gradgap._errors import GradgapError
-from gradgap._probe.ranks.shards import Shards
 
 Layers = int | Mapping[str, str | Sequence[str]] | None
 

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from gradgap._datasets.rows import Rows
+from gradgap._datasets.sampling import Chunk, MemberSampler, Sampler, covers
+from gradgap._errors import NotFinite
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN, Member, Scores
 from gradgap._probe.collected import Collected
-from gradgap._probe.failures import NotFinite
 from gradgap._probe.outliers import Outliers
-from gradgap._probe.rows import Rows
-from gradgap._probe.sampling import Chunk, MemberSampler, Sampler, covers
 
 MOST = 64
 """On each side. With many more, Holm's correction would ask for a p-value that no test gives."""

@@ -14,11 +14,11 @@ from torch import Tensor, nn
 from torch.optim import SGD, Adam, Optimizer
 
 from gradgap._clipping import Clipped
+from gradgap._distributed.ranks import Ranks
+from gradgap._distributed.shards import Shards, is_sharded, whole
 from gradgap._errors import GradgapError
-from gradgap._probe.ranks.shards import Shards, is_sharded, whole
-from gradgap._probe.ranks.team import Team
-from gradgap._probe.sums.blocks import matrix
-from gradgap._probe.transfers import on_host
+from gradgap._session.sums.blocks import matrix
+from gradgap._session.transfers import on_host
 
 _Group = Mapping[str, Any]
 _State = Mapping[str, Tensor]
@@ -96,11 +96,11 @@ class Stepper:
         rates = [_setting(groups[id(p)]["lr"]) if id(p) in groups else None for p in parameters]
         return zlib.crc32(repr(rates).encode())
 
-    def updates(self, parameters: Sequence[Tensor], team: Team) -> Iterator[tuple[int, Update]]:
+    def updates(self, parameters: Sequence[Tensor], ranks: Ranks) -> Iterator[tuple[int, Update]]:
         """For each of these parameters that the optimizer holds: its place, and its update."""
         groups = self.groups()
         held = [(i, p, self._state(p)) for i, p in enumerate(parameters) if id(p) in groups]
-        values = on_host(t for _, p, state in held for t in _whole([p, *state.values()], team))
+        values = on_host(t for _, p, state in held for t in _whole([p, *state.values()], ranks))
         for place, parameter, state in held:
             weights = matrix(next(values)).flatten()
             moments = {name: matrix(next(values)).flatten() for name in state}
@@ -194,10 +194,10 @@ def _setting(value: float | Tensor) -> float:
     return float(value.item() if isinstance(value, Tensor) else value)
 
 
-def _whole(tensors: list[Tensor], team: Team) -> list[Tensor]:
+def _whole(tensors: list[Tensor], ranks: Ranks) -> list[Tensor]:
     """A parameter and its state. Shards are gathered, on all ranks together."""
     if not (shards := list(filter(is_sharded, tensors))):
         return [tensor.detach() for tensor in tensors]
-    team.exchange(None)  # so that no rank gathers after another has failed
+    ranks.all_gather(None)  # so that no rank gathers after another has failed
     gathered = iter(whole(shards, [shard.dtype for shard in shards]))
     return [next(gathered) if is_sharded(tensor) else tensor for tensor in tensors]

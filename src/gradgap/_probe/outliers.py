@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gradgap._datasets.rows import Indices, Rows
+from gradgap._distributed.ranks import Ranks
 from gradgap._evidence import BLOCKS, Floats
-from gradgap._probe.gradients import Passes
-from gradgap._probe.ranks.team import Team
-from gradgap._probe.rows import Indices, Rows
+from gradgap._session.passes import Passes
 
 # The first scan sees a row in a thousand 98 times in 100. If it finds any, the second goes on.
 _FIRST_ROWS, _FIRST_SAMPLES, _MOST_SAMPLES = 4096, 32, 256
@@ -41,17 +41,17 @@ class Outliers:
 
 
 def find_outliers(
-    passes: Passes, name: str, data: Rows, *, samples: int, batch_size: int, seed: int, team: Team
+    passes: Passes, name: str, data: Rows, *, samples: int, batch_size: int, seed: int, ranks: Ranks
 ) -> Outliers | None:
     """All ranks call this together, and share the work."""
     data = replace(data, weights=None)
     order = np.random.default_rng(seed).permutation(len(data))[: _MOST_SAMPLES * samples]
-    size = _size(passes, name, data, order[:samples], batch_size, team)
+    size = _size(passes, name, data, order[:samples], batch_size, ranks)
     if size is None:
         return None
 
     def sizes(groups: Sequence[Indices]) -> Floats:
-        return np.array(team.map(size, groups), dtype=float)
+        return np.array(ranks.map(size, groups), dtype=float)
 
     first = min(_FIRST_ROWS, _FIRST_SAMPLES * samples)
     groups = _groups(order[:first])
@@ -85,7 +85,7 @@ def _groups(rows: Indices) -> list[Indices]:
 
 
 def _size(
-    passes: Passes, name: str, data: Rows, pilot: Indices, batch_size: int, team: Team
+    passes: Passes, name: str, data: Rows, pilot: Indices, batch_size: int, ranks: Ranks
 ) -> _Size | None:
     """The loss or, where only a huge input can give a huge gradient, the inputs' size."""
 
@@ -95,8 +95,8 @@ def _size(
     def mean_loss(rows: Indices) -> float:
         return passes.tally(name, data, rows, batch_size, 0).mean
 
-    means = team.map(mean_loss, np.array_split(pilot[: 32 * BLOCKS], BLOCKS))
-    form = passes.agreed_form(team)
+    means = ranks.map(mean_loss, np.array_split(pilot[: 32 * BLOCKS], BLOCKS))
+    form = passes.agreed_form(ranks)
     if not (form.bounded and np.median(means) > _HIGH_LOSS):
         return loss
     if not form.float_inputs:

@@ -9,10 +9,10 @@ from enum import Flag, auto
 
 import numpy as np
 
+from gradgap._datasets.rows import Indices, Rows
+from gradgap._datasets.sampling import Chunk, covers, derived_generator, first_row
 from gradgap._evidence import BLOCKS
 from gradgap._probe.outliers import Outliers
-from gradgap._probe.rows import Indices, Rows
-from gradgap._probe.sampling import Chunk, covers, derived_generator, first_row
 
 # A random loss runs twice on a sample that is over this share of its data set.
 _REPEATED_SHARE = 1 / 8

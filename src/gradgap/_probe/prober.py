@@ -8,33 +8,33 @@ from typing import Any
 
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from gradgap._errors import GradgapError
+from gradgap._datasets.data_sets import default_batch_size, read_data_sets
+from gradgap._datasets.overlap import overlap_notes
+from gradgap._datasets.sampling import Sampler, derived_seed
+from gradgap._devices import raise_if_out_of_memory
+from gradgap._distributed.ranks import Ranks
+from gradgap._distributed.shards import Shards, is_sharded
+from gradgap._errors import GradgapError, OutOfMemory
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN, Evidence
-from gradgap._probe.batch_sizes import BatchSizes
 from gradgap._probe.collection import collect
-from gradgap._probe.data_sets import default_batch_size, read_data_sets
-from gradgap._probe.failures import OutOfMemory, raise_if_out_of_memory
-from gradgap._probe.gradients import Passes
 from gradgap._probe.inspection import Inspection, inspect
 from gradgap._probe.layers import Layering
-from gradgap._probe.loss import LossFn, LossKind, require_function
 from gradgap._probe.members import Members
-from gradgap._probe.metric import Metric, metric_name
-from gradgap._probe.models import Wrapped, merged_notes, trainable
-from gradgap._probe.modes import Mode
 from gradgap._probe.optimizers import Stepper, UnknownOptimizer
 from gradgap._probe.outliers import Outliers, find_outliers
-from gradgap._probe.overlap import overlap_notes
 from gradgap._probe.pieces import Design
-from gradgap._probe.ranks import likeness
-from gradgap._probe.ranks.shards import Shards, is_sharded
-from gradgap._probe.ranks.team import Team
-from gradgap._probe.riders import Riders
-from gradgap._probe.room import require_room
-from gradgap._probe.sampling import Sampler, derived_seed
-from gradgap._probe.sandbox import Sandbox
 from gradgap._probe.scoring import Scorer, Settled
-from gradgap._probe.sums.chunk_sums import is_large
+from gradgap._session import replicas
+from gradgap._session.batch_sizes import BatchSizes
+from gradgap._session.loss import LossFn, LossKind, require_function
+from gradgap._session.memory_limit import require_room
+from gradgap._session.metric import Metric, metric_name
+from gradgap._session.models import Wrapped, merged_notes, trainable
+from gradgap._session.modes import Mode
+from gradgap._session.passes import Passes
+from gradgap._session.riders import Riders
+from gradgap._session.sandbox import Sandbox
+from gradgap._session.sums.chunk_sums import is_large
 
 _SIZE_UNKNOWN = (
     "A stream was cut short by its limit, so its size is unknown. UDDR and the gap take the "
@@ -73,9 +73,9 @@ class Prober:
         layers: Any = None,
         optimizer: Any = None,
         metric: Metric | None = None,
-        team: Team | None = None,
+        ranks: Ranks | None = None,
     ) -> None:
-        self._model, self._team = Wrapped(model).model, team or Team()
+        self._model, self._ranks = Wrapped(model).model, ranks or Ranks()
         require_function(loss_fn)
         self._stepper: Stepper | None = None
         self._notes: list[str] = []
@@ -131,24 +131,24 @@ class Prober:
 
     def difference(self) -> str | None:
         """What the team's ranks hold differently, so that they cannot share a probe."""
-        team, shards = self._team, Shards(self._model)
+        ranks, shards = self._ranks, Shards(self._model)
         outlines = {
-            "models": likeness.model_mark(shards),
+            "models": replicas.model_mark(shards),
             "optimizers": self._stepper and self._stepper.outline(shards.parameters()),
         }
         for name, outline in outlines.items():
-            if len(set(team.exchange(outline))) > 1:
+            if len(set(ranks.all_gather(outline))) > 1:
                 return name
         try:
             trainable(shards)
         except GradgapError:  # the probe will say so
             return None
-        with self._sandbox.isolated("eval", shards, team) as model:
-            likeness.mirror(team, model.copies)
+        with self._sandbox.isolated("eval", shards, ranks) as model:
+            replicas.mirror(ranks, model.copies)
             # Under FSDP2 the ranks cannot have mistaken each other's calls, so the loss is not run.
-            loss_fn = None if team.needed else self._loss_fn
-            marks = likeness.marks(model, self._data, loss_fn, self._seed, self.sizes.probe)
-        return next((n for n in marks if not likeness.alike(team.exchange(marks[n]))), None)
+            loss_fn = None if ranks.sharded else self._loss_fn
+            marks = replicas.marks(model, self._data, loss_fn, self._seed, self.sizes.probe)
+        return next((n for n in marks if not replicas.alike(ranks.all_gather(marks[n]))), None)
 
     def probe(
         self,
@@ -161,10 +161,10 @@ class Prober:
         ``checked`` is called between the checks, which few probes make, and the probe proper.
         With ``settled``, the probe is thorough: it scores enough rows for a headline.
         """
-        team = self._team
-        if team.needed and team.size == 1:
+        ranks = self._ranks
+        if ranks.sharded and ranks.size == 1:
             raise GradgapError(
-                f"The model is sharded, so a probe needs all its ranks, but {team.lost}. "
+                f"The model is sharded, so a probe needs all its ranks, but {ranks.disconnect_reason}. "
                 "Every rank must make the same calls of gradgap, at the same steps."
             )
         sizes, on_host = self.sizes, self._sandbox.sums_on_host
@@ -185,7 +185,7 @@ class Prober:
         self, step: int, checked: Callable[[], None] | None, settled: Settled | None
     ) -> Evidence:
         shards = Shards(self._model)
-        with self._team.together(serve=shards.gather):
+        with self._ranks.synchronized(serve=shards.gather):
             try:
                 self._prepare(step, shards, thorough=settled is not None)
                 if checked is not None:
@@ -211,14 +211,14 @@ class Prober:
             self._plan_samples(max(self._samples, BLOCKS * self._coupled_batch))
 
     def _prepare(self, step: int, shards: Shards, *, thorough: bool) -> None:
-        team = self._team
+        ranks = self._ranks
         on_host = (p for p in trainable(shards) if p.is_cpu and not is_sharded(p))
         require_room(
             sum(p.numel() * p.itemsize for p in on_host),
             "Copies of the trainable parameters",
             "measure on a machine with more memory",
         )
-        self._mode.look(step, shards, team)
+        self._mode.look(step, shards, ranks)
         if not self._inspection.complete:
             rows = self.sizes.of_training_rows
             found = inspect(
@@ -230,7 +230,7 @@ class Prober:
                 batch_size=self.sizes.probe,
                 seed=derived_seed(self._seed, "check", step),
                 shards=shards,
-                team=team,
+                ranks=ranks,
             )
             self._adopt(found)
         if self._outliers is None or thorough:
@@ -238,28 +238,30 @@ class Prober:
 
     def _find_outliers(self, shards: Shards) -> dict[str, Outliers]:
         """Only where a row's loss is its own."""
-        samples, kind, team = self._samples, self._inspection.kind, self._team
+        samples, kind, ranks = self._samples, self._inspection.kind, self._ranks
         if samples is None or self.draws_every_row or kind.coupled or self._mode.name == "train":
             return {}
         seed = derived_seed(self._seed, "outliers")
         options: dict[str, Any] = {"samples": samples, "batch_size": self.sizes.probe, "seed": seed}
-        with self._mode.passes(kind, seed=seed, shards=shards, team=team) as passes:
+        with self._mode.passes(kind, seed=seed, shards=shards, ranks=ranks) as passes:
             found = {
-                name: find_outliers(passes, name, rows, team=team, **options)
+                name: find_outliers(passes, name, rows, ranks=ranks, **options)
                 for name, rows in self._data.items()
                 if len(rows) > samples
             }
         return {name: outliers for name, outliers in found.items() if outliers is not None}
 
     def _gradients(self, step: int, shards: Shards) -> Evidence:
-        team, kind = self._team, self._inspection.kind
+        ranks, kind = self._ranks, self._inspection.kind
         seed = derived_seed(self._seed, "probe", step)
         every_row = self._samples is None or self._samples >= self.rows[TRAIN]
         riders = Riders(self._data[TRAIN], self.sizes.most, steady=every_row)
         layers = self.layering.of_trainable()  # in isolation, FSDP2's parameters are out of sight
-        with self._mode.passes(kind, seed=seed, shards=shards, team=team, riders=riders) as passes:
+        with self._mode.passes(
+            kind, seed=seed, shards=shards, ranks=ranks, riders=riders
+        ) as passes:
             evidence = self._gather(passes, step, seed, layers)
-        if not any(team.exchange(passes.counting.mixed)):
+        if not any(ranks.all_gather(passes.counting.mixed)):
             return evidence
         # These rows have shown what those of the check did not.
         self._adopt(replace(self._inspection, kind=replace(kind, by_rows=True, coupled=True)))
@@ -276,7 +278,9 @@ class Prober:
             outliers=outliers | self.members.outliers(outliers),
         )
         batch_size = self._coupled_batch or self.sizes.probe
-        run = partial(collect, passes, data, team=self._team, batch_size=batch_size, design=design)
+        run = partial(
+            collect, passes, data, ranks=self._ranks, batch_size=batch_size, design=design
+        )
         chunks = self._sampler.draw(step)
         stepper = None if self._inspection.kind.summed else self._stepper
         collected = run(chunks, stepper=stepper, layers=layers, strict=True)
@@ -307,13 +311,13 @@ class Prober:
 
     def _scored(self, evidence: Evidence, shards: Shards, settled: Settled | None) -> Evidence:
         """With the scores of the metric or, in a thorough probe, with the losses of more rows."""
-        kind, team, seed = self._inspection.kind, self._team, derived_seed(self._seed, "scores")
+        kind, ranks, seed = self._inspection.kind, self._ranks, derived_seed(self._seed, "scores")
         if self._metric is not None:
-            opened = self._mode.evaluating(seed=seed, shards=shards, team=team)
+            opened = self._mode.evaluating(seed=seed, shards=shards, ranks=ranks)
         elif settled and CONTROL in self._data and not (kind.coupled or self.draws_every_row):
-            opened = self._mode.passes(kind, seed=seed, shards=shards, team=team)
+            opened = self._mode.passes(kind, seed=seed, shards=shards, ranks=ranks)
         else:
             return evidence
         with opened as passes:
-            scorer = Scorer(passes, self._metric, self.sizes.probe, self._seed, team)
+            scorer = Scorer(passes, self._metric, self.sizes.probe, self._seed, ranks)
             return scorer.scored(evidence, self._data, self.members, self._samples, settled)

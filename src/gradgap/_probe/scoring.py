@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from gradgap._datasets.rows import Indices, Rows
+from gradgap._datasets.sampling import fixed_sample
+from gradgap._distributed.ranks import Ranks
+from gradgap._errors import NotFinite
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, Evidence, Floats, Scores
-from gradgap._probe.failures import NotFinite
-from gradgap._probe.gradients import Passes
 from gradgap._probe.members import Members
-from gradgap._probe.metric import Metric, metric_name
-from gradgap._probe.ranks.team import Team
-from gradgap._probe.rows import Indices, Rows
-from gradgap._probe.sampling import fixed_sample
+from gradgap._session.metric import Metric, metric_name
+from gradgap._session.passes import Passes
 
 Settled = Callable[[Mapping[str, Scores], str | None], bool]
 """Whether the drop from these scores, in the metric of this name, needs no more rows."""
@@ -24,10 +24,10 @@ class Scorer:
     """Scores one set of weights. Its rows depend on the seed alone, and not on the step."""
 
     def __init__(
-        self, passes: Passes, metric: Metric | None, batch_size: int, seed: int, team: Team
+        self, passes: Passes, metric: Metric | None, batch_size: int, seed: int, ranks: Ranks
     ) -> None:
         self._passes, self._metric = passes, metric
-        self._batch_size, self._seed, self._team = batch_size, seed, team
+        self._batch_size, self._seed, self._ranks = batch_size, seed, ranks
         self._found: dict[str, list[list[Floats]]] = {}
         """Per data set and block, what each turn found: values of rows, or a loss and a count."""
         self._done: dict[str, list[int]] = {}
@@ -66,7 +66,7 @@ class Scorer:
         new = [block[start:] for block, start in zip(blocks, done, strict=True)]
         self._done[name] = [len(block) for block in blocks]
         found = self._found.setdefault(name, [[] for _ in blocks])
-        results = self._team.map(lambda own: self._run(name, data, own), new)
+        results = self._ranks.map(lambda own: self._run(name, data, own), new)
         for turns, result in zip(found, results, strict=True):
             turns.append(np.array(result, dtype=float))
         if self._metric is None:

@@ -4,10 +4,10 @@ from collections.abc import Container, Sequence
 
 import torch
 
+from gradgap._distributed.ranks import Ranks
 from gradgap._evidence import Slopes
 from gradgap._probe.optimizers import Stepper
-from gradgap._probe.ranks.team import Team
-from gradgap._probe.sums.totals import Totals
+from gradgap._session.sums.totals import Totals
 
 # Entries worked on at a time: few enough to stay in the processor's cache.
 _ENTRIES = 2**16
@@ -22,7 +22,7 @@ def slopes(
     totals: Totals,
     counts: Sequence[float],
     reached: Sequence[Container[int]],
-    team: Team,
+    ranks: Ranks,
 ) -> Slopes:
     """``totals`` starts with the training and the held-out gradient, summed over ``counts``.
 
@@ -30,8 +30,8 @@ def slopes(
     """
     divisors = torch.tensor(counts, dtype=torch.float64, device="cpu")[:, None]
     products = torch.zeros(2, 2, dtype=torch.float64, device="cpu")
-    factors = _clipping_factors(stepper, parameters, totals, divisors, team)
-    for place, update in stepper.updates(parameters, team):
+    factors = _clipping_factors(stepper, parameters, totals, divisors, ranks)
+    for place, update in stepper.updates(parameters, ranks):
         first, sums = totals.of_parameter(place)
         for start in range(0, sums.shape[1], _ENTRIES):
             means = sums[:2, start : start + _ENTRIES] / divisors
@@ -43,7 +43,7 @@ def slopes(
                 # An optimizer skips a parameter that has no gradient: no momentum, and no decay.
                 if place in reached[side]:
                     products[side] += means @ updates[side]
-    team.add_up(products)
+    ranks.all_reduce(products)
     return Slopes(*products.flatten().tolist())
 
 
@@ -52,7 +52,7 @@ def _clipping_factors(
     parameters: Sequence[torch.Tensor],
     totals: Totals,
     divisors: torch.Tensor,
-    team: Team,
+    ranks: Ranks,
 ) -> torch.Tensor:
     """A column of two numbers: what clipping by norm multiplies each mean gradient by."""
     if stepper.clipping.norm <= 0:
@@ -63,5 +63,5 @@ def _clipping_factors(
             _, sums = totals.of_parameter(place)
             for part in sums[:2].split(_ENTRIES, dim=1):
                 squares += (part / divisors).square().sum(dim=1, keepdim=True)
-    team.add_up(squares)
+    ranks.all_reduce(squares)
     return (stepper.clipping.norm / (squares.sqrt() + _NORM_FLOOR)).clamp(max=1)

@@ -8,19 +8,19 @@ import numpy as np
 from torch import nn
 from torch.nn.modules.dropout import _DropoutNd
 
+from gradgap._datasets.data_sets import data_notes, default_batch_size, read_data_sets
+from gradgap._datasets.rows import Indices, Rows
+from gradgap._datasets.sampling import derived_seed, drawn
 from gradgap._errors import GradgapError, warn
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN, Floats
 from gradgap._options import given_batch_size, whole_number
 from gradgap._probe import LossFn, uncompiled
-from gradgap._probe.data_sets import data_notes, default_batch_size, read_data_sets
-from gradgap._probe.gradients import Passes
-from gradgap._probe.loss import Counting, LossKind, require_function
-from gradgap._probe.loss_check import check_loss
-from gradgap._probe.models import unsharded
-from gradgap._probe.rows import Indices, Rows
-from gradgap._probe.sampling import derived_seed, drawn
-from gradgap._probe.sandbox import Sandbox
 from gradgap._results.blind_spot import BlindSpot
+from gradgap._session.loss import Counting, LossKind, require_function
+from gradgap._session.loss_check import check_loss
+from gradgap._session.models import unsharded
+from gradgap._session.passes import Passes
+from gradgap._session.sandbox import Sandbox
 from gradgap.implicit_bias._inputs import noise
 from gradgap.implicit_bias._linear_layer import linear_shares, lone_linear_layer, not_finite
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gradgap._datasets.rows import Indices, Part, Rows
 from gradgap._errors import GradgapError
 from gradgap._evidence import TRAIN, Floats
-from gradgap._probe.gradients import Passes
-from gradgap._probe.rows import Indices, Part, Rows
-from gradgap._probe.sums.blocks import Block
+from gradgap._session.passes import Passes
+from gradgap._session.sums.blocks import Block
 from gradgap.implicit_bias._inputs import noise
 from gradgap.implicit_bias._row_space import RowSpace, triangle
 

@@ -9,18 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gradgap._datasets.data_sets import default_batch_size
+from gradgap._datasets.forms import as_rows
+from gradgap._datasets.rows import Indices, Part, reading
+from gradgap._datasets.sampling import derived_seed, drawn
+from gradgap._devices import Placement
 from gradgap._errors import GradgapError
 from gradgap._evidence import BLOCKS
 from gradgap._options import given_batch_size, one_of, whole_number
 from gradgap._probe import uncompiled
-from gradgap._probe.data_sets import default_batch_size
-from gradgap._probe.devices import Placement
-from gradgap._probe.forms import as_rows
-from gradgap._probe.models import unsharded
-from gradgap._probe.rows import Indices, Part, reading
-from gradgap._probe.sampling import derived_seed, drawn
-from gradgap._probe.sandbox import MaybeFrozen, Sandbox
 from gradgap._results.simplicity import Simplicity
+from gradgap._session.models import unsharded
+from gradgap._session.sandbox import MaybeFrozen, Sandbox
 from gradgap.implicit_bias._slopes import Forward, margins_and_slopes
 
 

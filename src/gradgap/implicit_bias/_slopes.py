@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from gradgap._errors import GradgapError, describe
 from gradgap._evidence import Floats
-from gradgap._probe.trees import leaves, map_leaves
+from gradgap._trees import leaves, map_leaves
 
 _IGNORED = -100
 """A label that does not count, as for torch's cross-entropy."""

@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from gradgap import GradgapError
-from gradgap._attributes import Attributes, undone
 from gradgap._clipping import Clipped
+from gradgap._isolation import Attributes, undone
 from gradgap.integrations._lightning_package import pl
 from gradgap.integrations._optimizers import settings_of
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.optim.lr_scheduler import LRScheduler
 
-from gradgap._attributes import Attributes
+from gradgap._isolation import Attributes
 
 
 def settings_of(optimizers: Iterable[Any], schedulers: Iterable[Any]) -> Attributes:

@@ -15,8 +15,8 @@ import numpy as np
 import torch
 
 from gradgap import Clustered, GradgapError
-from gradgap._attributes import package_of
 from gradgap._errors import describe
+from gradgap._isolation import package_of
 
 _ROW = "gradgap_row"
 

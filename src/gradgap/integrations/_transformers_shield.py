@@ -10,7 +10,7 @@ from typing import Any
 from torch import nn
 from transformers import DataCollatorForLanguageModeling, Trainer
 
-from gradgap._attributes import Attributes, undone
+from gradgap._isolation import Attributes, undone
 
 
 class _Alone:

@@ -8,19 +8,19 @@ from functools import partial
 import numpy as np
 from torch import nn
 
+from gradgap._datasets.data_sets import default_batch_size
+from gradgap._datasets.rows import Indices, Rows
+from gradgap._datasets.sampling import derived_generator
+from gradgap._distributed.ranks import Ranks
+from gradgap._distributed.shards import Shards
+from gradgap._errors import OutOfMemory
 from gradgap._evidence import Floats
-from gradgap._probe.data_sets import default_batch_size
-from gradgap._probe.failures import OutOfMemory
-from gradgap._probe.gradients import Passes
-from gradgap._probe.loss import LossFn, LossKind
-from gradgap._probe.loss_check import check_loss
-from gradgap._probe.modes import Mode
-from gradgap._probe.ranks.shards import Shards
-from gradgap._probe.ranks.team import Team
-from gradgap._probe.riders import Riders
-from gradgap._probe.rows import Indices, Rows
-from gradgap._probe.sampling import derived_generator
-from gradgap._probe.sandbox import Sandbox
+from gradgap._session.loss import LossFn, LossKind
+from gradgap._session.loss_check import check_loss
+from gradgap._session.modes import Mode
+from gradgap._session.passes import Passes
+from gradgap._session.riders import Riders
+from gradgap._session.sandbox import Sandbox
 
 TARGET_SAMPLES = 4
 """The target gives this many times a source's rows, since its noise is in every cosine."""
@@ -68,14 +68,16 @@ class Cosines:
             self._batch_size = self._most_rows = self._batch_size // 2
 
     def _attempt(self, step: int, seed: int, weights: Floats) -> Floats | None:
-        shards, team = Shards(self._model), Team()
-        self._mode.look(step, shards, team)
+        shards, ranks = Shards(self._model), Ranks()
+        self._mode.look(step, shards, ranks)
         if self._kind is None:
             trial, mode = partial(self._sandbox.trial, seed=seed), self._mode.name
             size = self._batch_size
             self._kind = check_loss(trial, self._train, most_rows=size, mode=mode, seed=seed)
         kind, riders = self._kind or LossKind(), Riders(self._train, self._most_rows, weights)
-        with self._mode.passes(kind, seed=seed, shards=shards, team=team, riders=riders) as passes:
+        with self._mode.passes(
+            kind, seed=seed, shards=shards, ranks=ranks, riders=riders
+        ) as passes:
             drawn, cosines = list(self._draw(seed)), []
             for first in range(1, len(drawn), _AT_ONCE):
                 places = [0, *range(first, len(drawn))[:_AT_ONCE]]

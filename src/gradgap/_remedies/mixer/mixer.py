@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Sampler
 
+from gradgap._datasets.forms import as_rows
+from gradgap._datasets.overlap import overlap_notes
+from gradgap._datasets.sampling import derived_seed
+from gradgap._distributed.ranks import job_size
 from gradgap._errors import GradgapError, warn
 from gradgap._options import given_batch_size, one_of, whole_number
 from gradgap._probe import MODES, LossFn, uncompiled
-from gradgap._probe.forms import as_rows
-from gradgap._probe.loss import require_function
-from gradgap._probe.models import Wrapped
-from gradgap._probe.overlap import overlap_notes
-from gradgap._probe.ranks.team import job_size
-from gradgap._probe.sampling import derived_seed
 from gradgap._remedies.mixer.cosines import Cosines
 from gradgap._remedies.mixer.draws import Draws
 from gradgap._remedies.mixer.rule import Rule
 from gradgap._remedies.mixer.sources import joined, read_sources
 from gradgap._remedies.mixer.state import State, read_state
 from gradgap._results.card import Card, shortened
+from gradgap._session.loss import require_function
+from gradgap._session.models import Wrapped
 
 _USED_UP = (
     "Steering uses up the target set: the model is fitted to it, though never trained on it. "

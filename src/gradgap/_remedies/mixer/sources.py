@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
+from gradgap._datasets.forms import Clustered, as_rows, names_data_sets
+from gradgap._datasets.rows import Columns, Part, Rows
+from gradgap._datasets.streams import Batches
 from gradgap._errors import GradgapError
-from gradgap._probe.forms import Clustered, as_rows, names_data_sets
-from gradgap._probe.rows import Columns, Part, Rows
-from gradgap._probe.streams import Batches
-from gradgap._probe.trees import is_array, map_leaves
+from gradgap._trees import is_array, map_leaves
 
 
 def read_sources(train: Any) -> Rows:

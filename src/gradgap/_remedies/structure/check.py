@@ -4,22 +4,22 @@ from typing import Any, Literal
 
 from torch import nn
 
+from gradgap._datasets.data_sets import data_notes, default_batch_size, read_data_sets
+from gradgap._datasets.rows import Columns, Indices, Rows
+from gradgap._datasets.sampling import derived_seed, drawn
 from gradgap._errors import GradgapError, warn
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN
 from gradgap._options import given_batch_size, whole_number
 from gradgap._probe import LossFn, uncompiled
-from gradgap._probe.data_sets import data_notes, default_batch_size, read_data_sets
-from gradgap._probe.loss import require_function
-from gradgap._probe.models import unsharded
-from gradgap._probe.rows import Columns, Indices, Rows
-from gradgap._probe.sampling import derived_seed, drawn
-from gradgap._probe.sandbox import MaybeFrozen, Sandbox
-from gradgap._probe.trees import ARRAYS, leaves
 from gradgap._remedies.structure.comparison import Comparison
 from gradgap._remedies.structure.judging import judge
 from gradgap._remedies.structure.passes import Passes
 from gradgap._remedies.structure.ratio import NEAR_THE_LIMIT
 from gradgap._remedies.structure.result import Structure
+from gradgap._session.loss import require_function
+from gradgap._session.models import unsharded
+from gradgap._session.sandbox import MaybeFrozen, Sandbox
+from gradgap._trees import ARRAYS, leaves
 
 _SAMPLES, _MOST_TRAINING_ROWS = 2**11, 2**16
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
-from gradgap._probe.trees import SCALARS, leaves
+from gradgap._trees import SCALARS, leaves
 
 Array = NDArray[Any]
 Inputs = dict[Hashable, Any]

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from gradgap._datasets.rows import Indices, Part, Rows, reading
+from gradgap._datasets.sampling import derived_seed
+from gradgap._devices import HOST, Placement
 from gradgap._errors import GradgapError, describe
 from gradgap._evidence import TRAIN
+from gradgap._isolation.isolation import Isolated
 from gradgap._probe import LossFn
-from gradgap._probe.devices import HOST, Placement
-from gradgap._probe.isolation import Isolated
-from gradgap._probe.rows import Indices, Part, Rows, reading
-from gradgap._probe.sampling import derived_seed
 from gradgap._remedies.structure.comparison import Comparison
 from gradgap._remedies.structure.inputs import Inputs, Unreadable, by_row, features, gather
 from gradgap._remedies.structure.layout import Layout, find_layout, shapes, sized

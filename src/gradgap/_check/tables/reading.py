@@ -1,0 +1,90 @@
+"""Telling a file's form by its content, and handing it to the reader of that form."""
+
+import difflib
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from gradgap._check.tables import (
+    delimited,
+    encodings,
+    excel,
+    folders,
+    foreign,
+    json_objects,
+    json_rows,
+    parquet,
+    scan_lines,
+    text,
+)
+from gradgap._check.tables.source import Source
+from gradgap._check.tables.table import Layout, Table
+from gradgap._errors import GradgapError
+from gradgap._files import locate, streams
+
+_START = 1 << 16
+
+
+def read(path: Path, layout: Layout = Layout()) -> Table:  # noqa: B008 (it is frozen)
+    """A file or a folder of images as a table."""
+    if locate.is_folder(path):
+        return folders.read(path, layout)
+    _check_is_file(path)
+    with streams.open_bytes(path) as stream:
+        start = stream.read(_START)
+    is_parquet = start.startswith(b"PAR1") and foreign.is_binary(start[:40].decode("latin-1"))
+    if is_parquet or start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        if text.is_gzipped(path):
+            raise GradgapError(f"{path} is gzipped but is not text. Unpack it with gunzip.")
+        if is_parquet:
+            return _noting(parquet.read(Source.of(path), layout), layout)
+        foreign.check_workbook(path)
+        return _noting(excel.read(Source.of(path), layout), layout, "header", "sheet")
+    foreign.check_signature(path, start)
+    return _read_text(path, start, layout)
+
+
+def _read_text(path: Path, raw: bytes, layout: Layout) -> Table:
+    codec = encodings.declared(raw, layout.encoding)
+    start = raw.decode(codec or "utf-8", errors="replace").removeprefix("\ufeff")
+    foreign.check_text(path, start)
+    is_free = layout.separator is None
+    is_json = json_objects.START.match(start) if is_free else None
+    is_array = bool(is_json and is_json["array"])
+    surveyed = text.survey(Source.of(path), codec, has_lines=not is_array)
+    is_named_json = surveyed.suffix("").startswith((".jsonl", ".ndjson"))
+    if is_json or (is_free and is_named_json and not start.lstrip()[:1].isalpha()):
+        table = _noting(json_rows.read(surveyed, layout, is_array=is_array), layout, "encoding")
+    elif is_free and scan_lines.START.match(start):
+        table = _noting(scan_lines.read(surveyed, layout), layout, "encoding")
+    else:
+        table = _noting(delimited.read(surveyed, layout), layout, "header", "separator", "encoding")
+    if codec is None and surveyed.codec == "cp1252":
+        return replace(table, notes=(*encodings.doubts(raw), *table.notes))
+    return table
+
+
+def _noting(table: Table, layout: Layout, *used: str) -> Table:
+    """Flags for another form are no error, since one layout serves a file and its --held-out."""
+    unused = [
+        f"--{'no-' * (getattr(layout, flag) is False)}{flag} does not apply to {table.path.name}."
+        for flag in ("header", "separator", "encoding", "sheet")
+        if flag not in used and getattr(layout, flag) is not None
+    ]
+    return replace(table, notes=(*table.notes, *unused))
+
+
+def _check_is_file(path: Path) -> None:
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        near: list[str] = []
+        with suppress(OSError, ValueError):
+            near = difflib.get_close_matches(path.name, os.listdir(path.parent), 1)  # noqa: PTH208
+        fix = f"Did you mean {path.with_name(near[0])}?" if near else "Check the path."
+        raise GradgapError(f"{path} does not exist. {fix}") from None
+    except OSError:
+        return  # opening it says why
+    if not path.is_file():
+        raise GradgapError(f"{path} is a pipe or a device. Save the data to a file and pass that.")

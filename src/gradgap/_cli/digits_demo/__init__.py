@@ -1,0 +1,1 @@
+"""``gradgap demo``: its data, its models and its story."""

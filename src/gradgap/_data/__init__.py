@@ -1,1 +1,0 @@
-"""Readers for the data sets of the paper and the demo, and for users' tables and images."""

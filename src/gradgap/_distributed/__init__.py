@@ -1,0 +1,1 @@
+"""Sharing the work of a probe among the processes of a DDP or FSDP2 job."""

@@ -1,0 +1,1 @@
+"""Finding, reading, caching and writing the files of the commands."""

@@ -1,6 +1,0 @@
-"""Runs independent tasks: in this process, in local processes or on a Dask cluster."""
-
-from gradgap._jobs.runner import check_place, run
-from gradgap._jobs.task import Done, Event, Failed, Progress, Task
-
-__all__ = ["Done", "Event", "Failed", "Progress", "Task", "check_place", "run"]

@@ -1,0 +1,1 @@
+"""The paper's experiments and our studies. Only ``gradgap reproduce`` imports this."""

@@ -1,0 +1,1 @@
+"""Readers for the data sets of the paper and of our studies."""

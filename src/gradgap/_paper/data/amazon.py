@@ -1,0 +1,141 @@
+"""Amazon reviews (2018): a random sample of short reviews, labelled by category and rating."""
+
+import heapq
+import json
+import random
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradgap._errors import GradgapError, describe
+from gradgap._files import cache, locate, streams
+
+CATEGORIES = (
+    "Books",
+    "Clothing_Shoes_and_Jewelry",
+    "Home_and_Kitchen",
+    "Electronics",
+    "Movies_and_TV",
+)
+MAX_TOKENS = 100
+MAX_CHARACTERS = 10_000  # bounds the tokenizer's time on a review without spaces
+
+_Tokenize = Callable[[str], list[str]]
+
+
+def read(data_dir: Path | None, per_category: int = 100_000) -> tuple[list[str], NDArray[np.int64]]:
+    """Reviews as tokens joined by spaces, and (category, rating − 1) as [N, 2].
+
+    Each category gives a uniform sample of its reviews of 1 to 100 tokens, or all if it has fewer.
+    """
+    if per_category < 1:
+        raise GradgapError(f"per_category is {per_category}. It must be at least 1.")
+    paths = _locate(data_dir)
+    tokenize, version = _tokenizer()
+    texts, labels = [], []
+    for category, path in enumerate(paths):
+        for text, rating in _cached_sample(path, category, per_category, tokenize, version):
+            texts.append(text)
+            labels.append((category, rating - 1))
+    return texts, np.array(labels, np.int64)
+
+
+def _locate(data_dir: Path | None) -> list[Path]:
+    names = [f"{category}_5.json" for category in CATEGORIES]
+    if paths := locate.together(locate.folders(data_dir), names):
+        return paths
+    advice = (
+        "Download the 5-core files by hand from https://nijianmo.github.io/amazon/index.html and "
+        f"pass their folder as --data-dir: {', '.join(f'{name}.gz' for name in names)}. "
+        "Each has one JSON object a line, with 'overall' and 'reviewText'."
+    )
+    raise locate.missing("The Amazon review data (2018)", data_dir, advice)
+
+
+def _tokenizer() -> tuple[_Tokenize, str]:
+    try:
+        import nltk
+    except ImportError:
+        raise GradgapError(
+            "Reading Amazon reviews needs NLTK. Install it with: pip install 'gradgap[paper]'"
+        ) from None
+    # word_tokenize is this pair with a trained Punkt model, which would be a download.
+    sentences, words = nltk.PunktSentenceTokenizer(), nltk.NLTKWordTokenizer()
+
+    def tokenize(text: str) -> list[str]:
+        return [word for sentence in sentences.tokenize(text) for word in words.tokenize(sentence)]
+
+    return tokenize, f"NLTK {nltk.__version__}"
+
+
+def _cached_sample(
+    path: Path, category: int, size: int, tokenize: _Tokenize, version: str
+) -> list[tuple[str, int]]:
+    def build(folder: Path) -> None:
+        with (folder / "sample.json").open("w", encoding="utf-8") as file:
+            json.dump(_sample(path, seed=category, size=size, tokenize=tokenize), file)
+
+    name = f"amazon-{CATEGORIES[category]}-{size}"
+    sample = cache.entry(name, path, [path], build, made_with=version) / "sample.json"
+    try:
+        return [(text, rating) for text, rating in json.loads(sample.read_bytes())]
+    except ValueError:
+        raise GradgapError(f"{sample} is damaged. Delete it, and it is made again.") from None
+
+
+def _sample(path: Path, seed: int, size: int, tokenize: _Tokenize) -> list[tuple[str, int]]:
+    """Every line draws a random key, and the short reviews with the largest keys are the sample.
+
+    A pass keeps twice the candidates that it needs, and only those are tokenized. If too few of
+    them turn out short, the next pass goes on below the last key.
+    """
+    sample: list[tuple[str, int]] = []
+    below, room = 1.0, 2 * size + 100
+    while True:
+        candidates = _candidates(path, seed, below, room)
+        for _, text, rating in candidates:
+            # Half of an emoji, which JSON can spell, cannot be written to any file later.
+            tokens = tokenize(text.encode(errors="replace").decode())
+            if len(tokens) <= MAX_TOKENS:
+                sample.append((" ".join(tokens), rating))
+                if len(sample) == size:
+                    return sample
+        if len(candidates) < room:
+            break
+        below = candidates[-1][0]
+    if not sample:
+        raise streams.damaged(path, f"has no 'reviewText' of 1 to {MAX_TOKENS} tokens")
+    return sample
+
+
+def _candidates(path: Path, seed: int, below: float, room: int) -> list[tuple[float, str, int]]:
+    """The reviews of few enough words with the ``room`` largest keys under ``below``."""
+    draw = random.Random(seed).random
+    heap: list[tuple[float, str, int]] = []
+    for number, line in streams.lines(path):
+        if line[0] != "{" or line[-1] != "}":
+            problem = f"is not one whole JSON object: {streams.excerpt(line)}"
+            raise streams.damaged(path, problem, number)
+        key, full = draw(), len(heap) == room
+        if key < below and not (full and key < heap[0][0]):
+            text, rating = _review(line, path, number)
+            if len(text) <= MAX_CHARACTERS and 0 < len(text.split()) <= MAX_TOKENS:
+                (heapq.heapreplace if full else heapq.heappush)(heap, (key, text, rating))
+    return sorted(heap, reverse=True)
+
+
+def _review(line: str, path: Path, number: int) -> tuple[str, int]:
+    try:
+        review = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise streams.damaged(path, f"is not valid JSON ({describe(error)})", number) from None
+    text, rating = review.get("reviewText"), review.get("overall")
+    if isinstance(rating, bool) or rating not in (1, 2, 3, 4, 5):
+        problem = f"has {streams.excerpt(rating)} for 'overall', not a number from 1.0 to 5.0"
+        raise streams.damaged(path, problem, number)
+    if not isinstance(text, str | None):
+        problem = f"has {streams.excerpt(text)} for 'reviewText', not a string"
+        raise streams.damaged(path, problem, number)
+    return text or "", int(rating)

@@ -1,0 +1,168 @@
+"""CFQ as Google ships it: over 4 GB of JSON, boiled down to a table in the cache."""
+
+import codecs
+import json
+import re
+import string
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+import ijson
+
+from gradgap._errors import describe
+from gradgap._files import cache, streams
+from gradgap._paper.data import cfq_text
+from gradgap._paper.data.pairs import Pairs
+
+MAX_DEPTH = 500
+MAX_DIGITS = 2000
+MAX_EXAMPLE_BYTES = 4_000_000
+
+_FIELDS = ("questionPatternModEntities", "sparqlPatternModEntities")
+_SPACED = str.maketrans({mark: f" {mark} " for mark in string.punctuation})
+_ZEROED = bytes.maketrans(b"123456789", b"0" * 9)
+_COUNT = "count.txt"
+
+
+def from_archive(archive: Path, split: str) -> Pairs:
+    """A split from ``cfq1.1.tar.gz``. One pass serves every split, and unpacks nothing."""
+    folder = cache.entry("cfq", archive, [archive], lambda draft: _read_archive(archive, draft))
+    if not (folder / f"{split}.json").is_file():
+        raise streams.damaged(archive, f"has no splits/{split}.json")
+    return _pairs(folder, cfq_text.indices(folder / f"{split}.json"), f"dataset.json in {archive}")
+
+
+def from_unpacked(dataset: Path, split_file: Path) -> Pairs:
+    """A split from ``dataset.json`` and one of the files in ``splits/``."""
+
+    def build(draft: Path) -> None:
+        with streams.open_bytes(dataset) as stream:
+            _write_table(stream, str(dataset), draft)
+
+    split = cfq_text.indices(split_file)
+    return _pairs(cache.entry("cfq", dataset, [dataset], build), split, str(dataset))
+
+
+def tokenize_question(question: str) -> str:
+    """Each punctuation mark is a token.
+
+    >>> tokenize_question("Did M0's writer, and editor marry M1")
+    "Did M0 ' s writer , and editor marry M1"
+    """
+    return " ".join(question.translate(_SPACED).split())
+
+
+def tokenize_query(query: str) -> str:
+    """The published form: no ``ns:`` at the start of a token, and ``m_`` before an entity's id.
+
+    >>> tokenize_query("SELECT count(*) WHERE { M0 ns:people.person.gender ns:m.02zsn }")
+    'SELECT count ( * ) WHERE { M0 people.person.gender m_02zsn }'
+    """
+    spaced = " " + " ".join(query.replace("count(*)", "count ( * )").split())
+    return spaced.replace(" ns:", " ").replace(" m.", " m_").strip()
+
+
+def _pairs(folder: Path, split: cfq_text.Indices, where: str) -> Pairs:
+    count, last = int((folder / _COUNT).read_bytes()), max(map(max, split.values()))
+    if last >= count:
+        raise streams.damaged(where, f"has {count:,} examples, but the split asks for index {last}")
+    return cfq_text.from_table(folder / cfq_text.TABLE, split, promised=split)
+
+
+def _read_archive(archive: Path, draft: Path) -> None:
+    with streams.open_bytes(archive) as stream:
+        try:
+            with tarfile.open(fileobj=stream, mode="r:") as members:
+                for member in members:
+                    path, where = PurePosixPath(member.name), f"{member.name} in {archive}"
+                    if not member.isfile() or (content := members.extractfile(member)) is None:
+                        continue
+                    if path.name == "dataset.json":
+                        _write_table(content, where, draft)
+                    elif path.parent.name == "splits" and re.fullmatch(r"mcd\d\.json", path.name):
+                        parts = cfq_text.parse_indices(content, where)
+                        lists = {f"{part}Idxs": values for part, values in parts.items()}
+                        (draft / path.name).write_text(json.dumps(lists), encoding="utf-8")
+        except tarfile.TarError as error:
+            problem = f"is cut short or not a tar archive ({describe(error)})"
+            raise streams.damaged(archive, problem) from None
+        while stream.read(2**20):  # gzip compares its checksum at the very end
+            pass
+    if not (draft / _COUNT).is_file():
+        raise streams.damaged(archive, "has no dataset.json")
+
+
+def _write_table(stream: IO[bytes], where: str, draft: Path) -> None:
+    count = 0
+    with (draft / cfq_text.TABLE).open("w", encoding="utf-8") as table:
+        try:
+            for example in _examples(_Feed(stream, where), where):
+                table.write(_row(count, example, where))
+                count += 1
+        except (ijson.JSONError, ValueError, ArithmeticError) as error:
+            problem = f"is not valid JSON after {count:,} examples ({describe(error)})"
+            raise streams.damaged(where, problem) from None
+    (draft / _COUNT).write_text(str(count), encoding="utf-8")
+
+
+def _row(index: int, example: dict[str, object], where: str) -> str:
+    for field in _FIELDS:
+        if not (isinstance(text := example.get(field), str) and text.strip()):
+            raise streams.damaged(where, f"has no '{field}' in example {index}")
+    question, query = (str(example[field]) for field in _FIELDS)
+    row = f"{index}\t{tokenize_question(question)}\t{tokenize_query(query)}\n"
+    # Reading the table refuses these too, but would blame the cache.
+    if "\0" in row or len(row) > streams.MAX_LINE or query.count("{") != query.count("}"):
+        raise streams.damaged(where, f"has a malformed question or query in example {index}")
+    return row
+
+
+class _Feed:
+    """UTF-8 for ijson, which would gather a value of any size if nothing stopped it."""
+
+    def __init__(self, stream: IO[bytes], where: str) -> None:
+        self._stream, self._where, self._start = stream, where, stream.read(4)
+        self._decoder = codecs.getincrementaldecoder(streams.encoding_of(self._start))()
+        self.since_last_example = 0
+
+    def read(self, size: int) -> bytes:
+        if not size:
+            return b""
+        if self.since_last_example > MAX_EXAMPLE_BYTES:
+            problem = f"has an example of more than {MAX_EXAMPLE_BYTES:,} bytes"
+            raise streams.damaged(self._where, problem)
+        block, self._start = self._start + self._stream.read(size), b""
+        self.since_last_example += len(block)
+        block = self._decoder.decode(block, final=not block).encode()
+        # ijson's C parser breaks on an integer of over 4,300 digits, which may span two blocks.
+        if b"0" * MAX_DIGITS in block.translate(_ZEROED):
+            raise streams.damaged(self._where, f"has a number of {MAX_DIGITS:,} digits or more")
+        return block
+
+
+def _examples(feed: _Feed, where: str) -> Iterator[dict[str, object]]:
+    """The two fields that we use of each object in the array. The rest is never built."""
+    events = ijson.basic_parse(feed)
+    not_examples = streams.damaged(where, "is not one array of objects, as CFQ's dataset.json is")
+    if next(events)[0] != "start_array":
+        raise not_examples
+    example: dict[str, object] = {}
+    depth, key = 1, ""
+    for event, value in events:
+        if event == "map_key":
+            key = value
+        elif event == "start_map" or (event == "start_array" and depth > 1):
+            depth += 1
+            if depth > MAX_DEPTH:
+                raise streams.damaged(where, f"is nested more than {MAX_DEPTH} levels deep")
+        elif event in ("end_map", "end_array"):
+            depth -= 1
+            if depth == 1:
+                yield example
+                example, feed.since_last_example = {}, 0
+        elif depth == 1:
+            raise not_examples
+        elif depth == 2 and key in _FIELDS:
+            example[key] = value

@@ -1,0 +1,108 @@
+"""NICO++: photographs labelled by foreground and background."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradgap._errors import GradgapError, warn
+from gradgap._files import images, locate
+
+BACKGROUNDS = ("autumn", "dim", "grass", "rock", "water")
+FOREGROUNDS = {
+    "mammal": "bear, cat, cow, dog, dolphin, elephant, fox, giraffe, horse, kangaroo, lion, "
+    "monkey, rabbit, seal, sheep, squirrel, tiger, wolf",
+    "other animal": "bird, butterfly, crab, crocodile, frog, goose, lizard, ostrich, owl, shrimp, "
+    "spider, tortoise",
+    "plant": "cactus, corn, flower, pineapple, pumpkin, sunflower, wheat",
+    "vehicle": "airplane, bicycle, bus, car, helicopter, lifeboat, motorcycle, sailboat, scooter, "
+    "ship, train, truck",
+    "thing": "chair, clock, fishing rod, football, gun, hat, hot air balloon, mailbox, racket, "
+    "tent, umbrella",
+}
+
+_FOREGROUND_OF = {
+    name: label for label, names in enumerate(FOREGROUNDS.values()) for name in names.split(", ")
+}
+IMAGES = 72_176
+"""The paper's count (appendix B.1)."""
+
+_TOPS = ("public_dg_0416", "NICO_DG")
+_LAYOUT = (
+    "The images must be at public_dg_0416/train/<background>/<class>/*.jpg or "
+    f"NICO_DG/<background>/<class>/*.jpg, for the backgrounds {', '.join(BACKGROUNDS)}."
+)
+
+
+def read(data_dir: Path | None) -> tuple[images.Pixels, NDArray[np.int64]]:
+    """Images as [N, 64, 64, 3], and (foreground, background) as [N, 2]."""
+    top = _locate(data_dir)
+    paths, labels = [], []
+    for background, classes in enumerate(_class_folders(top)):
+        for name, folder in sorted(classes.items()):
+            found = images.listed(folder)
+            paths += found
+            labels += [(_FOREGROUND_OF[name], background)] * len(found)
+    present = set(labels)
+    for foreground, name in enumerate(FOREGROUNDS):
+        for background, folder_name in enumerate(BACKGROUNDS):
+            if (foreground, background) not in present:
+                raise _incomplete(f"{top / folder_name} has no image of the foreground '{name}'")
+    try:
+        pixels = images.decoded("nico", top, paths)
+    except images.Unreadable as error:
+        raise GradgapError(f"{error} An image that is bad in every copy can be deleted.") from None
+    if len(paths) != IMAGES:
+        warn(
+            f"{top} has {len(paths):,} images in the five backgrounds, and the paper had "
+            f"{IMAGES:,}. Unless this is another release, unpack the whole data set again."
+        )
+    return pixels, np.array(labels, np.int64)
+
+
+def _locate(data_dir: Path | None) -> Path:
+    empty = None
+    for folder in locate.folders(data_dir):
+        tops = [top for name in _TOPS if (top := locate.find(folder, name))]
+        for top in [folder, *tops, *(top / "train" for top in tops)]:
+            backgrounds = [top / name for name in BACKGROUNDS if locate.is_folder(top / name)]
+            if any(_subfolders(path).keys() & _FOREGROUND_OF for path in backgrounds):
+                return top
+        empty = empty or next(iter(tops), None)
+    if empty:
+        raise _incomplete(f"{empty} holds none of NICO++'s images")
+    advice = (
+        "Download it by hand from the links at https://github.com/xxgege/NICO-plus, unpack it "
+        f"and pass its folder as --data-dir. {_LAYOUT}"
+    )
+    raise locate.missing("NICO++", data_dir, advice)
+
+
+def _class_folders(top: Path) -> list[dict[str, Path]]:
+    """Per background, the folder of each class."""
+    for name in BACKGROUNDS:
+        if not locate.is_folder(top / name):
+            raise _incomplete(f"{top / name} is missing")
+    found = [_subfolders(top / name) for name in BACKGROUNDS]
+    everywhere = {name: path for classes in found for name, path in classes.items()}
+    for name, path in everywhere.items():
+        if name not in _FOREGROUND_OF:
+            raise GradgapError(
+                f"{path} is not one of NICO++'s {len(_FOREGROUND_OF)} public classes, so it has "
+                "no foreground. Move it out of the data set."
+            )
+    return found
+
+
+def _subfolders(folder: Path) -> dict[str, Path]:
+    """By class name. People replace the spaces in 'hot air balloon'."""
+    found: dict[str, Path] = {}
+    for path in filter(locate.is_folder, locate.entries(folder)):
+        if (twin := found.setdefault(re.sub("[_-]", " ", path.name.lower()), path)) != path:
+            raise GradgapError(f"{twin} and {path} are the same class. Keep one of them.")
+    return found
+
+
+def _incomplete(problem: str) -> GradgapError:
+    return GradgapError(f"{problem}. Unpack the whole data set again. {_LAYOUT}")

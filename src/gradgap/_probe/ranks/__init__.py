@@ -1,1 +1,0 @@
-"""What a probe needs when training runs on several processes."""

@@ -1,0 +1,37 @@
+"""Each study runs through the command, and the seeds that the docs report still open."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from gradgap._paper.experiments import changes
+from gradgap._paper.reproduce.folder import Folder
+from gradgap._paper.studies.catalogue import STUDIES
+
+STORED = Path(__file__).resolve().parents[3] / "docs" / "studies"
+
+TINY = {"steps": 10, "target_steps": 10, "samples": 32, "width": 8, "repeats": 1, "shares": 1}
+
+
+@pytest.mark.usefixtures("fashion_dir")
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_study_gives_a_table_and_a_figure(command, shared_data, name):
+    known = changes.names(STUDIES[name].study().settings["paper"])
+    tiny = [f"--set={setting}={value}" for setting, value in TINY.items() if setting in known]
+    arguments = (name, *tiny, "--data-dir", shared_data, "--out", ".", "--json")
+    status, text, progress = command("reproduce", *arguments)
+    assert status == 0, progress
+    [study] = json.loads(text, parse_constant=pytest.fail)["studies"]
+    heading, *rows = study["table"]
+    assert {len(row) for row in rows} == {len(heading)}
+    assert Path(f"{name}.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_docs_hold_five_seeds_of_each_study_with_the_paper_preset():
+    # Opening the folder also checks that each figure there is one that the command drew.
+    found = [study.to_dict() for study in Folder(STORED, "").studies()]
+    assert [study["name"] for study in found] == list(STUDIES)
+    for study in found:
+        assert (study["seeds"], study["departures"]) == ([0, 1, 2, 3, 4], {}), study["name"]
+        assert (STORED / f"{study['name']}.png").is_file()

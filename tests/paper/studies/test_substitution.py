@@ -1,0 +1,215 @@
+import json
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from gradgap import GradgapError
+from gradgap._paper.experiments.models.roles import merge_roles, roles_of, whole
+from gradgap._paper.experiments.models.substitution import Reader, Standard, Substitution
+from gradgap._paper.studies.structure import substitution
+from gradgap._paper.studies.structure.substitution import STUDY, Setting
+from gradgap._training.corpus import END, PAD, START
+
+SOURCE = torch.tensor([[4, 5, 6, 7], [6, 4, PAD, PAD], [5, PAD, PAD, PAD]])
+TARGET = torch.tensor([[START, 4, 5, 4], [START, 5, END, PAD], [START, 4, END, PAD]])
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="module")
+def corpus(shared_data):
+    return STUDY.load(shared_data)
+
+
+def written(folder, train, test):
+    for part, commands in (("train", train), ("test", test)):
+        lines = [f"IN: {words} OUT: {actions}\n" for words, actions in commands]
+        (folder / f"tasks_{part}_addprim_jump.txt").write_text("".join(lines))
+    return STUDY.load(folder)
+
+
+def commands(corpus, rows):
+    return {tuple(row) for row in corpus.inputs[rows].tolist()}
+
+
+def test_the_reader_equals_a_bidirectional_lstm_on_each_row_alone():
+    reader, plain = Reader(3, 5), nn.LSTM(3, 5, bidirectional=True)
+    mirrored = {f"{name}_reverse": value for name, value in reader.mirrored.state_dict().items()}
+    plain.load_state_dict(reader.onward.state_dict() | mirrored)
+    codes, real = torch.randn(3, 4, 3), SOURCE != PAD
+    memory, state = reader(codes, real)
+    for row, own in enumerate(real):
+        states, (last, _) = plain(codes[row, own])
+        torch.testing.assert_close(memory[row, own], states)
+        torch.testing.assert_close(torch.cat(state, dim=2)[0, row], reader.start(last.flatten()))
+
+
+@pytest.mark.parametrize(
+    "build", [lambda: Standard(8, 6, 4), lambda: Substitution(8, 6, 4, 1.0)], ids=["twin", "ours"]
+)
+def test_a_token_depends_on_neither_padding_nor_later_tokens(build):
+    model = build().eval()
+    alone = model(SOURCE[1:2, :2], TARGET[1:2, :2])
+    torch.testing.assert_close(model(SOURCE, TARGET)[1:2, :2], alone)
+
+
+def test_substitution_never_reads_the_target():
+    model = Substitution(8, 6, 4, 1.0).eval()
+    assert torch.equal(model(SOURCE, TARGET), model(SOURCE, torch.zeros_like(TARGET)))
+
+
+def test_noise_is_added_in_training_only():
+    code, words = Substitution(8, 6, 4, 0.5).role, torch.full((100, 10), 4)
+    assert (code(words) - code.table(words)).std().item() == pytest.approx(0.5, rel=0.05)
+    assert torch.equal(code.eval()(words), code.table(words))
+
+
+def test_the_penalty_counts_both_codes_of_each_word_and_the_end_but_no_padding():
+    model = Substitution(8, 6, 4, 1.0)
+    tables = model.role.table.weight, model.meaning.table.weight
+    plain = sum(table[word].square().mean() for table in tables for word in (6, 4, END))
+    torch.testing.assert_close(model.size(SOURCE[1:2]), plain)
+
+
+def test_looking_at_the_end_of_the_command_favours_ending_the_actions():
+    model = Substitution(8, 6, 4, 1.0).eval()
+    empty = torch.full((1, 1), PAD)  # so that END is all there is to look at
+    assert (model(empty, TARGET[:1]).argmax(dim=2) == END).all()
+
+
+def test_no_command_of_the_control_is_trained_on_and_jump_keeps_its_copies(corpus):
+    rows = substitution.deal(corpus, "test", np.random.default_rng(0))
+    train, control, held_out = (commands(corpus, rows[n]) for n in ("train", "control", "held_out"))
+    assert len(train | control | held_out) == len(train) + len(control) + len(held_out)
+    assert len(control) == len(rows["control"]) == 1320
+    assert len(rows["train"]) == 14_670 - 1320
+    assert np.unique(corpus.inputs[rows["train"]], axis=0, return_counts=True)[1].max() == 1467
+
+
+def test_no_row_that_one_seed_is_tuned_on_is_reported_by_another(corpus):
+    tuned = substitution.deal(corpus, "validation", np.random.default_rng(100))["held_out"]
+    reported = substitution.deal(corpus, "test", np.random.default_rng(0))["held_out"]
+    assert len(tuned) == 1000
+    assert sorted([*tuned, *reported]) == np.flatnonzero(corpus.held_out).tolist()
+
+
+def test_files_with_few_rows_are_refused(tmp_path):
+    few = written(tmp_path, [("walk", "I_WALK")], [("jump twice", "I_JUMP I_JUMP")])
+    with pytest.raises(GradgapError, match=r"only 1 training and 1 test rows.*whole files"):
+        STUDY.run(Setting(), 0, few, lambda _: None)
+
+
+def test_sorted_batches_draw_long_and_short_rows_as_often_as_they_occur(corpus):
+    rows, lengths = np.arange(0, 14_670, 2), (corpus.targets != PAD).sum(axis=1)
+    rng = np.random.default_rng(0)
+    drawn = np.stack(list(islice(substitution.batches(corpus, rows, 64, rng), 400)))
+    assert np.isin(drawn, rows).all()
+    assert lengths[drawn].mean() == pytest.approx(lengths[rows].mean(), rel=0.02)
+    shuffled = rng.permutation(drawn.ravel()).reshape(drawn.shape)
+    assert lengths[drawn].max(axis=1).mean() < 0.7 * lengths[shuffled].max(axis=1).mean()
+
+
+def test_substitution_carries_a_word_seen_alone_into_commands_and_the_twin_does_not(tmp_path):
+    def forms(verb):
+        action = verb.upper()
+        return [
+            (f"{verb} twice", f"{action} {action}"),
+            (f"{verb} left", f"LEFT {action}"),
+            (f"{verb} left twice", f"LEFT {action} LEFT {action}"),
+        ]
+
+    verbs = ["walk", "run", "look"]
+    alone = [(verb, verb.upper()) for verb in [*verbs, "jump", "jump"]]
+    toy = written(tmp_path, alone + [each for verb in verbs for each in forms(verb)], forms("jump"))
+    seen, unseen = np.flatnonzero(~toy.held_out), np.flatnonzero(toy.held_out)
+    shape, setting = (toy.vocabulary, toy.outputs, 8), Setting(steps=300, learning_rate=0.03)
+    twin, ours = Standard(*shape), Substitution(*shape, 1.0)
+    for model in (twin, ours):
+        substitution.fit(model, setting, toy, seen, 0, lambda _: None)
+        assert substitution.exact_match(model, toy, seen) == 1
+    assert substitution.exact_match(ours, toy, unseen) == 1
+    assert substitution.exact_match(twin, toy, unseen) < 0.5
+
+    codes, rows = ours.role.table.weight.clone(), {"train": seen, "held_out": unseen}
+    discrete = substitution.made_discrete(ours, toy, seen, 0)
+    assert substitution.exact_match(discrete, toy, unseen) == 1
+    assert substitution.shared_roles(discrete, toy, rows)["repeated"] == 1
+    assert substitution.shared_roles(ours, toy, rows)["repeated"] == 0
+    assert torch.equal(ours.role.table.weight, codes)
+
+
+def test_hard_attention_hands_on_one_words_meaning_exactly():
+    model, handed = Substitution(8, 6, 4, 1.0).eval(), []
+    model.action.register_forward_pre_hook(lambda _, inputs: handed.append(inputs[0]))
+    for model.hard in (False, True):
+        model(SOURCE, TARGET)
+    soft, hard = ((each[:, :, None] == model.meaning.table.weight).all(3).any(2) for each in handed)
+    assert hard.all()
+    assert not soft.any()
+
+
+def test_roles_merge_only_where_commands_become_alike_and_nothing_is_lost():
+    codes = torch.arange(10.0)[:, None]
+    commands = np.array([[4, 7], [4, 8], [4, 7], [5, 7], [5, 8], [6, PAD], [4, PAD], [9, 9]])
+
+    def exact_match(_):
+        return float(codes[7] != codes[8])
+
+    merge_roles(codes, commands, exact_match, np.random.default_rng(0))
+    assert roles_of(codes).tolist() == [0, 1, 2, 3, 4, 4, 4, 7, 8, 9]
+    assert codes[6] == 4
+
+
+def test_whole_rows_are_equal_where_all_their_values_are():
+    rows = np.random.default_rng(0).integers(2, size=(40, 6))[:, ::2]
+    assert ((whole(rows)[:, None] == whole(rows)) == (rows[:, None] == rows).all(axis=2)).all()
+
+
+def test_role_distances_are_from_the_repeated_verb(tmp_path):
+    train = [(verb, "A") for verb in ("walk", "jump", "run", "jump")] + [("walk twice", "A A")]
+    toy = written(tmp_path, train, [("jump twice", "A A")])
+    model = Substitution(toy.vocabulary, toy.outputs, 4, 0.5)
+    jump, _, run, walk = toy.inputs[:4, 0]  # the rows are sorted
+    with torch.no_grad():
+        model.role.table.weight.zero_()[[jump, run, walk], 0] = torch.tensor([0.0, 3, 4])
+    expected = {"jump_to_verbs": 3.5, "among_verbs": 1, "noise": 0.5 * 8**0.5}
+    assert substitution.role_distances(model, toy) == pytest.approx(expected)
+
+
+def test_a_run_gives_strict_json_that_can_be_summed_up_and_drawn(corpus):
+    setting = replace(STUDY.settings["quick"], steps=2, width=4, samples=16, scored="validation")
+    shares = []
+    numbers = STUDY.run(setting, 0, corpus, shares.append)
+    numbers = json.loads(json.dumps(numbers, allow_nan=False))
+    assert shares == [0, 0.25, 0.5, 0.75]
+    assert numbers["rows"] == {"train": 13_350, "held_out": 1000, "control": 1320}
+    assert {"role", "meaning", "syntax", "action"} <= numbers["substitution"]["ratios"].keys()
+    assert len(STUDY.findings([numbers]).table) == 4
+    layers = [label.get_text() for label in STUDY.draw([numbers]).axes[1].get_yticklabels()]
+    assert {"reader.onward", "syntax.key"} <= set(layers)
+    assert "syntax" not in layers
+
+
+def test_the_findings_give_the_median_and_name_only_the_layers_that_break():
+    def seed(score, ratio):
+        ratios = {"syntax": 9.0, "syntax.key": ratio, "action": 1.0}
+        ours = {"held_out": score, "control": 1.0, "meets": False, "breaking": ["syntax.key"]}
+        twin = {"held_out": 0.0, "control": 0.5, "meets": True, "breaking": []}
+        return {
+            "substitution": ours | {"ratios": ratios},
+            "standard": twin | {"ratios": ratios},
+            "roles": {"jump_to_verbs": 2.0, "among_verbs": 0.1, "noise": 2.8},
+        }
+
+    found = STUDY.findings([seed(0.0, 2.0), seed(0.98, "inf"), seed(1.0, 3.0)])
+    assert found.table[1][1:] == ("50.0% ± 0.0%", "0.0% ± 0.0%", "0.0%", "0.0%", "3 of 3")
+    assert found.table[2][2:] == ("66.0% ± 57.2%", "98.0%", "0.0%", "0 of 3")
+    assert len(found.remarks) == 2
+    assert found.remarks[0].endswith("median ratios: syntax.key (3.0).")
