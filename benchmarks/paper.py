@@ -1,4 +1,4 @@
-"""Print the tables of docs/paper.md, and redraw its figures, from the summaries in docs/paper/.
+"""Print the tables of docs/paper.md, and redraw its figures, from the summaries in results/paper/.
 
     python benchmarks/paper.py [FOLDER]
 
@@ -12,7 +12,7 @@ from gradgap._paper.reproduce.folder import Folder
 from gradgap._paper.reproduce.result import percent
 from gradgap._results.estimate import number
 
-STORED = Path(__file__).parents[1] / "docs" / "paper"
+STORED = Path(__file__).parents[1] / "results" / "paper"
 
 
 def table(header, rows):

@@ -9,7 +9,7 @@ from gradgap._paper.experiments import changes
 from gradgap._paper.reproduce.folder import Folder
 from gradgap._paper.studies.catalogue import STUDIES
 
-STORED = Path(__file__).resolve().parents[3] / "docs" / "studies"
+STORED = Path(__file__).resolve().parents[3] / "results" / "studies"
 
 TINY = {"steps": 10, "target_steps": 10, "samples": 32, "width": 8, "repeats": 1, "shares": 1}
 

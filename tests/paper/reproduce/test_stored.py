@@ -1,4 +1,4 @@
-"""docs/paper.md says what the summaries beside it hold, and its commands are those that ran."""
+"""docs/paper.md says what the stored summaries hold, and its commands are those that ran."""
 
 import re
 import shlex
@@ -15,7 +15,7 @@ import paper
 
 @pytest.fixture(scope="module")
 def page():
-    return paper.STORED.with_suffix(".md").read_text(encoding="utf-8")
+    return (paper.STORED.parents[1] / "docs" / "paper.md").read_text(encoding="utf-8")
 
 
 @pytest.fixture(scope="module")

@@ -53,7 +53,7 @@ def test_on_fashion_the_per_factor_model_does_as_well_on_unseen_pairs(fashion_di
 @pytest.mark.parametrize(("name", "study"), [("onehot", ONE_HOT), ("fashion", FASHION)])
 def test_the_manual_gives_the_stored_results(name, study):
     docs = Path(__file__).parents[3] / "docs"
-    files = sorted((docs / "studies" / f"structure-{name}").glob("seed-*.json"))
+    files = sorted((docs.parent / "results" / "studies" / f"structure-{name}").glob("seed-*.json"))
     seeds = [json.loads(file.read_text(encoding="utf-8"))["numbers"] for file in files]
     assert len(seeds) == 5
     for row in study.findings(seeds).table[1:]:
