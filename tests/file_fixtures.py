@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from gradgap import GradgapError
-from gradgap._files.locate import MissingData
+from gradgap._paper.data.locate import MissingData
 
 
 @pytest.fixture(autouse=True)

@@ -147,8 +147,10 @@ def test_an_image_keeps_its_shape_on_grey(size, rows, shown):
 def test_rows_keep_their_order_and_each_file_is_decoded_once(data, write, monkeypatch):
     shades = [*range(50), *range(50)[::-1]]
     paths = [write(data / f"{n}.png", Image.new("L", (n + 1, n + 1), n)) for n in shades]
-    opened, calls, real = [], [], images.opened
-    monkeypatch.setattr(images, "opened", lambda path, *a: opened.append(path) or real(path, *a))
+    opened, calls, real = [], [], images.open_image
+    monkeypatch.setattr(
+        images, "open_image", lambda path, *a: opened.append(path) or real(path, *a)
+    )
     monkeypatch.setattr(thumbnails, "_LARGE", 500)
     pixels = thumbnails.decode(paths, lambda: calls.append(threading.get_ident()))
     assert (pixels.shape, pixels.dtype) == ((100, 32, 32, 3), np.uint8)

@@ -9,7 +9,7 @@ from gradgap._check import tables
 from gradgap._check.fields import Fields, combination, listed, match
 from gradgap._check.options import Options
 from gradgap._errors import GradgapError
-from gradgap._files import locate
+from gradgap._files import streams
 from gradgap._files.streams import excerpt
 
 _PAIRS = [
@@ -49,11 +49,11 @@ class Reading:
 
     @property
     def is_folder(self) -> bool:
-        return locate.is_folder(self.tables[0].path)
+        return streams.is_folder(self.tables[0].path)
 
 
 def read(options: Options) -> Reading:
-    folder = locate.is_folder(options.data)
+    folder = streams.is_folder(options.data)
     if options.held_out:
         _require_another(options.data, options.held_out)
     layout = _layout(options, folder)
@@ -114,7 +114,7 @@ def _require_another(data: Path, held_out: Path) -> None:
     if os.path.realpath(data) == os.path.realpath(held_out):
         raise GradgapError(f"--held-out names {data} again. Pass a file of other rows.")
     if os.path.exists(data) and os.path.exists(held_out):  # noqa: PTH110, SIM102 (never raises)
-        if locate.is_folder(data) != locate.is_folder(held_out):
+        if streams.is_folder(data) != streams.is_folder(held_out):
             raise GradgapError(
                 f"Of {data} and {held_out}, one is a folder and one a file. Pass both in one form."
             )

@@ -18,7 +18,7 @@ from PIL import ExifTags, Image
 from gradgap._check.image_tree import plain, quoted
 from gradgap._errors import GradgapError
 from gradgap._files import images
-from gradgap._files.locate import is_folder
+from gradgap._files.streams import is_folder
 
 SIDE = 32
 MAX_IMAGES = 500_000  # 1.5 GB of pixels
@@ -106,7 +106,7 @@ def decode(paths: Sequence[Path], on_image: Callable[[], None]) -> NDArray[np.ui
         for path in batch:
             try:
                 with (
-                    images.opened(path, SIDE, "Remove or replace it.") as image,
+                    images.open_image(path, SIDE, "Remove or replace it.") as image,
                     turn if image.width * image.height > _LARGE else nullcontext(),
                 ):
                     pixels[rows[path]] = _thumbnail(image)
@@ -128,7 +128,7 @@ def decode(paths: Sequence[Path], on_image: Callable[[], None]) -> NDArray[np.ui
         finally:
             pool.shutdown(cancel_futures=True)  # Ctrl-C does not wait for the rest
     if damaged:
-        raise images.naming_all(damaged)
+        raise images.UnreadableImages.from_failures(dict(damaged))
     return pixels
 
 
@@ -136,7 +136,7 @@ def _thumbnail(image: Image.Image) -> NDArray[np.uint8]:
     images.load_upright(image)
     if image.mode.startswith(("I", "F")):  # convert would clip these
         image = _eight_bits(image)
-    return np.asarray(images.square(image, SIDE, _GROUND))
+    return np.asarray(images.fit_to_square(image, SIDE, _GROUND))
 
 
 def _eight_bits(image: Image.Image) -> Image.Image:

@@ -1,1 +1,1 @@
-"""Finding, reading, caching and writing the files of the commands."""
+"""The file handling that several commands share: input streams, images and output folders."""

@@ -1,81 +1,56 @@
-"""Decoding image files, and a data set's images as one array of 64×64 RGB pixels on disk."""
+"""Decoding image files with Pillow, with errors that name the file."""
 
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Self
 
-import numpy as np
-import PIL
 from PIL import Image, ImageOps, UnidentifiedImageError
-from rich.console import Console
-from rich.progress import track
 
 from gradgap._errors import GradgapError, describe
-from gradgap._files import cache, locate, streams
+from gradgap._files import streams
 
-Pixels = np.memmap[Any, np.dtype[np.uint8]]
-
-SIDE = 64
 MAX_PIXELS = 100_000_000
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"}
 
-_MOST_NAMED = 20
-# Pictures from the web are often misnamed. Pillow's other formats include EPS, which it runs.
+_MAX_NAMED = 20
+# Pictures from the web are often misnamed, so the content decides among these formats. Pillow's
+# other formats include EPS, which is a program that it would run.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 
 
-class Unreadable(GradgapError):
-    """Some of the images cannot be decoded."""
+class UnreadableImages(GradgapError):
+    """Some images cannot be decoded.
 
+    Decoding a data set takes minutes, so one error names all of its bad files.
+    """
 
-def listed(folder: Path) -> list[Path]:
-    """The image files in a folder, in order of name."""
-    return [path for path in locate.entries(folder) if path.suffix.lower() in SUFFIXES]
-
-
-def decoded(name: str, origin: Path, paths: Sequence[Path]) -> Pixels:
-    """The images as a read-only map of [len(paths), 64, 64, 3], decoded on the first call."""
-
-    def build(folder: Path) -> None:
-        console = Console(stderr=True)
-        shown = track(paths, "Decoding", console=console, disable=not console.is_terminal)
-        # Plain writes: a writable map would count as memory, and crash on a full disk.
-        with (folder / "pixels.u8").open("wb") as file, warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Pillow warns of odd metadata in good images
-            damaged = []
-            for path in shown:
-                try:
-                    file.write(_decode(path))
-                except GradgapError as error:
-                    damaged.append((path, str(error)))
-        if damaged:
-            raise naming_all(damaged)
-
-    folder = cache.entry(name, origin, paths, build, made_with=f"Pillow {PIL.__version__}")
-    return np.memmap(folder / "pixels.u8", np.uint8, "r", shape=(len(paths), SIDE, SIDE, 3))
-
-
-def naming_all(damaged: Sequence[tuple[Path, str]]) -> Unreadable:
-    """A pass takes minutes, so it must not stop at the first bad file."""
-    (_, first), *others = damaged
-    if not others:
-        return Unreadable(first)
-    names = ", ".join(str(path) for path, _ in others[:_MOST_NAMED])
-    more = f", and {len(others) - _MOST_NAMED:,} more" if len(others) > _MOST_NAMED else ""
-    return Unreadable(f"{first} These cannot be read either: {names}{more}.")
+    @classmethod
+    def from_failures(cls, failures: Mapping[Path, str]) -> Self:
+        """Join each file's error message into one: the first in full, then the other paths."""
+        first, *others = failures
+        message = failures[first]
+        if others:
+            names = ", ".join(str(path) for path in others[:_MAX_NAMED])
+            if len(others) > _MAX_NAMED:
+                names += f", and {len(others) - _MAX_NAMED:,} more"
+            message += f" These cannot be read either: {names}."
+        return cls(message)
 
 
 @contextmanager
-def opened(path: Path, side: int, fix: str) -> Iterator[Image.Image]:
-    """An image with only its header read, to be shrunk to ``side``. Any failure names the file."""
+def open_image(path: Path, side: int, fix: str) -> Iterator[Image.Image]:
+    """Open an image and read only its header. Any failure inside the block names the file.
+
+    ``side`` is the size that the image will be shrunk to, which lets a large JPEG decode at a
+    smaller scale. ``fix`` is the sentence that ends an error message.
+    """
     with streams.open_bytes(path) as stream:
         try:
             with Image.open(stream, formats=_FORMATS) as image:
                 if image.width * image.height > MAX_PIXELS:
                     raise Image.DecompressionBombError
-                image.draft(None, (4 * side, 4 * side))  # a large JPEG decodes at a smaller scale
+                image.draft(None, (4 * side, 4 * side))
                 yield image
         except Image.DecompressionBombError:
             raise GradgapError(
@@ -89,30 +64,25 @@ def opened(path: Path, side: int, fix: str) -> Iterator[Image.Image]:
 
 
 def load_upright(image: Image.Image) -> None:
+    """Decode the pixels, and rotate them in place as the EXIF data says."""
     image.load()
     with suppress(Exception):  # cameras and editors write EXIF data that Pillow refuses
         ImageOps.exif_transpose(image, in_place=True)
 
 
-def square(image: Image.Image, side: int, ground: str) -> Image.Image:
-    """An image of 8 bits as an RGB square. ``ground`` shows around it and through it."""
+def fit_to_square(image: Image.Image, side: int, background: str) -> Image.Image:
+    """Resize an 8-bit image to fit an RGB square, keeping its aspect ratio.
+
+    The ``background`` colour fills the margins and shows through transparent pixels.
+    """
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, ground), image.convert("RGBA"))
+        backdrop = Image.new("RGBA", image.size, background)
+        image = Image.alpha_composite(backdrop, image.convert("RGBA"))
     # ImageOps.pad fails on a strip so thin that its short side rounds to no pixel.
-    width, height = (max(1, round(side * length / max(image.size))) for length in image.size)
-    result = Image.new("RGB", (side, side), ground)
-    small = image.convert("RGB").resize((width, height), Image.Resampling.LANCZOS)
-    result.paste(small, ((side - width) // 2, (side - height) // 2))
-    return result
-
-
-def _decode(path: Path) -> bytes:
-    with opened(path, SIDE, "Replace the file with a fresh copy.") as image:
-        load_upright(image)
-        return square(_high_bytes(image), SIDE, "black").tobytes()
-
-
-def _high_bytes(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # 16-bit grey, which convert would clip to white
-        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return image
+    longest = max(image.size)
+    width = max(1, round(side * image.width / longest))
+    height = max(1, round(side * image.height / longest))
+    resized = image.convert("RGB").resize((width, height), Image.Resampling.LANCZOS)
+    square = Image.new("RGB", (side, side), background)
+    square.paste(resized, ((side - width) // 2, (side - height) // 2))
+    return square

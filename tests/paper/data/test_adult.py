@@ -3,8 +3,8 @@ import gzip
 import pandas as pd
 import pytest
 
-from gradgap._files.locate import MissingData
 from gradgap._paper.data import adult
+from gradgap._paper.data.locate import MissingData
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from gradgap._files.locate import MissingData
 from gradgap._paper.data import amazon
+from gradgap._paper.data.locate import MissingData
 
 
 def review(text, rating=5.0):

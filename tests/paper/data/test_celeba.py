@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gradgap._files.locate import MissingData
 from gradgap._paper.data import celeba
+from gradgap._paper.data.locate import MissingData
 
 LABELS = np.array([(0, 1), (1, 0), (1, 1), (0, 0)])
 OFFICIAL = (

@@ -6,8 +6,8 @@ import tarfile
 
 import pytest
 
-from gradgap._files.locate import MissingData
 from gradgap._paper.data import cfq, cfq_release, cfq_text
+from gradgap._paper.data.locate import MissingData
 
 QUESTION, QUERY = "questionPatternModEntities", "sparqlPatternModEntities"
 SPLITS = {"mcd1": ([0, 1, 2], [4]), "mcd2": ([5, 1], [0, 3])}

@@ -2,8 +2,8 @@ import hashlib
 
 import pytest
 
-from gradgap._files.locate import MissingData
 from gradgap._paper.data import download
+from gradgap._paper.data.locate import MissingData
 
 CONTENT = bytes(2_000_000)
 

@@ -5,8 +5,8 @@ import struct
 import numpy as np
 import pytest
 
-from gradgap._files.locate import MissingData
 from gradgap._paper.data import fashion
+from gradgap._paper.data.locate import MissingData
 
 IMAGES = np.arange(5 * 28 * 28).reshape(5, 28, 28).astype(np.uint8)
 CLASSES = np.array([9, 0, 3, 2, 1], np.uint8)

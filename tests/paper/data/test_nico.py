@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from gradgap import GradgapWarning
-from gradgap._files.locate import MissingData
 from gradgap._paper.data import nico
+from gradgap._paper.data.locate import MissingData
 
 CLASSES = ["wolf", "owl", "corn", "bus", "hot air balloon"]
 BACKGROUNDS = ["autumn", "dim", "grass", "rock", "water", "outdoor"]

@@ -2,8 +2,8 @@ import gzip
 
 import pytest
 
-from gradgap._files.locate import MissingData
 from gradgap._paper.data import scan
+from gradgap._paper.data.locate import MissingData
 from gradgap._paper.data.pairs import Pairs
 
 LINE = "IN: jump twice OUT: I_JUMP I_JUMP\n"

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from gradgap import GradgapError
-from gradgap._files.locate import MissingData
 from gradgap._paper.data import cfq, fashion
+from gradgap._paper.data.locate import MissingData
 from gradgap._paper.experiments.data_sets import load, unseen_pairs
 from gradgap._training.colours import COLOURS
 from gradgap._training.corpus import END, PAD, START, Corpus

@@ -9,7 +9,7 @@ import torch
 from matplotlib.figure import Figure
 
 import gradgap
-from gradgap._files.locate import MissingData
+from gradgap._paper.data.locate import MissingData
 from gradgap._paper.studies.study import Findings, Study, spread
 
 

@@ -8,8 +8,8 @@ import torch
 from scipy.stats import beta
 
 import gradgap
-from gradgap._files.locate import MissingData
 from gradgap._paper.data import cogs as cogs_files
+from gradgap._paper.data.locate import MissingData
 from gradgap._paper.studies.where import cogs, common, groups, images, layers, parser, sources
 from gradgap._training.corpus import END, PAD, START, UNKNOWN
 

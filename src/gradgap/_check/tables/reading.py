@@ -21,14 +21,14 @@ from gradgap._check.tables import (
 from gradgap._check.tables.source import Source
 from gradgap._check.tables.table import Layout, Table
 from gradgap._errors import GradgapError
-from gradgap._files import locate, streams
+from gradgap._files import streams
 
 _START = 1 << 16
 
 
 def read(path: Path, layout: Layout = Layout()) -> Table:  # noqa: B008 (it is frozen)
     """A file or a folder of images as a table."""
-    if locate.is_folder(path):
+    if streams.is_folder(path):
         return folders.read(path, layout)
     _check_is_file(path)
     with streams.open_bytes(path) as stream:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from gradgap._files import locate, streams
+from gradgap._files import streams
+from gradgap._paper.data import locate, text_files
 
 URL = "https://archive.ics.uci.edu/dataset/2/adult"
 MD5 = "5d7c39d7b8804f071cdd1f2a7c460872"
@@ -26,8 +27,8 @@ def read(data_dir: Path | None) -> pd.DataFrame:
         advice = f"Get adult.data from {URL} and pass its folder as --data-dir."
         raise locate.missing("The Adult table", data_dir, advice)
     rows = []
-    for number, line in streams.lines(found[0]):
-        rows.append(streams.cells(line, ","))
+    for number, line in text_files.lines(found[0]):
+        rows.append(text_files.cells(line, ","))
         if len(rows[-1]) != len(COLUMNS):
             problem = f"is not 15 cells with commas between: {streams.excerpt(line)}"
             raise streams.damaged(found[0], problem, number)

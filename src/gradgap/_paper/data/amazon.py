@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradgap._errors import GradgapError, describe
-from gradgap._files import cache, locate, streams
+from gradgap._files import streams
+from gradgap._paper.data import cache, locate, text_files
 
 CATEGORIES = (
     "Books",
@@ -114,7 +115,7 @@ def _candidates(path: Path, seed: int, below: float, room: int) -> list[tuple[fl
     """The reviews of few enough words with the ``room`` largest keys under ``below``."""
     draw = random.Random(seed).random
     heap: list[tuple[float, str, int]] = []
-    for number, line in streams.lines(path):
+    for number, line in text_files.lines(path):
         if line[0] != "{" or line[-1] != "}":
             problem = f"is not one whole JSON object: {streams.excerpt(line)}"
             raise streams.damaged(path, problem, number)

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradgap._errors import GradgapError, describe
-from gradgap._files import images, locate, streams
+from gradgap._files import streams
+from gradgap._paper.data import image_cache, locate, text_files
 
 ATTRIBUTES = ("Blond_Hair", "Male")
 
@@ -22,12 +23,12 @@ _LAYOUT = (
 )
 
 
-def read(data_dir: Path | None) -> tuple[images.Pixels, NDArray[np.int64]]:
+def read(data_dir: Path | None) -> tuple[image_cache.Pixels, NDArray[np.int64]]:
     """Images as [N, 64, 64, 3] in the table's order, and (blond, male) as [N, 2] of 0 or 1."""
     table, folder = _locate(data_dir)
     labels = _labels(table)
     # By stem, because the table says .jpg even if the images were converted.
-    paths = {_stem(path.name): path for path in images.listed(folder)}
+    paths = {_stem(path.name): path for path in image_cache.listed(folder)}
     if absent := [name for name in labels if name not in paths]:
         raise GradgapError(
             f"{folder / absent[0]}.jpg is missing: the folder lacks {len(absent):,} of the "
@@ -38,7 +39,7 @@ def read(data_dir: Path | None) -> tuple[images.Pixels, NDArray[np.int64]]:
             f"{table} has no row for {unlisted[0]} ({len(unlisted):,} such images). Replace the "
             "table if it is cut short, or move out the images that do not belong."
         )
-    pixels = images.decoded("celeba", folder, [paths[name] for name in labels])
+    pixels = image_cache.decoded("celeba", folder, [paths[name] for name in labels])
     return pixels, np.array(list(labels.values()), np.int64)
 
 
@@ -103,7 +104,7 @@ def _labels(table: Path) -> dict[str, tuple[int, ...]]:
 
 
 def _rows(table: Path) -> Iterator[tuple[int, list[str]]]:
-    for number, line in streams.lines(table):
+    for number, line in text_files.lines(table):
         separator = max(",;", key=line.count)
         try:
             if separator in line:

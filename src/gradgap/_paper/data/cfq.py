@@ -4,8 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from gradgap._errors import GradgapError
-from gradgap._files import locate
-from gradgap._paper.data import cfq_release, cfq_text, download
+from gradgap._paper.data import cfq_release, cfq_text, download, locate
 from gradgap._paper.data.pairs import Pairs
 
 SPLITS = ("mcd1", "mcd2", "mcd3")

@@ -12,8 +12,8 @@ from typing import IO
 import ijson
 
 from gradgap._errors import describe
-from gradgap._files import cache, streams
-from gradgap._paper.data import cfq_text
+from gradgap._files import streams
+from gradgap._paper.data import cache, cfq_text, text_files
 from gradgap._paper.data.pairs import Pairs
 
 MAX_DEPTH = 500
@@ -114,7 +114,7 @@ def _row(index: int, example: dict[str, object], where: str) -> str:
     question, query = (str(example[field]) for field in _FIELDS)
     row = f"{index}\t{tokenize_question(question)}\t{tokenize_query(query)}\n"
     # Reading the table refuses these too, but would blame the cache.
-    if "\0" in row or len(row) > streams.MAX_LINE or query.count("{") != query.count("}"):
+    if "\0" in row or len(row) > text_files.MAX_LINE or query.count("{") != query.count("}"):
         raise streams.damaged(where, f"has a malformed question or query in example {index}")
     return row
 

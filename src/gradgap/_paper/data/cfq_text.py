@@ -7,6 +7,7 @@ from typing import IO
 
 from gradgap._errors import describe
 from gradgap._files import streams
+from gradgap._paper.data import text_files
 from gradgap._paper.data.pairs import Pairs
 
 TABLE = "examples_by_index.tsv"
@@ -18,8 +19,8 @@ Indices = dict[str, list[int]]
 
 def aligned(questions: Path, queries: Path) -> list[tuple[str, str]]:
     """The examples of two files that go line by line."""
-    sources = [" ".join(line.split()) for _, line in streams.lines(questions)]
-    targets = [_query(line, queries, number) for number, line in streams.lines(queries)]
+    sources = [" ".join(line.split()) for _, line in text_files.lines(questions)]
+    targets = [_query(line, queries, number) for number, line in text_files.lines(queries)]
     if not sources:
         raise streams.damaged(questions, "is empty")
     if len(sources) != len(targets):
@@ -61,7 +62,7 @@ def from_table(table: Path, split: Indices, promised: Indices | None) -> Pairs:
     wanted = {index for part in split.values() for index in part}
     owed = {index for part in (promised or {}).values() for index in part}
     examples = {}
-    for number, line in streams.lines(table):
+    for number, line in text_files.lines(table):
         cells = [cell.strip().strip('"') for cell in line.split("\t")]
         if len(cells) != 3 or not (cells[0].isdecimal() and len(cells[0]) < 19):
             problem = f"is not index, question and query with tabs between: {streams.excerpt(line)}"

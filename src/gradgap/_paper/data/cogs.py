@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from gradgap._files import locate, streams
+from gradgap._files import streams
+from gradgap._paper.data import locate, text_files
 
 PARTS = ("train", "dev", "gen")
 
@@ -26,8 +27,8 @@ def read(data_dir: Path | None) -> dict[str, list[Example]]:
 
 def _examples(path: Path) -> list[Example]:
     examples = []
-    for number, line in streams.lines(path):
-        cells = streams.cells(line, "\t")
+    for number, line in text_files.lines(path):
+        cells = text_files.cells(line, "\t")
         if len(cells) != 3 or not all(cells) or not _in_order(*cells):
             problem = f"is not a sentence, a logical form and a case: {streams.excerpt(line)}"
             raise streams.damaged(path, problem, number)

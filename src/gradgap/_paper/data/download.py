@@ -9,8 +9,8 @@ import pooch
 from filelock import FileLock
 
 from gradgap._errors import GradgapError, describe
-from gradgap._files import cache
-from gradgap._files.locate import MissingData
+from gradgap._paper.data import cache
+from gradgap._paper.data.locate import MissingData
 
 
 def fetch(url: str, sha256: str, data_set: str, absent: Callable[[str], MissingData]) -> Path:

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from gradgap._files import locate, streams
-from gradgap._paper.data import download
+from gradgap._files import streams
+from gradgap._paper.data import download, locate
 
 DEBIAN = Path("/usr/share/datasets/fashion-mnist")
 URL = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/"

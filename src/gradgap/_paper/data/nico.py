@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradgap._errors import GradgapError, warn
-from gradgap._files import images, locate
+from gradgap._files import images, streams
+from gradgap._paper.data import image_cache, locate
 
 BACKGROUNDS = ("autumn", "dim", "grass", "rock", "water")
 FOREGROUNDS = {
@@ -35,13 +36,13 @@ _LAYOUT = (
 )
 
 
-def read(data_dir: Path | None) -> tuple[images.Pixels, NDArray[np.int64]]:
+def read(data_dir: Path | None) -> tuple[image_cache.Pixels, NDArray[np.int64]]:
     """Images as [N, 64, 64, 3], and (foreground, background) as [N, 2]."""
     top = _locate(data_dir)
     paths, labels = [], []
     for background, classes in enumerate(_class_folders(top)):
         for name, folder in sorted(classes.items()):
-            found = images.listed(folder)
+            found = image_cache.listed(folder)
             paths += found
             labels += [(_FOREGROUND_OF[name], background)] * len(found)
     present = set(labels)
@@ -50,8 +51,8 @@ def read(data_dir: Path | None) -> tuple[images.Pixels, NDArray[np.int64]]:
             if (foreground, background) not in present:
                 raise _incomplete(f"{top / folder_name} has no image of the foreground '{name}'")
     try:
-        pixels = images.decoded("nico", top, paths)
-    except images.Unreadable as error:
+        pixels = image_cache.decoded("nico", top, paths)
+    except images.UnreadableImages as error:
         raise GradgapError(f"{error} An image that is bad in every copy can be deleted.") from None
     if len(paths) != IMAGES:
         warn(
@@ -66,7 +67,7 @@ def _locate(data_dir: Path | None) -> Path:
     for folder in locate.folders(data_dir):
         tops = [top for name in _TOPS if (top := locate.find(folder, name))]
         for top in [folder, *tops, *(top / "train" for top in tops)]:
-            backgrounds = [top / name for name in BACKGROUNDS if locate.is_folder(top / name)]
+            backgrounds = [top / name for name in BACKGROUNDS if streams.is_folder(top / name)]
             if any(_subfolders(path).keys() & _FOREGROUND_OF for path in backgrounds):
                 return top
         empty = empty or next(iter(tops), None)
@@ -82,7 +83,7 @@ def _locate(data_dir: Path | None) -> Path:
 def _class_folders(top: Path) -> list[dict[str, Path]]:
     """Per background, the folder of each class."""
     for name in BACKGROUNDS:
-        if not locate.is_folder(top / name):
+        if not streams.is_folder(top / name):
             raise _incomplete(f"{top / name} is missing")
     found = [_subfolders(top / name) for name in BACKGROUNDS]
     everywhere = {name: path for classes in found for name, path in classes.items()}
@@ -98,7 +99,7 @@ def _class_folders(top: Path) -> list[dict[str, Path]]:
 def _subfolders(folder: Path) -> dict[str, Path]:
     """By class name. People replace the spaces in 'hot air balloon'."""
     found: dict[str, Path] = {}
-    for path in filter(locate.is_folder, locate.entries(folder)):
+    for path in filter(streams.is_folder, locate.entries(folder)):
         if (twin := found.setdefault(re.sub("[_-]", " ", path.name.lower()), path)) != path:
             raise GradgapError(f"{twin} and {path} are the same class. Keep one of them.")
     return found

@@ -4,8 +4,8 @@ from functools import partial
 from pathlib import Path
 
 from gradgap._errors import GradgapError
-from gradgap._files import locate, streams
-from gradgap._paper.data import download
+from gradgap._files import streams
+from gradgap._paper.data import download, locate, text_files
 from gradgap._paper.data.pairs import Pairs
 
 _FOLDERS = {
@@ -65,7 +65,7 @@ def _locate(data_dir: Path | None, split: str) -> list[Path]:
 
 def _examples(path: Path) -> list[tuple[str, str]]:
     examples = []
-    for number, line in streams.lines(path):
+    for number, line in text_files.lines(path):
         command, _, actions = " ".join(line.split()).partition(" OUT: ")
         if not (command.startswith("IN: ") and actions) or "IN: " in actions:
             problem = f"is not of the form 'IN: command OUT: actions': {streams.excerpt(line)}"

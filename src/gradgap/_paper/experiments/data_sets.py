@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradgap._errors import GradgapError
-from gradgap._files.locate import MissingData
 from gradgap._paper.data import amazon, celeba, cfq, fashion, nico, scan
+from gradgap._paper.data.locate import MissingData
 from gradgap._paper.data.pairs import Pairs
 from gradgap._training.colours import Labels
 from gradgap._training.corpus import END, PAD, START, UNKNOWN, Corpus

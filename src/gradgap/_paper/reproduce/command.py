@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from gradgap._errors import GradgapError, describe
-from gradgap._files.locate import MissingData, folders
 from gradgap._paper import jobs as _jobs
+from gradgap._paper.data.locate import MissingData, folders
 from gradgap._paper.experiments import data_sets, experiment, models
 from gradgap._paper.experiments.job import Job
 from gradgap._paper.experiments.recipes import Data, Recipe

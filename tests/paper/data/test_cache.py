@@ -5,12 +5,13 @@ import sys
 
 import pytest
 
-from gradgap._files import cache, streams
+from gradgap._files import streams
+from gradgap._paper.data import cache
 
 SLOW_BUILD = """
 import os, sys, time
 from pathlib import Path
-from gradgap._files import cache
+from gradgap._paper.data import cache
 
 source, log = map(Path, sys.argv[1:3])
 

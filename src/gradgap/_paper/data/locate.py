@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from gradgap._errors import GradgapError, describe
+from gradgap._files.streams import is_folder
 
 SEARCH_DEPTH = 2
 
@@ -19,11 +20,6 @@ def missing(name: str, data_dir: Path | None, advice: str, cause: str = "") -> M
         "was not found: no --data-dir was given" if data_dir is None else f"is not in {data_dir}"
     )
     return MissingData(" ".join(filter(None, [f"{name} {where}.", cause, advice])))
-
-
-def is_folder(path: Path) -> bool:
-    """Like ``Path.is_dir``, which raises inside a folder that we may not enter."""
-    return os.path.isdir(path)  # noqa: PTH112
 
 
 def entries(folder: Path) -> list[Path]:

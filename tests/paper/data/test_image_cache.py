@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gradgap._files import images
+from gradgap._paper.data import image_cache
 
 RED = Image.new("RGB", (40, 40), (255, 0, 0))
 
@@ -25,7 +25,7 @@ def png_that_claims(side):
 
 @pytest.fixture
 def decode(data, write):
-    return lambda content: images.decoded("test", data, [write(data / "a.jpg", content)])[0]
+    return lambda content: image_cache.decoded("test", data, [write(data / "a.jpg", content)])[0]
 
 
 @pytest.mark.parametrize(
@@ -64,9 +64,9 @@ def test_an_image_is_turned_as_its_exif_says(decode):
 
 def test_the_second_read_maps_the_cache_and_decodes_nothing(data, write, monkeypatch):
     paths = [write(data / "a.png", RED)]
-    images.decoded("test", data, paths)
+    image_cache.decoded("test", data, paths)
     monkeypatch.delattr(Image, "open")
-    pixels = images.decoded("test", data, paths)
+    pixels = image_cache.decoded("test", data, paths)
     assert isinstance(pixels, np.memmap)
     assert not pixels.flags.writeable
     assert pixels[0, 0, 0].tolist() == [255, 0, 0]
@@ -94,5 +94,5 @@ def test_odd_exif_data_does_not_spoil_an_image(exif, decode):
 
 def test_one_pass_names_every_damaged_image(data, write, refusal):
     paths = [write(data / f"{n}.jpg", b"" if n % 2 else RED) for n in range(6)]
-    message = refusal(images.decoded, "test", data, paths)
+    message = refusal(image_cache.decoded, "test", data, paths)
     assert [str(path) in message for path in paths] == [False, True] * 3

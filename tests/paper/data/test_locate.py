@@ -1,6 +1,6 @@
 import pytest
 
-from gradgap._files import locate
+from gradgap._paper.data import locate
 
 
 def test_folders_are_searched_nearest_first_and_two_levels_down(data):

@@ -1,1 +1,0 @@
-from file_fixtures import cache_dir, data, refusal, write  # noqa: F401
