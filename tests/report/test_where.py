@@ -8,7 +8,7 @@ import pytest
 from ranked import ODD_NAMES, TINY_GROUP, group, layer, named, source, where
 
 from gradgap._report.page import page
-from gradgap._results.card import printable
+from gradgap._report.text import printable
 from gradgap._runs import subject
 
 import samples

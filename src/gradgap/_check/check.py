@@ -26,7 +26,8 @@ from gradgap._check.result import Checked, Trained
 from gradgap._check.task import choose
 from gradgap._errors import GradgapError, GradgapWarning
 from gradgap._evidence import BLOCKS
-from gradgap._files.output import PAGE, bars, fresh_folder, require_free, write_whole, writing
+from gradgap._files.output import PAGE, fresh_folder, require_free, write_whole, writing
+from gradgap._report.progress import progress_bars
 from gradgap._results.blind_spot import BlindSpot
 from gradgap._results.finding import Finding, too_few
 from gradgap._runs import load, stored_check
@@ -113,7 +114,7 @@ def _train(
         spots.append(watching.blind_spot(learner, model, parts, budget, seed))
 
     with (
-        bars() as progress,
+        progress_bars() as progress,
         warnings.catch_warnings(record=True) as caught,
         tempfile.TemporaryDirectory(prefix="aside-", dir=folder) as name,
     ):

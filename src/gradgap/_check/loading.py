@@ -15,8 +15,8 @@ from gradgap._check.reading import Reading, cutter
 from gradgap._check.splitting import Rows
 from gradgap._check.task import Task
 from gradgap._errors import GradgapError
-from gradgap._files.output import bars
 from gradgap._files.streams import excerpt
+from gradgap._report.progress import progress_bars
 
 MAX_TOKENS = 1000
 """In a source or a target sequence."""
@@ -80,7 +80,7 @@ def _images(reading: Reading, name: str, usable: Rows, image_dir: Path | None) -
         place = _among(table.place, rows - start)
         paths += thumbnails.locate([cells[row] for row in rows], table.path, image_dir, place)
         start += len(table)
-    with bars(lasting=False) as progress:
+    with progress_bars(lasting=False) as progress:
         bar = progress.add_task("reading images", total=len(paths))
         pixels = thumbnails.decode(paths, lambda: progress.advance(bar))
     if len(usable) == len(cells):

@@ -14,8 +14,8 @@ from gradgap._check.options import CLASSIFICATION
 from gradgap._check.reading import Reading
 from gradgap._check.task import Task
 from gradgap._errors import counted
+from gradgap._report.card import Card
 from gradgap._report.grid import Grid, grid
-from gradgap._results.card import Card
 
 PARTS = ("train", "control", "held_out", "left_out")
 

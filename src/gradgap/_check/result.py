@@ -8,9 +8,10 @@ from gradgap._check.models.learner import Budget
 from gradgap._check.models.parts import Parts
 from gradgap._check.plan import Plan
 from gradgap._files.output import PAGE
+from gradgap._report.card import Card
 from gradgap._report.page import CheckRun, check_page
+from gradgap._report.text import printable
 from gradgap._results.blind_spot import BlindSpot
-from gradgap._results.card import Card, printable
 from gradgap._results.errors import Errors
 from gradgap._results.finding import Finding
 from gradgap._results.strict_json import encode

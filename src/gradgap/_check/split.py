@@ -15,7 +15,7 @@ from gradgap._check.reading import read
 from gradgap._check.task import choose
 from gradgap._errors import GradgapError
 from gradgap._files.output import fresh_folder, require_free, write_whole, writing
-from gradgap._results.card import printable
+from gradgap._report.text import printable
 
 SUMMARY = "split.json"
 

@@ -134,7 +134,7 @@ def main() -> None:
     try:
         app(prog_name="gradgap")
     except GradgapError as error:
-        from gradgap._results.card import printable
+        from gradgap._report.text import printable
 
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         raise SystemExit(2) from None

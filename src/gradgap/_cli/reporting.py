@@ -8,7 +8,7 @@ from typing import Any
 from gradgap._cli.showing import Shown, show
 from gradgap._files.output import PAGE, fresh_folder, require_free, write_whole
 from gradgap._report.page import Extra, checked, page
-from gradgap._results.card import printable
+from gradgap._report.text import printable
 from gradgap._runs import subject
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gradgap._errors import GradgapError
-from gradgap._results.card import Card
+from gradgap._report.card import Card
 from gradgap._runs import Run, load
 from gradgap._runs.stored_check import StoredCheck, stored_check
 

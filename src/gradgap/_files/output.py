@@ -1,4 +1,4 @@
-"""Where commands write, and show progress. No result is overwritten unasked."""
+"""Where commands write. No result is overwritten unasked."""
 
 import os
 from collections.abc import Iterator
@@ -6,27 +6,9 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-
 from gradgap._errors import GradgapError
 
 PAGE = "report.html"
-
-
-def bars(*, lasting: bool = True) -> Progress:
-    """Progress bars on standard error, so that standard output holds the result alone."""
-    columns = (
-        TextColumn("{task.description}"),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-    )
-    console = Console(stderr=True)
-    hidden = not (lasting or console.is_terminal)
-    return Progress(
-        *columns, console=console, redirect_stdout=False, transient=not lasting, disable=hidden
-    )
 
 
 def fresh_folder(stem: str) -> Path:

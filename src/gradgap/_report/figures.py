@@ -19,9 +19,9 @@ from matplotlib.ticker import (
 )
 
 from gradgap._report import ticks
+from gradgap._report.card import Picture
 from gradgap._report.subject import Subject
 from gradgap._results import Estimate
-from gradgap._results.card import Picture
 from gradgap._results.gauge import CONTROL_COLOUR, HELD_OUT_COLOUR
 from gradgap._results.measurement import Measurement, drop_of, is_exact
 

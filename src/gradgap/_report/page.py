@@ -9,13 +9,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gradgap._report import figures
 from gradgap._report.bars import Bars, bars
+from gradgap._report.card import Card
 from gradgap._report.grid import Grid
 from gradgap._report.subject import Subject
+from gradgap._report.text import printable
 from gradgap._report.where import charts, pooled
 from gradgap._results import NOT_DETECTED, SYSTEMATIC, UNFIT_CONTROL, Overview
 from gradgap._results.answers import QUESTIONS, Answer, answers, beside_errors, twin
 from gradgap._results.blind_spot import BlindSpot
-from gradgap._results.card import Card, printable
 from gradgap._results.errors import Errors
 from gradgap._results.finding import Finding
 from gradgap._results.measurement import Measurement, drop_of, is_exact

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gradgap._report.card import Section
 from gradgap._results import Estimate, Overview
-from gradgap._results.card import Listing
 from gradgap._results.gauge import CONTROL_COLOUR, HELD_OUT_COLOUR
 from gradgap._results.where import HARMS, HELPS
 from gradgap._results.where_text import Where
@@ -30,7 +30,7 @@ class Dot(NamedTuple):
 
 @dataclass(frozen=True)
 class Chart:
-    listing: Listing
+    listing: Section
     dots: Sequence[tuple[Dot, ...]]
     """Per row of the listing. What is not resolved has none: a dot would be read as a finding."""
     caption: str
@@ -54,7 +54,7 @@ def pooled(run: Overview) -> list[tuple[str, Estimate, tuple[Dot, ...]]]:
     return rows if control is None else [*rows, ("control", control, _control(control))]
 
 
-def _layers(where: Where, listing: Listing) -> Chart:
+def _layers(where: Where, listing: Section) -> Chart:
     dots = [
         _dot(layer.cosine, HELD_OUT_COLOUR) + _control(layer.control_cosine)
         for layer in where.layers.values()
@@ -66,7 +66,7 @@ def _layers(where: Where, listing: Listing) -> Chart:
     return Chart(listing, dots, f"{caption}, blue squares for the control. {order}")
 
 
-def _groups(where: Where, listing: Listing) -> Chart:
+def _groups(where: Where, listing: Section) -> Chart:
     dots = [
         _dot(group.cosine, HELD_OUT_COLOUR, filled=group.worse) for group in where.groups.values()
     ]
@@ -79,7 +79,7 @@ def _groups(where: Where, listing: Listing) -> Chart:
     return Chart(listing, [*dots, control], caption, band=next(iter(control), None))
 
 
-def _sources(where: Where, listing: Listing) -> Chart:
+def _sources(where: Where, listing: Section) -> Chart:
     dots = [
         _dot(source.cosine, _SOURCE_COLOUR, filled=source.effect in (HELPS, HARMS))
         for source in where.sources.values()

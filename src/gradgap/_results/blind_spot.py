@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gradgap._results.card import Card
+from gradgap._report.card import Card
 from gradgap._results.strict_json import encode
 
 _LINEAR = (

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gradgap._results.card import shortened
+from gradgap._report.text import shortened
 from gradgap._results.estimate import Estimate, number
 
 # A drop is ruled out if its interval ends below these points of a rate, or share of another score.

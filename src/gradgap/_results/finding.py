@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gradgap._results.card import Card
+from gradgap._report.card import Card
 from gradgap._results.errors import RATES, Errors
 
 NO_WORSE, HELPS, DID_NOT_HELP, TOO_FEW_ROWS = "no_worse", "helps", "did_not_help", "too_few_rows"

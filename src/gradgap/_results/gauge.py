@@ -2,7 +2,7 @@
 
 import html
 
-from gradgap._results.card import Picture
+from gradgap._report.card import Picture
 from gradgap._results.estimate import Estimate
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from gradgap._results.card import Card
+from gradgap._report.card import Card
 from gradgap._results.drop import Drop, Unit
 from gradgap._results.estimate import Estimate, number
 from gradgap._results.gauge import gauge

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gradgap._errors import counted
-from gradgap._results.card import Card
+from gradgap._report.card import Card
 from gradgap._results.drop import Drop, Unit
 from gradgap._results.estimate import Estimate
 from gradgap._results.measurement import (
@@ -119,7 +119,7 @@ class Overview:
     def card(self) -> Card:
         first, *then = self._headline()
         if not self.succeeded:
-            return Card(first, (), self.notes, then=tuple(then))
+            return Card(first, (), self.notes, details=tuple(then))
         remarks = *self.notes, CAVEAT
         return Card(first, self._table(), remarks, self.where.listings(), tuple(then))
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from gradgap._results.card import Card
+from gradgap._report.card import Card
 from gradgap._results.estimate import number
 from gradgap._results.strict_json import encode
 

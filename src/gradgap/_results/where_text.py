@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from gradgap._report.card import Section
 from gradgap._results import where_words as words
-from gradgap._results.card import Listing
 from gradgap._results.drop import Unit
 from gradgap._results.estimate import Estimate, number
 from gradgap._results.verdict import SYSTEMATIC
@@ -39,13 +39,13 @@ class Where:
         """The control's cosine, unless it is pooled over other probes than the groups' are."""
         return None if "groups" in self.thinned else self.control_cosine
 
-    def listings(self, *, whole: bool = False) -> tuple[Listing, ...]:
+    def listings(self, *, whole: bool = False) -> tuple[Section, ...]:
         """Those that have rows. ``whole`` is for a page: every row, and more digits."""
         kinds = (self.layers, _layers), (self.groups, _groups), (self.sources, _sources)
         return tuple(listing(self, whole) for results, listing in kinds if results)
 
 
-def _layers(where: Where, whole: bool) -> Listing:
+def _layers(where: Where, whole: bool) -> Section:
     layers, compared = where.layers, where.control_cosine is not None
     shared = any(layer.share is not None for layer in layers.values())
 
@@ -63,10 +63,10 @@ def _layers(where: Where, whole: bool) -> Listing:
         (cosine for each in layers.values() for cosine in (each.cosine, each.control_cosine)),
     )
     sentence = words.layers(layers, where.verdict)
-    return Listing("Layers", sentence, (*header, *("share",) * shared), tuple(rows), remark)
+    return Section("Layers", sentence, (*header, *("share",) * shared), tuple(rows), remark)
 
 
-def _groups(where: Where, whole: bool) -> Listing:
+def _groups(where: Where, whole: bool) -> Section:
     groups, unit = where.groups, where.unit
     columns = ["rows", "cosine", "loss", "finding"]
     if where.control_cosine is not None:  # a terminal has no room for both a drop and a loss
@@ -100,7 +100,7 @@ def _groups(where: Where, whole: bool) -> Listing:
     cosines = (group.cosine for group in groups.values())
     remark = _remark(advice, cosines, where.thinned.get("groups"))
     sentence = words.groups(groups, unit, pooled=where.pooled)
-    return Listing("Groups", sentence, header, tuple(rows), remark)
+    return Section("Groups", sentence, header, tuple(rows), remark)
 
 
 def _group_cells(group: Group, unit: Unit, whole: bool) -> dict[str, str]:
@@ -119,7 +119,7 @@ def _group_cells(group: Group, unit: Unit, whole: bool) -> dict[str, str]:
     }
 
 
-def _sources(where: Where, whole: bool) -> Listing:
+def _sources(where: Where, whole: bool) -> Section:
     sources = where.sources
 
     def row(name: str, source: Source) -> _Row:
@@ -145,7 +145,7 @@ def _sources(where: Where, whole: bool) -> Listing:
         (source.cosine for source in sources.values()),
         where.thinned.get("sources"),
     )
-    return Listing("Sources", words.sources(sources), header, tuple(rows), remark)
+    return Section("Sources", words.sources(sources), header, tuple(rows), remark)
 
 
 def _remark(

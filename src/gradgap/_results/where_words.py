@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from gradgap._errors import counted
-from gradgap._results.card import shortened
+from gradgap._report.text import shortened
 from gradgap._results.drop import Unit
 from gradgap._results.estimate import number
 from gradgap._results.verdict import NO_CONTROL, NOT_DETECTED, SYSTEMATIC, UNFIT_CONTROL

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradgap._errors import counted
-from gradgap._results.card import printable
+from gradgap._report.text import printable
 from gradgap.splits import _words as words
 
 _LISTED = 10

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from gradgap._results.card import printable
+from gradgap._report.text import printable
 
 _LONGEST = 60
 _LISTED = 5

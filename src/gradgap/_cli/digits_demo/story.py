@@ -11,11 +11,13 @@ from torch import nn
 
 from gradgap._cli.digits_demo.digits import coloured_digits
 from gradgap._cli.digits_demo.models import BranchPerFactor, Standard
-from gradgap._files.output import PAGE, bars, fresh_folder, require_free, write_whole
+from gradgap._files.output import PAGE, fresh_folder, require_free, write_whole
+from gradgap._report.card import Card
 from gradgap._report.page import Extra, page
+from gradgap._report.progress import progress_bars
+from gradgap._report.text import printable
 from gradgap._results import Estimate
 from gradgap._results.answers import restructured
-from gradgap._results.card import Card, printable
 from gradgap._results.verdict import CAVEAT
 from gradgap._runs import Run, load, subject
 from gradgap._training.loop import train
@@ -112,7 +114,7 @@ def demo(out: Path | None, seed: int) -> Demo:
     for name in (PAGE, *(recipe.name for recipe in _RECIPES)):
         require_free(folder / name, "Pass another --out, or leave it out to get a fresh folder.")
 
-    with bars() as progress:
+    with progress_bars() as progress:
         runs = []
         for recipe in _RECIPES:
             task = progress.add_task(recipe.name, total=_STEPS)

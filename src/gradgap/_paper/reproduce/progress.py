@@ -8,7 +8,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 
-from gradgap._results.card import printable
+from gradgap._report.text import printable
 
 _SECONDS_BETWEEN_LINES = 30
 

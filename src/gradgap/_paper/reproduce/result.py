@@ -8,7 +8,8 @@ from gradgap._paper.experiments.changes import spelled
 from gradgap._paper.experiments.findings import Experiment
 from gradgap._paper.reproduce.table import table
 from gradgap._paper.studies.stored import Stored
-from gradgap._results.card import Card, printable
+from gradgap._report.card import Card
+from gradgap._report.text import printable
 from gradgap._results.estimate import number
 from gradgap._results.strict_json import encode
 from gradgap._results.verdict import CAVEAT

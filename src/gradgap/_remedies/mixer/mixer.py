@@ -18,7 +18,8 @@ from gradgap._remedies.mixer.draws import Draws
 from gradgap._remedies.mixer.rule import Rule
 from gradgap._remedies.mixer.sources import joined, read_sources
 from gradgap._remedies.mixer.state import State, read_state
-from gradgap._results.card import Card, shortened
+from gradgap._report.card import Card
+from gradgap._report.text import shortened
 from gradgap._session.loss import require_function
 from gradgap._session.models import Wrapped
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gradgap._results.card import Card, printable
+from gradgap._report.card import Card
+from gradgap._report.text import printable
 from gradgap._results.strict_json import encode
 
 LIMIT = 1.25

@@ -1,0 +1,117 @@
+"""Progress displays. They write to standard error, so that standard output holds results alone.
+
+Rich is imported only once there is something to draw.
+"""
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from time import monotonic
+from typing import TYPE_CHECKING, TextIO
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_SECONDS_OF_SILENCE = 2
+_SECONDS_BETWEEN_DRAWINGS = 0.2
+_SECONDS_BETWEEN_LINES = 30
+
+
+def progress_bars(*, lasting: bool = True) -> "Progress":
+    """Return the progress bars of a command.
+
+    Unless they are ``lasting``, they vanish when they end and never reach a log file.
+    """
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        console=console,
+        redirect_stdout=False,
+        transient=not lasting,
+        disable=not (lasting or console.is_terminal),
+    )
+
+
+@contextmanager
+def probe_progress(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Show how far a probe is, if it turns out to be slow.
+
+    It yields ``advance(done_rows, total_rows)``, where the total may grow between calls. After two
+    seconds, a terminal or a notebook gets a bar, which is erased at the end. A log file gets a
+    line, at most every 30 seconds.
+
+    This runs inside the user's training loop, beside the trainer's own bar. So it does not use
+    Rich's live display, which starts a thread, hides the cursor and takes over the streams.
+    """
+    display = _ProbeDisplay(title)
+    try:
+        yield display.advance
+    finally:
+        display.erase()
+
+
+class _ProbeDisplay:
+    last_line_at = -math.inf
+    """Shared by all probes, so that many of a few seconds each do not flood a log."""
+
+    def __init__(self, title: str) -> None:
+        self._title = title
+        self._started_at = monotonic()
+        self._next_drawing_at = self._started_at + _SECONDS_OF_SILENCE
+        self._drawn_columns = 0
+
+    def advance(self, done: int, total: int) -> None:
+        now = monotonic()
+        if now < self._next_drawing_at:
+            return
+        self._next_drawing_at = now + _SECONDS_BETWEEN_DRAWINGS
+        status = _status(done, total, now - self._started_at)
+        # The stream may be closed, missing, or any object of the user's. Training goes on.
+        with suppress(Exception):
+            if _can_redraw(sys.stderr):
+                self._draw_bar(done, total, status)
+            elif now - _ProbeDisplay.last_line_at >= _SECONDS_BETWEEN_LINES:
+                _ProbeDisplay.last_line_at = now
+                _write(f"{self._title}: {status}\n")
+
+    def erase(self) -> None:
+        if self._drawn_columns:
+            with suppress(Exception):
+                _write("\r" + " " * self._drawn_columns + "\r")
+
+    def _draw_bar(self, done: int, total: int, status: str) -> None:
+        from gradgap._report.terminal import progress_line
+
+        line = progress_line(sys.stderr, self._title, done / max(total, 1), status)
+        self._drawn_columns = len(line)
+        _write("\r" + line)
+
+
+def _status(done: int, total: int, seconds_spent: float) -> str:
+    rows = f"{done:,} of {total:,} rows"
+    if not 0 < done < total:
+        return rows
+    seconds_left = seconds_spent * (total - done) / done
+    return f"{rows}, {timedelta(seconds=math.ceil(seconds_left))} left"
+
+
+def _can_redraw(stream: TextIO) -> bool:
+    """Whether a carriage return goes back to the start of the line."""
+    # A live display of Rich, such as Lightning's, has taken the stream, and passes on whole lines.
+    if hasattr(stream, "rich_proxied_file"):
+        return False
+    in_notebook = type(stream).__module__.startswith("ipykernel.")
+    return in_notebook or stream.isatty()
+
+
+def _write(text: str) -> None:
+    sys.stderr.write(text)
+    sys.stderr.flush()
