@@ -54,7 +54,9 @@ def fashion(folder, draws):
         return F.cross_entropy(logits[:, :10], batch[1]) + F.cross_entropy(logits[:, 10:], batch[2])
 
     corpus = data_sets.load("fashion", folder)
-    data = {n: corpus.batch(r) for n, r in corpus.deal("paper", np.random.default_rng(0)).items()}
+    data = {
+        n: corpus.batch(r) for n, r in corpus.split_rows("paper", np.random.default_rng(0)).items()
+    }
     layers = nn.Linear(2352, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 20)
     model = nn.Sequential(nn.Flatten(), *layers)
     optimizer = torch.optim.Adam(model.parameters())

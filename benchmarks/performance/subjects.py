@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import nn
 
 import gradgap
+from gradgap._paper.experiments.corpus import Corpus
 from gradgap._paper.experiments.models import classifiers
-from gradgap._training.corpus import Corpus
 
 DATA_SETS = ("train", "held_out", "control")
 SMALL, LARGE = "fully connected", ("Transformer", "ResNet-50", "distilgpt2")
@@ -112,7 +112,7 @@ def dense(width, device, side=28, rows=4096):
     """The fully connected network at another width, with rows enough for ten times the samples."""
 
     def build(corpus, layers):
-        body = nn.Sequential(nn.Flatten(), *layers.dense(3 * side**2, *[width] * layers))
+        body = nn.Sequential(nn.Flatten(), *classifiers.dense(3 * side**2, *[width] * layers))
         return classifiers.Classifier(body, width, corpus.outputs)
 
     torch.manual_seed(0)

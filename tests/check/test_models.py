@@ -11,8 +11,8 @@ from gradgap._check.models.material import Features, Translations
 from gradgap._check.models.parts import Parts
 from gradgap._check.models.tokens import Tokens, words_and_pairs
 from gradgap._results.errors import ABSOLUTE_ERROR, ERROR_RATE, WRONG_SEQUENCES, WRONG_TOKENS
-from gradgap._training.corpus import END, PAD, START, UNKNOWN
 from gradgap._training.objectives import SEQUENCES
+from gradgap._training.sequences import END, PAD, START, UNKNOWN
 
 TRAIN, CONTROL, ADDED, SCORED = np.split(np.arange(100), [60, 80, 90])
 PARTS = Parts(TRAIN, CONTROL, ADDED, SCORED, np.arange(100))
@@ -106,5 +106,5 @@ def test_sequences_of_any_length_in_one_batch_give_the_plain_loss_and_marks():
     model, batch = learner.model(), learner.batch(rows)
     found, plain = learner.loss_fn(model, batch), SEQUENCES.loss_fn(model, batch)
     assert (found.total.item(), found.count) == (pytest.approx(plain.total.item()), plain.count)
-    wrong, counted = SEQUENCES.marks(model, batch)
+    wrong, counted = SEQUENCES.mistakes(model, batch)
     assert torch.equal(learner.scores(model, rows)[WRONG_TOKENS], wrong.sum(1) / counted.sum(1))

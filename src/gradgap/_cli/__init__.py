@@ -86,11 +86,11 @@ def reproduce(
 
     After an interruption, or with the same --out, it skips the runs that are finished.
     """
-    from gradgap._paper.reproduce.listing import Listing
+    from gradgap._paper.reproduce.listing import RecipeList
     from gradgap._paper.reproduce.request import Request, named
 
     if list_names:
-        show_result(Listing(named(names) if names else None), as_json)
+        show_result(RecipeList(named(names) if names else None), as_json)
         return
     request = Request.of(names, preset, seeds, split, changes or [], device)
 

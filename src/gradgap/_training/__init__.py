@@ -1,1 +1,1 @@
-"""The training loop, objectives and layers that the demo, ``check`` and the paper share."""
+"""Training code that the demo, ``check`` and the paper's experiments share."""

@@ -1,10 +1,9 @@
-"""Grey images of ten classes × ten colours, with half of the pairs seen in training."""
+"""The paper's colouring of grey images: ten classes, ten colours, half of the pairs held out."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 Labels = NDArray[np.int64]
-Images = NDArray[np.float32]
 
 COLOURS = np.array(
     [
@@ -21,14 +20,24 @@ COLOURS = np.array(
     ],
     dtype=np.float32,
 )
+"""The red, green and blue weights of each colour."""
 
 
 def draw_colours(classes: Labels, unseen: NDArray[np.bool_], rng: np.random.Generator) -> Labels:
-    """A colour per image. The paper's rule: a pair is seen if (colour − class) mod 10 < 5."""
-    return (classes + rng.integers(5, size=len(classes)) + 5 * unseen) % 10
+    """Draw a random colour for each image.
+
+    By the paper's rule, a pair is in the training data if (colour − class) mod 10 < 5. The images
+    for which ``unseen`` is true get one of the other five colours.
+    """
+    offsets = rng.integers(5, size=len(classes)) + 5 * unseen
+    return (classes + offsets) % 10
 
 
-def paint(grey: Images, colours: Labels) -> Images:
-    """Rows × pixels in [−0.5, 0.5] → rows × 3 × pixels."""
-    painted: Images = COLOURS[colours][:, :, None] * grey[:, None, :]
+def paint(grey: NDArray[np.float32], colours: Labels) -> NDArray[np.float32]:
+    """Multiply each grey image by its colour.
+
+    ``grey`` has the shape (rows, pixels) and values in [−0.5, 0.5]. The result has the shape
+    (rows, 3, pixels).
+    """
+    painted: NDArray[np.float32] = COLOURS[colours][:, :, None] * grey[:, None, :]
     return painted

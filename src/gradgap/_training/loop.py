@@ -1,4 +1,4 @@
-"""The one training loop. It uses gradgap as any user would."""
+"""A plain training loop, which uses gradgap through its public names as any user would."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import gradgap
-from gradgap._training.objectives import LossFn, mean
+from gradgap._training.objectives import LossFn, mean_loss
 
 
 def train(
@@ -17,16 +17,16 @@ def train(
     optimizer: torch.optim.Optimizer,
     batches: Iterable[Sequence[torch.Tensor]],
     *,
-    probing: Mapping[str, Any] | None,
+    monitor_options: Mapping[str, Any] | None = None,
 ) -> None:
-    """Take a step per batch. ``probing`` holds a Monitor's options, if one is to watch."""
+    """Take one optimizer step per batch, under a ``Monitor`` if its options are given."""
     with ExitStack() as stack:
         monitor = None
-        if probing is not None:
-            monitor = stack.enter_context(gradgap.Monitor(model, loss_fn, **probing))
+        if monitor_options is not None:
+            monitor = stack.enter_context(gradgap.Monitor(model, loss_fn, **monitor_options))
         for batch in batches:
             optimizer.zero_grad()
-            mean(loss_fn(model, batch)).backward()
+            mean_loss(loss_fn(model, batch)).backward()
             optimizer.step()
             if monitor is not None:
                 monitor.step()

@@ -7,9 +7,10 @@ import torch
 from gradgap import GradgapError
 from gradgap._paper.data import cfq, fashion
 from gradgap._paper.data.locate import MissingData
+from gradgap._paper.experiments.corpus import Corpus
 from gradgap._paper.experiments.data_sets import load, unseen_pairs
 from gradgap._training.colours import COLOURS
-from gradgap._training.corpus import END, PAD, START, Corpus
+from gradgap._training.sequences import END, PAD, START
 
 
 @pytest.mark.parametrize(("levels", "k"), [(10, 5), (5, 3)])
@@ -26,7 +27,9 @@ def test_of_two_by_two_only_blond_and_male_is_held_out():
 
 def test_both_splits_deal_each_row_once_into_sets_of_the_same_sizes():
     corpus = load("onehot", None)
-    paper, random = (corpus.deal(split, np.random.default_rng(1)) for split in ("paper", "random"))
+    paper, random = (
+        corpus.split_rows(split, np.random.default_rng(1)) for split in ("paper", "random")
+    )
     for dealt in (paper, random):
         assert sorted(np.concatenate(list(dealt.values()))) == list(range(70_000))
     assert [len(rows) for rows in paper.values()] == [len(rows) for rows in random.values()]
@@ -43,7 +46,7 @@ def test_too_few_rows_are_refused():
     labels = np.zeros((50, 2), dtype=int)
     corpus = Corpus("one_hot", labels, labels, np.arange(50) < 10, 20, 10)
     with pytest.raises(GradgapError, match="40 rows for training and 10 to hold out"):
-        corpus.deal("paper", np.random.default_rng(0))
+        corpus.split_rows("paper", np.random.default_rng(0))
 
 
 def test_the_one_hot_input_is_the_two_labels():

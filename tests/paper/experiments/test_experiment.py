@@ -36,7 +36,7 @@ def summary_of(corpus, seed=3, split="paper", report=lambda _: None, **changes):
     ],
 )
 def test_the_summary_holds_what_a_plain_loop_finds(corpus, name, make):
-    rows = corpus.deal("paper", np.random.default_rng([3, 0]))
+    rows = corpus.split_rows("paper", np.random.default_rng([3, 0]))
     n, m = len(rows["train"]), len(rows["held_out"])
     found = summary_of(corpus, steps=4, batch_size=n, optimizer=name, learning_rate=0.01)
 

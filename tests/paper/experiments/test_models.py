@@ -6,9 +6,10 @@ import torch
 
 from gradgap import GradgapError
 from gradgap._paper.experiments import recipes
+from gradgap._paper.experiments.corpus import PRECISE_FACTORS, Corpus
 from gradgap._paper.experiments.models import build
-from gradgap._training.corpus import END, PAD, START, Corpus
-from gradgap._training.objectives import FACTORS, PRECISE_FACTORS, SEQUENCES, mean
+from gradgap._training.objectives import FACTORS, SEQUENCES, mean_loss
+from gradgap._training.sequences import END, PAD, START
 
 NOTHING = np.zeros(0)
 PHOTOS = Corpus("photos", NOTHING, NOTHING, NOTHING, 64, 5)
@@ -93,7 +94,7 @@ def test_exact_match_is_that_of_greedy_decoding(kind):
     optimizer = torch.optim.Adam(model.parameters(), lr=0.003)
     for _ in range(20):
         optimizer.zero_grad()
-        mean(SEQUENCES.loss_fn(model, reversals(32))).backward()
+        mean_loss(SEQUENCES.loss_fn(model, reversals(32))).backward()
         optimizer.step()
     model.double().eval()
     source, target = reversals(60)
@@ -112,7 +113,7 @@ def test_the_sequence_loss_is_a_mean_over_real_tokens():
         for place, token in enumerate(target[row, 1:])
         if token != PAD
     ]
-    loss = mean(SEQUENCES.loss_fn(lambda *_: logits, (source, target)))
+    loss = mean_loss(SEQUENCES.loss_fn(lambda *_: logits, (source, target)))
     torch.testing.assert_close(loss, torch.stack(losses).mean())
 
 

@@ -8,7 +8,7 @@ import pytest
 from gradgap import GradgapError
 from gradgap._paper.experiments import recipes
 from gradgap._paper.experiments.recipes import BY_NAME, PAPER, STAND_INS
-from gradgap._paper.experiments.setting import Setting
+from gradgap._paper.experiments.setting import RecipeSetting
 from gradgap._paper.reproduce.request import Request
 
 # name: samples, batch size, layers
@@ -63,9 +63,9 @@ def test_every_setting_can_be_changed_and_the_change_wins():
     given = "steps=7 minutes=0.5 batch-size=4 optimizer=AdamW learning_rate=1e-2 every=3 "
     given += "samples=16 mode=train layers=3 scored=9 twin=false threads=2"
     changes = parse_changes(given.split())
-    assert set(changes) == {field.name for field in fields(Setting)}
+    assert set(changes) == {field.name for field in fields(RecipeSetting)}
     for preset in recipes.PRESETS:
-        assert BY_NAME["fashion-fc"].setting(preset, changes) == Setting(**changes)
+        assert BY_NAME["fashion-fc"].setting(preset, changes) == RecipeSetting(**changes)
     assert BY_NAME["nico-resnet"].setting("paper", changes).layers is None
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 
+from gradgap._paper.experiments.corpus import Corpus
 from gradgap._paper.experiments.figures import png
 from gradgap._paper.experiments.models.branches import shape_and_colour
 from gradgap._paper.studies.structure.branches import FASHION, ONE_HOT
-from gradgap._training.corpus import Corpus
 
 
 def test_the_shape_does_not_depend_on_the_colour_nor_the_colour_on_the_shape():

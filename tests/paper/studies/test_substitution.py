@@ -8,11 +8,15 @@ import torch
 from torch import nn
 
 from gradgap import GradgapError
-from gradgap._paper.experiments.models.roles import merge_roles, roles_of, whole
-from gradgap._paper.experiments.models.substitution import Reader, Standard, Substitution
+from gradgap._paper.experiments.models.roles import merge_roles, roles_of, rows_as_scalars
+from gradgap._paper.experiments.models.substitution import (
+    BidirectionalEncoder,
+    StandardSeq2Seq,
+    Substitution,
+)
 from gradgap._paper.studies.structure import substitution
 from gradgap._paper.studies.structure.substitution import STUDY, Setting
-from gradgap._training.corpus import END, PAD, START
+from gradgap._training.sequences import END, PAD, START
 
 SOURCE = torch.tensor([[4, 5, 6, 7], [6, 4, PAD, PAD], [5, PAD, PAD, PAD]])
 TARGET = torch.tensor([[START, 4, 5, 4], [START, 5, END, PAD], [START, 4, END, PAD]])
@@ -40,7 +44,7 @@ def commands(corpus, rows):
 
 
 def test_the_reader_equals_a_bidirectional_lstm_on_each_row_alone():
-    reader, plain = Reader(3, 5), nn.LSTM(3, 5, bidirectional=True)
+    reader, plain = BidirectionalEncoder(3, 5), nn.LSTM(3, 5, bidirectional=True)
     mirrored = {f"{name}_reverse": value for name, value in reader.mirrored.state_dict().items()}
     plain.load_state_dict(reader.onward.state_dict() | mirrored)
     codes, real = torch.randn(3, 4, 3), SOURCE != PAD
@@ -52,7 +56,9 @@ def test_the_reader_equals_a_bidirectional_lstm_on_each_row_alone():
 
 
 @pytest.mark.parametrize(
-    "build", [lambda: Standard(8, 6, 4), lambda: Substitution(8, 6, 4, 1.0)], ids=["twin", "ours"]
+    "build",
+    [lambda: StandardSeq2Seq(8, 6, 4), lambda: Substitution(8, 6, 4, 1.0)],
+    ids=["twin", "ours"],
 )
 def test_a_token_depends_on_neither_padding_nor_later_tokens(build):
     model = build().eval()
@@ -75,7 +81,7 @@ def test_the_penalty_counts_both_codes_of_each_word_and_the_end_but_no_padding()
     model = Substitution(8, 6, 4, 1.0)
     tables = model.role.table.weight, model.meaning.table.weight
     plain = sum(table[word].square().mean() for table in tables for word in (6, 4, END))
-    torch.testing.assert_close(model.size(SOURCE[1:2]), plain)
+    torch.testing.assert_close(model.penalty(SOURCE[1:2]), plain)
 
 
 def test_looking_at_the_end_of_the_command_favours_ending_the_actions():
@@ -130,7 +136,7 @@ def test_substitution_carries_a_word_seen_alone_into_commands_and_the_twin_does_
     toy = written(tmp_path, alone + [each for verb in verbs for each in forms(verb)], forms("jump"))
     seen, unseen = np.flatnonzero(~toy.held_out), np.flatnonzero(toy.held_out)
     shape, setting = (toy.vocabulary, toy.outputs, 8), Setting(steps=300, learning_rate=0.03)
-    twin, ours = Standard(*shape), Substitution(*shape, 1.0)
+    twin, ours = StandardSeq2Seq(*shape), Substitution(*shape, 1.0)
     for model in (twin, ours):
         substitution.fit(model, setting, toy, seen, 0, lambda _: None)
         assert substitution.exact_match(model, toy, seen) == 1
@@ -169,7 +175,10 @@ def test_roles_merge_only_where_commands_become_alike_and_nothing_is_lost():
 
 def test_whole_rows_are_equal_where_all_their_values_are():
     rows = np.random.default_rng(0).integers(2, size=(40, 6))[:, ::2]
-    assert ((whole(rows)[:, None] == whole(rows)) == (rows[:, None] == rows).all(axis=2)).all()
+    assert (
+        (rows_as_scalars(rows)[:, None] == rows_as_scalars(rows))
+        == (rows[:, None] == rows).all(axis=2)
+    ).all()
 
 
 def test_role_distances_are_from_the_repeated_verb(tmp_path):

@@ -11,7 +11,7 @@ import gradgap
 from gradgap._paper.data import cogs as cogs_files
 from gradgap._paper.data.locate import MissingData
 from gradgap._paper.studies.where import cogs, common, groups, images, layers, parser, sources
-from gradgap._training.corpus import END, PAD, START, UNKNOWN
+from gradgap._training.sequences import END, PAD, START, UNKNOWN
 
 
 @pytest.fixture(scope="module")

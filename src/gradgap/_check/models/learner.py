@@ -9,8 +9,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
-from gradgap._training.corpus import Batch, Rows
-from gradgap._training.objectives import LossFn
+from gradgap._datasets.rows import Indices
+from gradgap._training.objectives import Batch, LossFn
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ class Learner(Protocol):
 
     def optimizer(self, model: nn.Module) -> torch.optim.Optimizer: ...
 
-    def epoch(self, batch_size: int, rng: np.random.Generator) -> Iterator[Rows]:
+    def epoch(self, batch_size: int, rng: np.random.Generator) -> Iterator[Indices]:
         """The training rows once, in batches."""
 
-    def scores(self, model: nn.Module, rows: Rows) -> dict[str, torch.Tensor]:
+    def scores(self, model: nn.Module, rows: Indices) -> dict[str, torch.Tensor]:
         """Per measure, a value for each row. Lower is better."""

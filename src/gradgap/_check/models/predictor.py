@@ -12,9 +12,9 @@ from gradgap._check.models.learner import Budget
 from gradgap._check.models.material import Features
 from gradgap._check.models.network import Network
 from gradgap._check.models.tokens import vocabulary
+from gradgap._datasets.rows import Indices
 from gradgap._results.errors import ABSOLUTE_ERROR, ERROR_RATE, LOG_LOSS
-from gradgap._training.corpus import Batch, Rows
-from gradgap._training.objectives import LossFn
+from gradgap._training.objectives import Batch, LossFn
 
 MOST_LEVELS, MOST_WORDS = 1000, 10_000
 """Per column. Rarer ones are unknown to the model."""
@@ -35,7 +35,7 @@ def budget(data: Features, rows: int) -> Budget:
 
 
 class Predictor:
-    def __init__(self, data: Features, train: Rows) -> None:
+    def __init__(self, data: Features, train: Indices) -> None:
         self._data, self._train = data, train
         self.widest_batch = 256 if data.images or data.texts else 2048
         self._numbers = _Scaler(data.numbers[train])
@@ -98,12 +98,12 @@ class Predictor:
         ]
         return torch.optim.AdamW(groups, lr=2e-3 if data.images else rate, fused=True)
 
-    def epoch(self, batch_size: int, rng: np.random.Generator) -> Iterator[Rows]:
+    def epoch(self, batch_size: int, rng: np.random.Generator) -> Iterator[Indices]:
         # At least four, so that a small table is not fitted by its exact gradient.
         batches = min(max(4, round(len(self._train) / batch_size)), len(self._train))
         yield from np.array_split(rng.permutation(self._train), batches)
 
-    def scores(self, model: nn.Module, rows: Rows) -> dict[str, torch.Tensor]:
+    def scores(self, model: nn.Module, rows: Indices) -> dict[str, torch.Tensor]:
         *inputs, target = self.batch(rows)
         outputs = model(inputs)
         if self._data.task == "regression":

@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gradgap._training.corpus import PAD, Rows
+from gradgap._datasets.rows import Indices
+from gradgap._training.sequences import PAD
 
 MOST_WORDS = 256
 """A text that is classified counts up to here."""
@@ -52,13 +53,13 @@ class Tokens:
         sizes = np.asarray(lengths, np.int64)
         return cls(np.asarray(ids, np.int32), sizes.cumsum() - sizes, sizes, len(numbering))
 
-    def counts(self, rows: Rows) -> NDArray[np.intp]:
+    def counts(self, rows: Indices) -> NDArray[np.intp]:
         """How often each token occurs in these rows."""
         chosen = np.zeros(len(self.lengths), bool)
         chosen[rows] = True
         return np.bincount(self.ids[chosen.repeat(self.lengths)], minlength=self.kinds)
 
-    def padded(self, rows: Rows, vocabulary: NDArray[np.int64], spare: int = 0) -> torch.Tensor:
+    def padded(self, rows: Indices, vocabulary: NDArray[np.int64], spare: int = 0) -> torch.Tensor:
         """Rows × (the longest + ``spare``), in the vocabulary's numbering."""
         places = np.arange(self.lengths[rows].max() + spare)
         filled = places < self.lengths[rows, None]

@@ -13,10 +13,10 @@ import gradgap
 from gradgap._check.models.learner import Budget
 from gradgap._check.models.material import Translations
 from gradgap._check.models.tokens import Tokens, vocabulary
+from gradgap._datasets.rows import Indices
 from gradgap._results.errors import WRONG_SEQUENCES, WRONG_TOKENS
-from gradgap._training.corpus import END, PAD, START, UNKNOWN, Batch, Rows, trimmed
-from gradgap._training.objectives import SEQUENCES, LossFn
-from gradgap._training.sequence_models import AttentionLSTM
+from gradgap._training.objectives import SEQUENCES, Batch, LossFn
+from gradgap._training.sequences import END, PAD, START, UNKNOWN, AttentionLSTM, trim_padding
 
 MOST_TOKENS = 8000
 """In each side's vocabulary. Rarer tokens are unknown to the model."""
@@ -34,7 +34,7 @@ def budget(rows: int) -> Budget:
 
 
 class Translator:
-    def __init__(self, data: Translations, train: Rows) -> None:
+    def __init__(self, data: Translations, train: Indices) -> None:
         self._data, self._train = data, train
         self._source, self._target = (_fitted(side, train) for side in (data.source, data.target))
         self.loss_fn: LossFn = _loss
@@ -58,7 +58,7 @@ class Translator:
         optimizer.register_step_pre_hook(clip)
         return optimizer
 
-    def epoch(self, batch_size: int, rng: np.random.Generator) -> Iterator[Rows]:
+    def epoch(self, batch_size: int, rng: np.random.Generator) -> Iterator[Indices]:
         rows, size = rng.permutation(self._train), _POOL * batch_size
         for start in range(0, len(rows), size):
             pool = rows[start : start + size]
@@ -66,10 +66,10 @@ class Translator:
             batches = np.array_split(pool, -(-len(pool) // batch_size))
             yield from (batches[k] for k in rng.permutation(len(batches)))
 
-    def scores(self, model: nn.Module, rows: Rows) -> dict[str, torch.Tensor]:
+    def scores(self, model: nn.Module, rows: Indices) -> dict[str, torch.Tensor]:
         wrong, lengths = torch.zeros(len(rows)), torch.zeros(len(rows))
         for chosen, group in _by_length(self.batch(rows)):
-            marks, counted = SEQUENCES.marks(model, group)
+            marks, counted = SEQUENCES.mistakes(model, group)
             marks |= group[1][:, 1:] == UNKNOWN  # to say "unknown" is not to give the token
             wrong[chosen], lengths[chosen] = marks.sum(dim=1).float(), counted.sum(dim=1).float()
         return {WRONG_SEQUENCES: wrong > 0, WRONG_TOKENS: wrong / lengths}
@@ -87,8 +87,8 @@ def _by_length(batch: Sequence[torch.Tensor]) -> Iterator[tuple[torch.Tensor, Ba
     doublings = (lengths / _SHORT).log2().ceil().clamp(min=0)
     for doubling in doublings.unique():
         chosen = doublings == doubling
-        yield chosen, tuple(trimmed(side[chosen]) for side in batch)
+        yield chosen, tuple(trim_padding(side[chosen]) for side in batch)
 
 
-def _fitted(side: Tokens, train: Rows) -> NDArray[np.int64]:
+def _fitted(side: Tokens, train: Indices) -> NDArray[np.int64]:
     return vocabulary(side.counts(train), first=UNKNOWN + 1, most=MOST_TOKENS, unknown=UNKNOWN)

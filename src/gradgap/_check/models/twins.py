@@ -16,9 +16,10 @@ from gradgap._check.models import predictor, translator, watching
 from gradgap._check.models.learner import Budget, Learner
 from gradgap._check.models.material import Material, Translations
 from gradgap._check.models.parts import Parts
+from gradgap._datasets.rows import Indices
 from gradgap._errors import GradgapError
-from gradgap._training.corpus import Batch, Rows
 from gradgap._training.loop import train
+from gradgap._training.objectives import Batch
 
 _WARM_UP = 0.05
 
@@ -32,7 +33,7 @@ def budget(material: Material, rows: int) -> Budget:
     return predictor.budget(material, rows)
 
 
-def learner(material: Material, rows: Rows) -> Learner:
+def learner(material: Material, rows: Indices) -> Learner:
     if isinstance(material, Translations):
         return translator.Translator(material, rows)
     return predictor.Predictor(material, rows)
@@ -101,12 +102,12 @@ def _trained(
             on_step()
 
     with watching.quietly(model, learner.loss_fn, more) as step_others:
-        train(model, learner.loss_fn, optimizer, batches(step_others), probing=probing)
+        train(model, learner.loss_fn, optimizer, batches(step_others), monitor_options=probing)
     return model
 
 
 @torch.no_grad()
-def _scores(learner: Learner, model: nn.Module, rows: Rows, length: int) -> Scores:
+def _scores(learner: Learner, model: nn.Module, rows: Indices, length: int) -> Scores:
     scores: Scores = {}
     for some in np.array_split(rows, math.ceil(len(rows) / learner.widest_batch)):
         for measure, values in learner.scores(model, some).items():

@@ -19,10 +19,10 @@ from torch.utils.data import DataLoader
 import gradgap
 from gradgap._check.models.learner import Budget, Learner
 from gradgap._check.models.parts import Parts
+from gradgap._datasets.rows import Indices
 from gradgap._errors import GradgapWarning
 from gradgap._evidence import BLOCKS
 from gradgap._results.blind_spot import BlindSpot
-from gradgap._training.corpus import Rows
 from gradgap._training.objectives import LossFn
 
 _PROBES = 4
@@ -105,7 +105,7 @@ def _silence() -> AbstractContextManager[None]:
     return warnings.catch_warnings(action="ignore", category=GradgapWarning)
 
 
-def _data(learner: Learner, parts: Parts, rows: Rows | Mapping[str, Rows]) -> Any:
+def _data(learner: Learner, parts: Parts, rows: Indices | Mapping[str, Indices]) -> Any:
     def loader(some: Any) -> DataLoader[Any]:
         return DataLoader(some, learner.widest_batch, collate_fn=learner.batch)
 

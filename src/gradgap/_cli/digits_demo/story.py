@@ -145,14 +145,14 @@ def _train(recipe: _Recipe, folder: Path, seed: int, on_step: Callable[[], None]
         "out": out,
     }
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
-    train(model, FACTORS.loss_fn, optimizer, batches(), probing=probing)
+    train(model, FACTORS.loss_fn, optimizer, batches(), monitor_options=probing)
     run = load(out)
     return _Trained(recipe, run, out, dict(run.probes[-1].scores))
 
 
 def accuracy(model: nn.Module, batch: Sequence[torch.Tensor]) -> torch.Tensor:
     """Per row, whether both the digit and the colour are right."""
-    wrong, _ = FACTORS.marks(model, batch)
+    wrong, _ = FACTORS.mistakes(model, batch)
     return ~wrong.any(dim=1)
 
 

@@ -18,8 +18,9 @@ from gradgap._errors import GradgapError
 from gradgap._paper.data import amazon, celeba, cfq, fashion, nico, scan
 from gradgap._paper.data.locate import MissingData
 from gradgap._paper.data.pairs import Pairs
+from gradgap._paper.experiments.corpus import Corpus
 from gradgap._training.colours import Labels
-from gradgap._training.corpus import END, PAD, START, UNKNOWN, Corpus
+from gradgap._training.sequences import END, PAD, START, UNKNOWN
 
 _SIDE = 64
 _REVIEW_LENGTH = 100

@@ -16,12 +16,13 @@ from torch import nn
 from torch.utils.data import DataLoader, Subset
 
 import gradgap
+from gradgap._datasets.rows import Indices
 from gradgap._paper.experiments import models
+from gradgap._paper.experiments.corpus import Corpus
 from gradgap._paper.experiments.job import Job, Outcome
 from gradgap._paper.experiments.summarise import summarise
-from gradgap._training.corpus import Batch, Corpus, Rows
 from gradgap._training.loop import train
-from gradgap._training.objectives import FACTORS, PRECISE_FACTORS, SEQUENCES
+from gradgap._training.objectives import Batch
 
 _OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adam": torch.optim.Adam,
@@ -29,8 +30,6 @@ _OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "sgd": torch.optim.SGD,
     "momentum": partial(torch.optim.SGD, momentum=0.9),
 }
-
-_OBJECTIVES = {"sequences": SEQUENCES, "one_hot": PRECISE_FACTORS}
 
 # Figure 1's paths get a point whenever the step count has grown by this factor.
 _PATH_GROWTH = 1.15
@@ -62,8 +61,8 @@ def _own_state(job: Job) -> Iterator[None]:
 class _Experiment:
     def __init__(self, job: Job, corpus: Corpus, report: Callable[[float], None]) -> None:
         self._job, self._setting, self._corpus, self._report = job, job.setting, corpus, report
-        self._objective = _OBJECTIVES.get(corpus.form, FACTORS)
-        self._rows = corpus.deal(job.split, np.random.default_rng([job.seed, 0]))
+        self._objective = corpus.objective
+        self._rows = corpus.split_rows(job.split, np.random.default_rng([job.seed, 0]))
         self._steps = 0
         self._paths: dict[str, dict[str, list[float]]] = {}
 
@@ -84,13 +83,13 @@ class _Experiment:
         options["layers"] = 0  # with a probe at every step, they would be most of the log
         probing = data | options | {"optimizer": optimizer, "seed": job.seed, "out": out}
         batches = self._batches("model", model, self._rows["train"], self._timed_steps())
-        train(model, self._objective.loss_fn, optimizer, batches, probing=probing)
+        train(model, self._objective.loss_fn, optimizer, batches, monitor_options=probing)
         scores = {name: self._score(model, name) for name in ("held_out", "control")}
 
         if twin is not None:
             rows = np.concatenate([self._rows["train"], self._rows["held_out"]])
             batches = self._batches("twin", twin, rows, self._twin_steps())
-            train(twin, self._objective.loss_fn, self._optimizer(twin), batches, probing=None)
+            train(twin, self._objective.loss_fn, self._optimizer(twin), batches)
         return summarise(
             job,
             gradgap.load(out),
@@ -125,7 +124,7 @@ class _Experiment:
             self._report(1 - (1 - self._main_share) * (1 - step / self._steps))
 
     def _batches(
-        self, name: str, model: nn.Module, rows: Rows, steps: Iterator[int]
+        self, name: str, model: nn.Module, rows: Indices, steps: Iterator[int]
     ) -> Iterator[Batch]:
         """A full batch per step, through one shuffled pass after another."""
         rng, size = np.random.default_rng([self._job.seed, 1]), self._setting.batch_size
@@ -150,7 +149,10 @@ class _Experiment:
         for data in ("train", "held_out"):
             with _evaluating(model):
                 batches = self._fixed_batches(data, min(_PATH_ROWS, self._setting.scored))
-                sums = [self._objective.summed_loss(model, batch) for batch in batches]
+                sums = [
+                    _summed_loss(self._objective.loss_fn(model, batch), len(batch[0]))
+                    for batch in batches
+                ]
             path[data].append(sum(total for total, _ in sums) / sum(count for _, count in sums))
 
     def _score(self, model: nn.Module, data: str) -> dict[str, float]:
@@ -164,7 +166,7 @@ class _Experiment:
         rows, size = self._rows[data][:most], self._setting.batch_size
         return (self._batch(rows[start : start + size]) for start in range(0, len(rows), size))
 
-    def _batch(self, rows: Rows) -> Batch:
+    def _batch(self, rows: Indices) -> Batch:
         return tuple(column.to(self._job.device) for column in self._corpus.batch(rows))
 
 
@@ -174,3 +176,9 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
     with torch.no_grad():
         yield
     model.train()
+
+
+def _summed_loss(loss: "torch.Tensor | gradgap.Sum", rows: int) -> tuple[float, float]:
+    if isinstance(loss, gradgap.Sum):
+        return float(loss.total), float(loss.count)
+    return float(loss) * rows, rows

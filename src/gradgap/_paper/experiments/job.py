@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradgap._paper.experiments.recipes import Recipe
-from gradgap._paper.experiments.setting import Setting
+from gradgap._paper.experiments.setting import RecipeSetting
 
 SPLITS = ("paper", "random")
 
@@ -12,7 +12,7 @@ SPLITS = ("paper", "random")
 @dataclass(frozen=True)
 class Job:
     recipe: Recipe
-    setting: Setting
+    setting: RecipeSetting
     split: str
     seed: int
     device: str = "cpu"

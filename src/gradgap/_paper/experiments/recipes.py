@@ -4,34 +4,34 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gradgap._paper.experiments.setting import Setting
+from gradgap._paper.experiments.setting import RecipeSetting
 
 PRESETS = {"quick": 1, "paper": 5}
 """Each preset, with its number of seeds."""
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelSpec:
     name: str
     title: str
-    paper: Setting
+    paper: RecipeSetting
     quick_steps: int
     cost: float
     """Roughly, the milliseconds per row on one core. It weighs runs in the time left."""
 
 
 @dataclass(frozen=True)
-class Data:
+class DataSpec:
     name: str
     title: str
-    stand_in: "Data | None" = None
+    stand_in: "DataSpec | None" = None
     """What the quick preset runs on where this data is missing."""
 
 
 @dataclass(frozen=True)
 class Recipe:
-    data: Data
-    model: Model
+    data: DataSpec
+    model: ModelSpec
     figure: int | None
     """The paper's figure that shows this experiment, or the one that it stands in for."""
     changes: Mapping[str, Any] = field(default_factory=dict)
@@ -49,7 +49,7 @@ class Recipe:
     def stand_in(self) -> "Recipe | None":
         return replace(self, data=self.data.stand_in) if self.data.stand_in else None
 
-    def setting(self, preset: str, changes: Mapping[str, Any]) -> Setting:
+    def setting(self, preset: str, changes: Mapping[str, Any]) -> RecipeSetting:
         setting = replace(self.model.paper, **self.changes)
         if preset == "quick":
             setting = replace(
@@ -69,24 +69,30 @@ class Recipe:
         return self.changes.get("optimizer") == "sgd"
 
 
-FC = Model("fc", "fully connected", Setting(samples=1000, layers=5), 200, 0.15)
-CNN = Model("cnn", "CNN", Setting(samples=1000, layers=3), 100, 2)
-RESNET = Model("resnet", "ResNet-50", Setting(samples=256, layers=None, mode="auto"), 10, 80)
-VIT = Model("vit", "ViT", Setting(samples=256, layers=5), 100, 3)
-LSTM = Model("lstm", "LSTM", Setting(samples=256, layers=3), 100, 2)
-TRANSFORMER = Model("transformer", "Transformer", Setting(samples=256, layers=3), 50, 7)
-SEQ_LSTM = Model("lstm", "LSTM with attention", Setting(64, layers=1, batch_size=32), 100, 3)
-SEQ_TRANSFORMER = Model("transformer", "Transformer", Setting(64, layers=4, batch_size=32), 50, 7)
+FC = ModelSpec("fc", "fully connected", RecipeSetting(samples=1000, layers=5), 200, 0.15)
+CNN = ModelSpec("cnn", "CNN", RecipeSetting(samples=1000, layers=3), 100, 2)
+RESNET = ModelSpec(
+    "resnet", "ResNet-50", RecipeSetting(samples=256, layers=None, mode="auto"), 10, 80
+)
+VIT = ModelSpec("vit", "ViT", RecipeSetting(samples=256, layers=5), 100, 3)
+LSTM = ModelSpec("lstm", "LSTM", RecipeSetting(samples=256, layers=3), 100, 2)
+TRANSFORMER = ModelSpec("transformer", "Transformer", RecipeSetting(samples=256, layers=3), 50, 7)
+SEQ_LSTM = ModelSpec(
+    "lstm", "LSTM with attention", RecipeSetting(64, layers=1, batch_size=32), 100, 3
+)
+SEQ_TRANSFORMER = ModelSpec(
+    "transformer", "Transformer", RecipeSetting(64, layers=4, batch_size=32), 50, 7
+)
 
-FASHION = Data("fashion", "Fashion-MNIST × 10 colours")
-ONE_HOT = Data("onehot", "one-hot labels")
-NICO = Data("nico", "NICO++", Data("fashion5x5", "Fashion-MNIST, 5 × 5"))
-CELEBA = Data("celeba", "CelebA", Data("fashion2x2", "Fashion-MNIST, 2 × 2"))
-AMAZON = Data("amazon", "Amazon reviews", Data("questions", "CFQ questions, 5 × 5"))
-MCD1 = Data("cfq-mcd1", "CFQ MCD1")
-MCD2 = Data("cfq-mcd2", "CFQ MCD2", Data("cfq-partial2", "CFQ, partial split 2"))
-MCD3 = Data("cfq-mcd3", "CFQ MCD3", Data("cfq-partial3", "CFQ, partial split 3"))
-SCAN = Data("scan-simple", "SCAN, simple split")
+FASHION = DataSpec("fashion", "Fashion-MNIST × 10 colours")
+ONE_HOT = DataSpec("onehot", "one-hot labels")
+NICO = DataSpec("nico", "NICO++", DataSpec("fashion5x5", "Fashion-MNIST, 5 × 5"))
+CELEBA = DataSpec("celeba", "CelebA", DataSpec("fashion2x2", "Fashion-MNIST, 2 × 2"))
+AMAZON = DataSpec("amazon", "Amazon reviews", DataSpec("questions", "CFQ questions, 5 × 5"))
+MCD1 = DataSpec("cfq-mcd1", "CFQ MCD1")
+MCD2 = DataSpec("cfq-mcd2", "CFQ MCD2", DataSpec("cfq-partial2", "CFQ, partial split 2"))
+MCD3 = DataSpec("cfq-mcd3", "CFQ MCD3", DataSpec("cfq-partial3", "CFQ, partial split 3"))
+SCAN = DataSpec("scan-simple", "SCAN, simple split")
 
 _SGD = {"optimizer": "sgd", "learning_rate": 0.1}
 

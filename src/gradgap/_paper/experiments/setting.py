@@ -8,7 +8,7 @@ from gradgap._paper.experiments import changes
 
 
 @dataclass(frozen=True)
-class Setting:
+class RecipeSetting:
     """The defaults are the paper's, where it states one (appendix B.2)."""
 
     samples: int = field(metadata={"least": 8})
@@ -36,7 +36,7 @@ class Setting:
         """The rows that a step trains on, plus its share of a probe's three samples."""
         return self.batch_size + 3 * self.samples / self.every
 
-    def differences(self, other: "Setting", *, essential: bool = False) -> dict[str, Any]:
+    def differences(self, other: "RecipeSetting", *, essential: bool = False) -> dict[str, Any]:
         """Our values, where the other's differ. ``essential`` leaves out those that do not change
         what a probe at a given step finds."""
         ignored = ("steps", "minutes", "every", "scored", "twin", "threads") if essential else ()
@@ -47,7 +47,7 @@ class Setting:
         }
 
 
-def stored_setting(fields: Mapping[str, Any]) -> Setting:
+def stored_setting(fields: Mapping[str, Any]) -> RecipeSetting:
     """From a summary. Raises ``ValueError`` or ``TypeError`` for what ``--set`` would refuse."""
     texts = {
         name: str(value).removesuffix(".0")  # some JSON tools write 128 as 128.0
@@ -55,6 +55,6 @@ def stored_setting(fields: Mapping[str, Any]) -> Setting:
         if value is not None or name not in ("layers", "minutes")
     }
     try:
-        return Setting(**{**fields, **changes.parsed(Setting, texts)})
+        return RecipeSetting(**{**fields, **changes.parsed(RecipeSetting, texts)})
     except changes.Unsuitable as error:
         raise ValueError(f"its {error.name} is not {error.expected}") from None

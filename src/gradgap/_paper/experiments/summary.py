@@ -13,7 +13,7 @@ from gradgap._evidence import Floats
 from gradgap._paper.experiments.formats import read_fields
 from gradgap._paper.experiments.job import SPLITS
 from gradgap._paper.experiments.recipes import BY_NAME, Recipe
-from gradgap._paper.experiments.setting import Setting, stored_setting
+from gradgap._paper.experiments.setting import RecipeSetting, stored_setting
 from gradgap._results import SYSTEMATIC
 
 FORMAT, VERSION = "gradgap-summary", 1
@@ -28,7 +28,7 @@ class Summary:
     recipe: Recipe
     split: str
     seed: int
-    setting: Setting
+    setting: RecipeSetting
     steps: int
     """The steps that it really took, which a time limit may have cut short."""
     accuracy: Mapping[str, float]

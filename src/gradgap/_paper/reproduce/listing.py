@@ -12,7 +12,7 @@ from gradgap._paper.studies.job import as_stored
 
 
 @dataclass(frozen=True)
-class Listing:
+class RecipeList:
     """What ``--list`` prints: these recipes and studies, or else all."""
 
     only: Sequence[Recipe | Entry] | None

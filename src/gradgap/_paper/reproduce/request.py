@@ -10,7 +10,7 @@ from gradgap._errors import GradgapError
 from gradgap._paper.experiments import changes
 from gradgap._paper.experiments.job import SPLITS, Job
 from gradgap._paper.experiments.recipes import BY_NAME, PAPER, PRESETS, Recipe
-from gradgap._paper.experiments.setting import Setting
+from gradgap._paper.experiments.setting import RecipeSetting
 from gradgap._paper.studies.catalogue import STUDIES, Entry
 from gradgap._paper.studies.job import StudyJob
 
@@ -54,7 +54,7 @@ class Request:
             preset,
             seeds or PRESETS[preset],
             SPLITS if split == "both" else (split,),
-            changes.parsed(Setting, texts) if recipes else {},
+            changes.parsed(RecipeSetting, texts) if recipes else {},
             device,
             {e: changes.changed(e.name, e.study().settings, preset, texts) for e in entries},
             remarks,
@@ -110,7 +110,7 @@ def _settings(chosen: Sequence[Recipe | Entry], changed: Iterable[str]) -> Itera
     """A change goes to all that have such a setting, and one of them must."""
     settings = {
         each.name: changes.names(
-            each.study().settings["paper"] if isinstance(each, Entry) else Setting
+            each.study().settings["paper"] if isinstance(each, Entry) else RecipeSetting
         )
         for each in chosen
     }

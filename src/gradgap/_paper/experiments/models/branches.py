@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from gradgap._training.layers import dense
+from gradgap._paper.experiments.models.classifiers import dense
 
 Separation = Callable[[Tensor], tuple[Tensor, Tensor]]
 
@@ -27,7 +27,7 @@ def unseparated(inputs: Tensor) -> tuple[Tensor, Tensor]:
     return inputs.flatten(1), inputs.flatten(1)
 
 
-class Standard(nn.Module):
+class SharedNetwork(nn.Module):
     """One fully connected network for both factors, as wide as two branches together."""
 
     def __init__(self, example: Tensor, *, layers: int, width: int, levels: int) -> None:

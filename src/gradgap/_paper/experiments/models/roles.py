@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gradgap._training.corpus import PAD, Rows
+from gradgap._datasets.rows import Indices
+from gradgap._training.sequences import PAD
 
 _TRIED_ROWS = 512
 _MOST_LOST = 0.01
@@ -29,7 +30,7 @@ def roles_of(codes: torch.Tensor) -> NDArray[np.intp]:
     return first
 
 
-def whole(sequences: NDArray[Any]) -> NDArray[np.void]:
+def rows_as_scalars(sequences: NDArray[Any]) -> NDArray[np.void]:
     """Each row as one value, which NumPy sorts many times faster than it does rows."""
     rows = np.ascontiguousarray(sequences)
     return rows.view(f"V{rows.itemsize * rows.shape[1]}").ravel()
@@ -39,7 +40,7 @@ def whole(sequences: NDArray[Any]) -> NDArray[np.void]:
 def merge_roles(
     codes: torch.Tensor,
     commands: NDArray[Any],
-    exact_match: Callable[[Rows], float],
+    exact_match: Callable[[Indices], float],
     rng: np.random.Generator,
 ) -> None:
     """Overwrite one role's code with another's, for as long as some such merge does no harm.
@@ -66,9 +67,11 @@ def merge_roles(
 def _merges(sequences: NDArray[Any], refused: set[tuple[int, int]]) -> Iterator[tuple[int, int]]:
     """Those that leave the fewest different sequences come first, and the commoner role stays."""
     roles, counts = np.unique(sequences[sequences != PAD], return_counts=True)
-    different = sequences[np.unique(whole(sequences), return_index=True)[1]]
+    different = sequences[np.unique(rows_as_scalars(sequences), return_index=True)[1]]
     left = {
-        (kept, dropped): len(np.unique(whole(np.where(different == dropped, kept, different))))
+        (kept, dropped): len(
+            np.unique(rows_as_scalars(np.where(different == dropped, kept, different)))
+        )
         for kept, dropped in combinations(roles[np.argsort(-counts, kind="stable")].tolist(), 2)
         if (kept, dropped) not in refused
     }

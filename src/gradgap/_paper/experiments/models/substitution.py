@@ -8,7 +8,7 @@ import math
 import torch
 from torch import nn
 
-from gradgap._training.corpus import END, PAD
+from gradgap._training.sequences import END, PAD
 
 _CODE = 8
 _END_LOGIT = 4.0
@@ -39,13 +39,13 @@ class Code(nn.Module):
         codes: torch.Tensor = self.table(words)
         return codes + self.noise * torch.randn_like(codes) if self.training else codes
 
-    def size(self, words: torch.Tensor) -> torch.Tensor:
+    def penalty(self, words: torch.Tensor) -> torch.Tensor:
         """Each code's mean square, summed over the words."""
         codes: torch.Tensor = self.table(words)
         return codes.square().mean(dim=2).sum()
 
 
-class Reader(nn.Module):
+class BidirectionalEncoder(nn.Module):
     """A bidirectional LSTM over each row's own words: their states, and a decoder's first.
 
     The second direction reads a mirrored copy, since packed sequences miss the fused CPU kernel.
@@ -74,7 +74,7 @@ class Syntax(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.reader = Reader(_CODE, width)
+        self.reader = BidirectionalEncoder(_CODE, width)
         self.decoder = nn.LSTM(1, 2 * width, batch_first=True)
         self.key = nn.Linear(2 * width, 2 * width, bias=False)
 
@@ -107,19 +107,19 @@ class Substitution(nn.Module):
         at_end: torch.Tensor = weights @ (words == END).to(weights.dtype)[:, :, None]
         return logits + _END_LOGIT * at_end * (torch.arange(logits.shape[2]) == END)
 
-    def size(self, source: torch.Tensor) -> torch.Tensor:
+    def penalty(self, source: torch.Tensor) -> torch.Tensor:
         """What the penalty is on."""
         words = ended(source)
-        return self.role.size(words) + self.meaning.size(words)
+        return self.role.penalty(words) + self.meaning.penalty(words)
 
 
-class Standard(nn.Module):
+class StandardSeq2Seq(nn.Module):
     """One embedding per word, and a decoder that reads the target and writes from its state."""
 
     def __init__(self, vocabulary: int, outputs: int, width: int) -> None:
         super().__init__()
         self.source = nn.Embedding(vocabulary, 2 * _CODE, padding_idx=PAD)
-        self.reader = Reader(2 * _CODE, width)
+        self.reader = BidirectionalEncoder(2 * _CODE, width)
         self.target = nn.Embedding(outputs, _CODE, padding_idx=PAD)
         self.decoder = nn.LSTM(_CODE, 2 * width, batch_first=True)
         self.key = nn.Linear(2 * width, 2 * width, bias=False)

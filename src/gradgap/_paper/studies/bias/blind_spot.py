@@ -73,7 +73,7 @@ def learn(seen: Sequence[_Pair], steps: int) -> Numbers:
     # Nine tenths of the step at which descent would diverge.
     step_size = 0.9 * len(x) / float(torch.linalg.matrix_norm(x, 2)) ** 2
     optimizer = torch.optim.SGD(model.parameters(), step_size)
-    train(model, _loss, optimizer, repeat(rows, steps), probing=None)
+    train(model, _loss, optimizer, repeat(rows, steps))
     with torch.no_grad():
         fit, errors = ((model(inputs) - y).abs().flatten() for inputs, y in (rows, held_out))
     return {

@@ -131,7 +131,7 @@ class _Training:
                 watching.append(process_time() - paused)
 
         start = process_time()
-        train(self.model, _loss, optimizer, batches(), probing=None)
+        train(self.model, _loss, optimizer, batches())
         return process_time() - start - sum(watching)
 
     @torch.no_grad()

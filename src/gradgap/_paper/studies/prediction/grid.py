@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from sklearn.datasets import load_digits
 from torch import nn
 from torch.nn.functional import one_hot
 
 from gradgap._paper.data import fashion
 from gradgap._paper.experiments.models.branches import Branches, halves, shape_and_colour
-from gradgap._paper.experiments.models.classifiers import Classifier
-from gradgap._training.colours import Images, Labels, paint
-from gradgap._training.corpus import Batch
-from gradgap._training.layers import dense
+from gradgap._paper.experiments.models.classifiers import Classifier, dense
+from gradgap._training.colours import Labels, paint
+from gradgap._training.objectives import Batch
 
 LEVELS = 10
 _WIDTH = 64
@@ -27,7 +27,7 @@ class Material:
     """Rows that have a class, and are yet to be given a colour."""
 
     classes: Labels
-    grey: Images | None
+    grey: NDArray[np.float32] | None
     """Rows × side × side, in [−0.5, 0.5]. Without it, the input is the two one-hot labels."""
 
     def deal(self, seen: int, most_rows: int, rng: np.random.Generator) -> dict[str, Batch]:

@@ -13,9 +13,8 @@ from gradgap._errors import GradgapError
 from gradgap._paper.studies.prediction.analysis import LOOKS
 from gradgap._paper.studies.prediction.grid import LEVELS, MODELS, Material
 from gradgap._paper.studies.study import Numbers, Report, rounded
-from gradgap._training.corpus import Batch
 from gradgap._training.loop import train
-from gradgap._training.objectives import FACTORS
+from gradgap._training.objectives import FACTORS, Batch
 
 _DIGITS = 5
 
@@ -69,7 +68,7 @@ def follow(
         found[look] = _look(model, parts, setting.samples)
         rows = torch.from_numpy(drawn[start:stop])
         batches = ([column[each] for column in parts["train"]] for each in rows)
-        train(model, FACTORS.loss_fn, optimizer, batches, probing=None)
+        train(model, FACTORS.loss_fn, optimizer, batches)
     control, held_out = _accuracies(model, parts, setting.rows)
     return found | {
         "accuracy": rounded(control, _DIGITS),

@@ -13,12 +13,12 @@ from torch import nn
 
 import gradgap
 from gradgap._paper.experiments import data_sets, drawing
+from gradgap._paper.experiments.corpus import PRECISE_FACTORS, Corpus
 from gradgap._paper.experiments.models import branches
 from gradgap._paper.studies.structure import SEEN_UP_TO
 from gradgap._paper.studies.study import Findings, Numbers, Report, Study, spread
-from gradgap._training.corpus import Batch, Corpus
 from gradgap._training.loop import train
-from gradgap._training.objectives import PRECISE_FACTORS
+from gradgap._training.objectives import Batch
 
 _MODELS = {
     "standard": "standard",
@@ -52,7 +52,7 @@ class ImageSetting(Setting):
 def run(setting: Setting, seed: int, corpus: Corpus, report: Report) -> Numbers:
     if isinstance(setting, ImageSetting):
         corpus = replace(corpus, width=setting.side)
-    rows = corpus.deal("paper", np.random.default_rng(seed))
+    rows = corpus.split_rows("paper", np.random.default_rng(seed))
     data = {name: _columns(corpus, chosen) for name, chosen in rows.items()}
     found: Numbers = {}
     for done, name in enumerate(_MODELS, start=1):
@@ -60,7 +60,7 @@ def run(setting: Setting, seed: int, corpus: Corpus, report: Report) -> Numbers:
         model = _model(name, corpus, setting)
         optimizer = torch.optim.Adam(model.parameters(), setting.rate, fused=True)
         batches = _batches(data["train"], setting, seed)
-        train(model, PRECISE_FACTORS.loss_fn, optimizer, batches, probing=None)
+        train(model, PRECISE_FACTORS.loss_fn, optimizer, batches)
         found[name] = _examined(model.eval(), data, setting.samples, seed)
         report(done / len(_MODELS))
     return {"prior": _PRIORS[corpus.form], "models": found}
@@ -75,7 +75,7 @@ def _model(name: str, corpus: Corpus, setting: Setting) -> nn.Module:
     example = corpus.batch([0])[0]
     shape = {"layers": setting.layers, "width": setting.width, "levels": corpus.outputs}
     if name == "standard":
-        return branches.Standard(example, **shape)
+        return branches.SharedNetwork(example, **shape)
     rule = branches.halves if corpus.form == "one_hot" else branches.shape_and_colour
     separate = rule if name == "per_factor" else branches.unseparated
     return branches.Branches(example, separate, **shape)

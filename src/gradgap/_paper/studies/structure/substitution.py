@@ -12,15 +12,17 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import gradgap
+from gradgap._datasets.rows import Indices
 from gradgap._errors import GradgapError
 from gradgap._paper.experiments import data_sets
-from gradgap._paper.experiments.models.roles import merge_roles, roles_of, whole
-from gradgap._paper.experiments.models.substitution import Standard, Substitution
+from gradgap._paper.experiments.corpus import Corpus
+from gradgap._paper.experiments.models.roles import merge_roles, roles_of, rows_as_scalars
+from gradgap._paper.experiments.models.substitution import StandardSeq2Seq, Substitution
 from gradgap._paper.studies.structure.substitution_findings import draw, findings
 from gradgap._paper.studies.study import Numbers, Report, Study
-from gradgap._training.corpus import PAD, Batch, Corpus, Rows
 from gradgap._training.loop import train
-from gradgap._training.objectives import SEQUENCES
+from gradgap._training.objectives import SEQUENCES, Batch
+from gradgap._training.sequences import PAD
 
 _VALIDATION_ROWS = 1000
 _LEAST_ROWS = 8
@@ -49,7 +51,7 @@ def load(data_dir: Path | None) -> Corpus:
     return data_sets.load("scan-jump", data_dir)
 
 
-def deal(corpus: Corpus, scored: str, rng: np.random.Generator) -> dict[str, Rows]:
+def deal(corpus: Corpus, scored: str, rng: np.random.Generator) -> dict[str, Indices]:
     """The control is a tenth of the training commands that occur once.
 
     A tenth of the rows are the bare ``jump``. A copy in the control would have been trained on.
@@ -70,7 +72,9 @@ def deal(corpus: Corpus, scored: str, rng: np.random.Generator) -> dict[str, Row
     return {"train": np.setdiff1d(seen, control), "held_out": held_out, "control": control}
 
 
-def batches(corpus: Corpus, rows: Rows, size: int, rng: np.random.Generator) -> Iterator[Rows]:
+def batches(
+    corpus: Corpus, rows: Indices, size: int, rng: np.random.Generator
+) -> Iterator[Indices]:
     """Without end. A few batches are drawn at once and sorted by length, to save on padding."""
     lengths = (corpus.targets != PAD).sum(axis=1)
     while True:
@@ -79,13 +83,13 @@ def batches(corpus: Corpus, rows: Rows, size: int, rng: np.random.Generator) -> 
 
 
 def fit(
-    model: nn.Module, setting: Setting, corpus: Corpus, rows: Rows, seed: int, report: Report
+    model: nn.Module, setting: Setting, corpus: Corpus, rows: Indices, seed: int, report: Report
 ) -> None:
     def loss_fn(model: nn.Module, batch: Any) -> torch.Tensor:
         """Per row and not per token, so that short rows weigh the same in any batch."""
         loss = SEQUENCES.loss_fn(model, batch)
         assert isinstance(loss, gradgap.Sum)
-        size = model.size(batch[0]) if isinstance(model, Substitution) else 0
+        size = model.penalty(batch[0]) if isinstance(model, Substitution) else 0
         return (loss.total + setting.penalty * size) / len(batch[0])
 
     def clip(*_: Any) -> None:
@@ -101,16 +105,16 @@ def fit(
 
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
     optimizer.register_step_pre_hook(clip)
-    train(model, loss_fn, optimizer, scheduled(), probing=None)
+    train(model, loss_fn, optimizer, scheduled())
     model.eval()
 
 
-def exact_match(model: nn.Module, corpus: Corpus, rows: Rows) -> float:
+def exact_match(model: nn.Module, corpus: Corpus, rows: Indices) -> float:
     parts = np.array_split(rows, -(-len(rows) // _SCORED_AT_ONCE))
     return SEQUENCES.accuracy(model, map(corpus.batch, parts))[0]
 
 
-def made_discrete(trained: Substitution, corpus: Corpus, rows: Rows, seed: int) -> Substitution:
+def made_discrete(trained: Substitution, corpus: Corpus, rows: Indices, seed: int) -> Substitution:
     """A copy with hard attention, and with the roles merged that these training rows allow."""
     model = deepcopy(trained)
     model.hard = True
@@ -123,7 +127,7 @@ def made_discrete(trained: Substitution, corpus: Corpus, rows: Rows, seed: int) 
     return model
 
 
-def shared_roles(model: Substitution, corpus: Corpus, rows: dict[str, Rows]) -> Numbers:
+def shared_roles(model: Substitution, corpus: Corpus, rows: dict[str, Indices]) -> Numbers:
     """Each role's words, and the share of held-out commands whose roles a training command has.
 
     That share counts all rows, where ``check_structure`` takes the median of a sample.
@@ -133,7 +137,9 @@ def shared_roles(model: Substitution, corpus: Corpus, rows: dict[str, Rows]) -> 
     words = np.unique(seen[seen != PAD])
     return {
         "words": [words[roles[words] == role].tolist() for role in np.unique(roles[words])],
-        "repeated": float(np.isin(whole(roles[unseen]), whole(roles[seen])).mean()),
+        "repeated": float(
+            np.isin(rows_as_scalars(roles[unseen]), rows_as_scalars(roles[seen])).mean()
+        ),
     }
 
 
@@ -152,7 +158,7 @@ def role_distances(model: Substitution, corpus: Corpus) -> Numbers:
 
 
 def _judged(
-    model: nn.Module, corpus: Corpus, rows: dict[str, Rows], samples: int, seed: int
+    model: nn.Module, corpus: Corpus, rows: dict[str, Indices], samples: int, seed: int
 ) -> Numbers:
     loaders: dict[str, Any] = {
         name: DataLoader(chosen.tolist(), batch_size=128, collate_fn=corpus.batch)
@@ -173,7 +179,7 @@ def _judged(
 def run(setting: Setting, seed: int, corpus: Corpus, report: Report) -> Numbers:
     rows = deal(corpus, setting.scored, np.random.default_rng(seed))
     shape = corpus.vocabulary, corpus.outputs, setting.width
-    standard, substitution = Standard(*shape), Substitution(*shape, setting.noise)
+    standard, substitution = StandardSeq2Seq(*shape), Substitution(*shape, setting.noise)
     fit(standard, setting, corpus, rows["train"], seed, lambda done: report(done / 2))
     fit(substitution, setting, corpus, rows["train"], seed, lambda done: report((1 + done) / 2))
     discrete = made_discrete(substitution, corpus, rows["train"], seed)

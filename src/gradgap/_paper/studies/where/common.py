@@ -26,7 +26,7 @@ def monitored(
 ) -> "gradgap.Run":
     """A failed probe is an error here: its silence would count as nothing found."""
     with tempfile.TemporaryDirectory() as folder:
-        train(model, loss_fn, optimizer, batches, probing={**probing, "out": folder})
+        train(model, loss_fn, optimizer, batches, monitor_options={**probing, "out": folder})
         run = gradgap.load(folder)
     for probe in run.probes:
         if probe.failure:

@@ -15,8 +15,8 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import gradgap
 from gradgap._paper.data import cogs
-from gradgap._training.corpus import END, PAD, START, UNKNOWN, trimmed
 from gradgap._training.objectives import SEQUENCES, LossFn
+from gradgap._training.sequences import END, PAD, START, UNKNOWN, trim_padding
 
 Pairs = tuple[torch.Tensor, torch.Tensor]
 """Padded sentences, and padded forms from START to END."""
@@ -125,7 +125,7 @@ def accuracy(model: nn.Module, rows: Pairs, most: int) -> tuple[float, float]:
 
 
 def _trimmed(batch: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    return [trimmed(side).long() for side in batch]
+    return [trim_padding(side).long() for side in batch]
 
 
 def _padded(rows: Sequence[Sequence[int]]) -> torch.Tensor:
