@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from gradgap._check.tables import Table
+from gradgap._check.readers.tables import Table
 
 FACTORS = ("--factors", "make,region")
 

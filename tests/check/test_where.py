@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import gradgap
-from gradgap._check.fields import Levels
 from gradgap._check.members import MOST, members
+from gradgap._check.readers.fields import Levels
 
 CARS = ("check", "cars.csv", "--target", "price", "--factors", "make,region")
 BRIEF = ("--steps", 1, "--repeats", 1, "--samples", 16)

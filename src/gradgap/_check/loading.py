@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gradgap._check import thumbnails
 from gradgap._check.models.material import Features, Material, Translations
 from gradgap._check.models.tokens import Tokens, words_and_pairs
 from gradgap._check.options import REGRESSION, SEQUENCE
+from gradgap._check.readers import thumbnails
 from gradgap._check.reading import Reading, cutter
 from gradgap._check.splitting import Rows
 from gradgap._check.task import Task

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gradgap._check.fields.levels import Levels
+from gradgap._check.readers.fields.levels import Levels
 from gradgap._check.splitting import Rows
 from gradgap._evidence import BLOCKS
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gradgap._check import tables
-from gradgap._check.fields import Fields, combination, listed, match
 from gradgap._check.options import Options
+from gradgap._check.readers import tables
+from gradgap._check.readers.fields import Fields, combination, listed, match
 from gradgap._errors import GradgapError
 from gradgap._files import streams
 from gradgap._files.streams import excerpt
@@ -120,7 +120,7 @@ def _require_another(data: Path, held_out: Path) -> None:
             )
 
 
-def _like(first: tables.Table, path: Path, layout: tables.Layout) -> tables.Table:
+def _like(first: tables.Table, path: Path, layout: tables.ReadOptions) -> tables.Table:
     """A few rows do not show whether they have a header, but the first file does."""
     try:
         second = tables.read(path, layout)
@@ -137,7 +137,7 @@ def _like(first: tables.Table, path: Path, layout: tables.Layout) -> tables.Tabl
     return replace(bare, notes=(*bare.notes, note))
 
 
-def _layout(options: Options, folder: bool) -> tables.Layout:
+def _layout(options: Options, folder: bool) -> tables.ReadOptions:
     """Folders have no header, so the flags that mention their levels also name them."""
     typed = [options.columns] if options.columns else []
     if folder and not typed:
@@ -148,7 +148,7 @@ def _layout(options: Options, folder: bool) -> tables.Layout:
             "down, as in --factors animal,background."
         )
     names = tuple(part for flag in typed for part in listed(flag))
-    return tables.Layout(
+    return tables.ReadOptions(
         options.header, names or None, options.separator, options.encoding, options.sheet
     )
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradgap._check.fields import Fields
 from gradgap._check.options import CLASSIFICATION, REGRESSION, SEQUENCE
+from gradgap._check.readers.fields import Fields
 from gradgap._check.reading import Reading, some
 from gradgap._errors import GradgapError
 from gradgap._files.streams import excerpt
