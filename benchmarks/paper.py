@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gradgap._paper.reproduce.folder import Folder
 from gradgap._paper.reproduce.result import percent
-from gradgap._results.estimate import number
+from gradgap._report.numbers import number
 
 STORED = Path(__file__).parents[1] / "results" / "paper"
 

@@ -1,8 +1,8 @@
 """Made-up results per layer, group and source, for the code that shows them."""
 
 from gradgap import Estimate
+from gradgap._report.where import Breakdown
 from gradgap._results.where import Group, Layer, Source
-from gradgap._results.where_text import Where
 
 UNRESOLVED = Estimate(None, -1.0, 1.0, False, 4096)
 UNDEFINED = Estimate(None, -1.0, 1.0, False)
@@ -50,7 +50,8 @@ TINY_SOURCE = Source(UNDEFINED, None, 3, "too_small")
 
 def where(layers=(), groups=(), sources=(), verdict="systematic", pooled=False, **more):
     control = (None, None) if verdict == "no_control" else (cosine(0.8), 0.4)
-    return Where(dict(layers), dict(groups), dict(sources), verdict, *control, pooled, **more)
+    probes = 2 if pooled else 1
+    return Breakdown(dict(layers), dict(groups), dict(sources), verdict, *control, probes, **more)
 
 
 def named(names):

@@ -17,8 +17,8 @@ from ranked import ODD_NAMES, UNDEFINED, named
 
 import gradgap
 from gradgap._report import figures
+from gradgap._report.answers import QUESTIONS
 from gradgap._report.page import page
-from gradgap._results.answers import QUESTIONS
 from gradgap._results.overview import Overview
 from gradgap._results.verdict import Outcome
 from gradgap._runs import subject

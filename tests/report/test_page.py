@@ -7,7 +7,6 @@ import pytest
 
 import gradgap
 from gradgap._report import figures
-from gradgap._report.bars import bars
 from gradgap._runs import subject
 
 STORED = Path(__file__).parents[1] / "runs" / "stored"

@@ -7,7 +7,7 @@ import pytest
 from ranked import UNDEFINED, UNRESOLVED, cosine, group, layer, source
 
 import gradgap
-from gradgap._results.answers import answers, beside_errors, restructured
+from gradgap._report.answers import answers
 from gradgap._results.errors import Difference, Errors
 from gradgap._results.overview import Overview
 from gradgap._results.verdict import Outcome

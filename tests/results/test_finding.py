@@ -1,7 +1,6 @@
 import pytest
 
 from gradgap._results.errors import ABSOLUTE_ERROR, ERROR_RATE, Difference, Errors
-from gradgap._results.finding import decide
 
 
 def errors(control, excess, gain=(0, 0.01), measure=ABSOLUTE_ERROR):

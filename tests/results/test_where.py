@@ -8,9 +8,9 @@ from ranked import ODD_NAMES, TINY_GROUP, TINY_SOURCE, group, layer, named, sour
 from rich.cells import cell_len
 
 import gradgap
+from gradgap._report.numbers import Unit
 from gradgap._report.text import printable
 from gradgap._results import Outcome, Overview
-from gradgap._results.drop import Unit
 
 import samples
 

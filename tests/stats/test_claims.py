@@ -8,8 +8,8 @@ import pytest
 
 from gradgap import _stats
 from gradgap._evidence import CONTROL, HELD_OUT, TRAIN, Contrast, Member, Scores
+from gradgap._report.answers import answers
 from gradgap._report.page import page
-from gradgap._results.answers import answers
 from gradgap._runs import Record, Run, decode_record, encode_record, new_header, subject
 from gradgap._stats import estimates, where
 from gradgap._stats.pooling import pool

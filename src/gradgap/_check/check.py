@@ -27,9 +27,9 @@ from gradgap._check.task import choose
 from gradgap._errors import GradgapError, GradgapWarning
 from gradgap._evidence import BLOCKS
 from gradgap._files.output import PAGE, fresh_folder, require_free, write_whole, writing
+from gradgap._report.finding import Finding, too_few
 from gradgap._report.progress import progress_bars
-from gradgap._results.blind_spot import BlindSpot
-from gradgap._results.finding import Finding, too_few
+from gradgap._results.implicit_bias import BlindSpot
 from gradgap._runs import load, stored_check
 from gradgap._runs.format import HEADER_FILE, LOG_FILE
 

@@ -8,6 +8,8 @@ from gradgap._check.models.material import Features, Material
 from gradgap._check.models.parts import Parts
 from gradgap._check.models.tokens import Tokens
 from gradgap._check.models.twins import Scores
+from gradgap._report.finding import Finding, explain
+from gradgap._report.numbers import error_unit
 from gradgap._results.errors import (
     ABSOLUTE_ERROR,
     ERROR_RATE,
@@ -16,7 +18,7 @@ from gradgap._results.errors import (
     WRONG_TOKENS,
     Errors,
 )
-from gradgap._results.finding import DID_NOT_HELP, Finding, decide, has_gained, is_worse
+from gradgap._results.finding import DID_NOT_HELP, has_gained, is_worse
 from gradgap._stats.differences import compare
 
 _NEARLY = 0.9
@@ -44,12 +46,13 @@ def judge(
     first = learnt[0] if learnt else errors[-1]
     if errors[0].measure == ERROR_RATE and is_worse(errors[0], guessing[ERROR_RATE]):
         first = errors[0]
-    finding = decide(first, guessing[first.measure])
+    finding = explain(first, guessing[first.measure])
     if finding.code == DID_NOT_HELP and has_gained(finer := errors[-1]):
-        fell = f"The {finer.measure} does fall, by {finer.interval(finer.gain)}."
+        fell = f"The {finer.measure} does fall, by {error_unit(finer).interval(finer.gain)}."
         finding = replace(finding, reason=f"{finding.reason} {fell}")
     if not learnt:
-        guess = f"{first.measure} on the control is {first.amount(guessing[first.measure])}"
+        error = error_unit(first).score(guessing[first.measure])
+        guess = f"{first.measure} on the control is {error}"
         finding = replace(
             finding,
             advice=f"That says little, since the model is not much better than a guess, or is "

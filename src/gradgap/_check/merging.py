@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gradgap._check.models.parts import Parts
 from gradgap._evidence import BLOCKS, HELD_OUT, TRAIN, Evidence, Member
 from gradgap._files.output import write_whole
-from gradgap._results.measurement import Measurement, drop_of
+from gradgap._results.measurement import Measurement, has_clear_drop
 from gradgap._runs import Record, encode_record
 from gradgap._runs.format import LOG_FILE
 from gradgap._runs.reader import read
@@ -70,7 +70,7 @@ def _with_results(
     if kind == "sources":
         return replace(probe, sources=where.sources([replace(whole, sources=only)]))
     [(name, group)] = where.groups([replace(whole, groups=only)]).items()
-    worse = drop_of(probe).is_clear and probe.control_fault is None
+    worse = has_clear_drop(probe) and probe.control_fault is None
     return replace(probe, groups={name: replace(group, drop=probe.drop, worse=worse)})
 
 

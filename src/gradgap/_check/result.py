@@ -9,13 +9,16 @@ from gradgap._check.models.parts import Parts
 from gradgap._check.plan import Plan
 from gradgap._files.output import PAGE
 from gradgap._report.card import Card
+from gradgap._report.finding import Finding
+from gradgap._report.implicit_bias import blind_spot_sentence
+from gradgap._report.numbers import error_unit
 from gradgap._report.page import CheckRun, check_page
+from gradgap._report.run import run_card, run_notes
+from gradgap._report.sentences import CAVEAT
 from gradgap._report.text import printable
-from gradgap._results.blind_spot import BlindSpot
 from gradgap._results.errors import Errors
-from gradgap._results.finding import Finding
+from gradgap._results.implicit_bias import BlindSpot
 from gradgap._results.strict_json import encode
-from gradgap._results.verdict import CAVEAT
 from gradgap._runs import Run, subject
 
 
@@ -42,7 +45,7 @@ class Trained:
             f"({spot.samples['control']:,} rows each). The two are not tested against each other, "
             "and neither is a forecast of the error."
         )
-        return Card(spot.sentence(), (), () if spot.held_out is None else (remark,))
+        return Card(blind_spot_sentence(spot), (), () if spot.held_out is None else (remark,))
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,17 +62,18 @@ class Checked:
         budget, parts = trained.budget, trained.parts
         table = []
         for each in trained.errors:
-            amount = each.amount
+            unit = error_unit(each)
+            amount = unit.score
             table += [
                 (each.measure.upper(), ""),
                 ("control", f"{amount(each.control)} (the twin: {amount(each.twin_on_control)})"),
                 ("held-out", amount(each.held_out)),
-                ("held-out − control", each.interval(each.excess)),
+                ("held-out − control", unit.interval(each.excess)),
                 (
                     "other half",
                     f"{amount(each.model_on_half)} (the twin: {amount(each.twin_on_half)})",
                 ),
-                ("the twin's gain there", each.interval(each.gain)),
+                ("the twin's gain there", unit.interval(each.gain)),
             ]
         luck = (
             f"Scores are means over {budget.repeats} trainings of each, and the 95% intervals "
@@ -90,7 +94,7 @@ class Checked:
         if (trained := self.trained) and (scores := self.scores()):
             spot = trained.spot, trained.blind_spot_card()
             run = CheckRun(subject(trained.run), trained.errors[0], scores, *spot)
-        above = run.subject.overview.notes if run else ()
+        above = run_notes(run.subject.overview) if run else ()
         data = replace(self.plan.card(), remarks=tuple(n for n in self._notes() if n not in above))
         return check_page(name, self.finding, data, self.plan.grid, run)
 
@@ -127,7 +131,7 @@ class Checked:
                 ("cosine, held-out", str(overview.cosine)),
                 ("cosine, control", str(overview.control_cosine)),
             )
-            cards.append(replace(overview.card(), table=cosines, remarks=(CAVEAT,)))
+            cards.append(replace(run_card(overview), table=cosines, remarks=(CAVEAT,)))
             cards.append(self.trained.blind_spot_card())
         cards += filter(None, [self.scores(), replace(self.plan.card(), remarks=self._notes())])
         opening = f"Open {printable(str(self.folder / PAGE))} for the page."

@@ -7,7 +7,7 @@ from typing import Any
 
 from gradgap._cli.showing import Shown, show
 from gradgap._files.output import PAGE, fresh_folder, require_free, write_whole
-from gradgap._report.page import Extra, checked, page
+from gradgap._report.page import Extra, check_extra, page
 from gradgap._report.text import printable
 from gradgap._runs import subject
 
@@ -48,4 +48,4 @@ def _extra(shown: Shown) -> Extra:
         return Extra(" ".join(shown.notes))
     finding = check.finding
     about = f"The finding of gradgap check: {finding.headline}. {finding.reason}"
-    return checked(finding, check.errors, about)
+    return check_extra(finding, check.errors, about)

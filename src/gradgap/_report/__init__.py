@@ -1,5 +1,11 @@
-"""Values → figures and the page. Matplotlib and Jinja load only with ``figures`` and ``page``."""
+"""All wording and drawing of results, for a terminal, a notebook or a page.
 
-from gradgap._report.subject import Subject
+- Layout: ``text`` makes users' text safe, ``terminal`` lays text out with Rich, ``card`` is the
+  form that every result takes, and ``progress`` shows work under way.
+- Wording: ``numbers`` and ``sentences`` are shared. ``measurement``, ``run``, ``where``,
+  ``finding``, ``implicit_bias`` and ``structure`` each put one kind of result into words.
+- The page: ``page`` fills the templates with ``answers``, ``next_steps``, ``figures``, ``charts``
+  and ``grid``.
 
-__all__ = ["Subject"]
+This file imports none of them, so that printing a result waits for neither Matplotlib nor Jinja.
+"""

@@ -20,10 +20,11 @@ from matplotlib.ticker import (
 
 from gradgap._report import ticks
 from gradgap._report.card import Picture
-from gradgap._report.subject import Subject
+from gradgap._report.gauge import CONTROL_COLOUR, HELD_OUT_COLOUR
+from gradgap._report.numbers import score_unit
+from gradgap._report.run import Subject
 from gradgap._results import Estimate
-from gradgap._results.gauge import CONTROL_COLOUR, HELD_OUT_COLOUR
-from gradgap._results.measurement import Measurement, drop_of, is_exact
+from gradgap._results.measurement import Measurement, is_exact
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 # Dashes and marks differ as well.
@@ -107,7 +108,7 @@ def picture(subject: Subject) -> Picture:
 
 def drops(axes: Axes, subject: Subject, among: Sequence[Subject]) -> None:
     """Of the probes whose drop is in the latest one's unit, which a resumed run can change."""
-    unit = drop_of(subject.overview.succeeded[-1]).unit
+    unit = score_unit(subject.overview.succeeded[-1])
 
     def curve(run: Subject) -> dict[int, Estimate]:
         probes = run.overview.succeeded

@@ -1,4 +1,4 @@
-"""One HTML file that needs nothing else: no script, no network."""
+"""The report as one HTML file that needs nothing else: no script and no network."""
 
 import base64
 from collections.abc import Mapping, Sequence
@@ -8,157 +8,201 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gradgap._report import figures
-from gradgap._report.bars import Bars, bars
+from gradgap._report.answers import QUESTIONS, Answer, answers, gap_in_errors, twin_answer
 from gradgap._report.card import Card
+from gradgap._report.charts import BarChart, bar_chart, dot_charts, pooled_cosines
+from gradgap._report.finding import Finding
 from gradgap._report.grid import Grid
-from gradgap._report.subject import Subject
+from gradgap._report.numbers import data_set_label, error_unit, score_unit
+from gradgap._report.run import (
+    Subject,
+    run_card,
+    run_drop_sentence,
+    run_failure_sentence,
+    run_notes,
+    run_verdict_sentence,
+)
+from gradgap._report.sentences import CAVEAT
 from gradgap._report.text import printable
-from gradgap._report.where import charts, pooled
-from gradgap._results import NOT_DETECTED, SYSTEMATIC, UNFIT_CONTROL, Overview
-from gradgap._results.answers import QUESTIONS, Answer, answers, beside_errors, twin
-from gradgap._results.blind_spot import BlindSpot
+from gradgap._report.where import run_breakdown
+from gradgap._results import NOT_DETECTED, SYSTEMATIC, UNFIT_CONTROL, Measurement, Overview
 from gradgap._results.errors import Errors
-from gradgap._results.finding import Finding
-from gradgap._results.measurement import Measurement, drop_of, is_exact
-from gradgap._results.verdict import CAVEAT
-
-_PANELS = {"cosines": figures.cosines, "uddr": figures.efficiencies, "losses": figures.losses}
+from gradgap._results.implicit_bias import BlindSpot
+from gradgap._results.measurement import is_exact
 
 
 @dataclass(frozen=True)
 class Extra:
-    """What a command that trained a run knows of it, beyond its probes."""
+    """What the command that trained a run knows about it, beyond its probes."""
 
     about: str = ""
-    scores: Bars | None = None
-    """They are shown in place of the last probe's."""
+    """A description of the run."""
+    scores: BarChart | None = None
+    """Scores to show in place of the last probe's."""
     remedy: Answer | None = None
-    """What helps, if a remedy was tried."""
+    """The answer to "What helps?", if a remedy was tried."""
     errors: Errors | None = None
-    """If the model is that of ``gradgap check`` and not the user's, its errors."""
+    """The model's errors, if it is the model of ``gradgap check`` and not the user's."""
 
 
 @dataclass(frozen=True)
 class CheckRun:
-    """What ``gradgap check`` has if it trained."""
+    """The results of ``gradgap check`` that exist only if it had enough rows to train."""
 
     subject: Subject
     errors: Errors
-    """Those that decided the finding."""
+    """The errors that decided the finding."""
     scores: Card
     blind_spot: BlindSpot | None
     blind_spot_card: Card
 
 
 def page(subjects: Sequence[Subject], extras: Sequence[Extra] = ()) -> str:
-    """The page for one run or several. ``extras`` has one for each run, or none."""
-    paired = zip(subjects, extras or [Extra()] * len(subjects), strict=True)
-    return _render("page.html", runs=[_section(*each, subjects) for each in paired])
+    """Return the page for one run, or for several side by side. ``extras`` has one per run."""
+    extras = extras or [Extra()] * len(subjects)
+    pairs = zip(subjects, extras, strict=True)
+    runs = [_template_values(subject, extra, subjects) for subject, extra in pairs]
+    return _render("page.html", runs=runs)
 
 
 def check_page(
     name: str, finding: Finding, data: Card, grid: Grid | None, run: CheckRun | None
 ) -> str:
-    """The page of ``gradgap check``: the finding, then the four questions, then the data."""
-    runs, blind = [], None
+    """Return the page of ``gradgap check``: the finding, the four questions, and the data.
+
+    ``name`` is that of the data file, and ``data`` says how it was read and split.
+    """
+    runs = []
+    blind_spot = None
     if run is not None:
-        runs = [_section(run.subject, checked(finding, run.errors), [run.subject])]
-        blind = run.blind_spot and _blind_spot(run.blind_spot)
-    values = {"name": name, "finding": finding, "data": data, "grid": grid, "checked": run}
-    return _render("check.html", runs=runs, blind=blind, **values)
+        extra = check_extra(finding, run.errors)
+        runs.append(_template_values(run.subject, extra, [run.subject]))
+        blind_spot = _blind_spot_chart(run.blind_spot)
+    return _render(
+        "check.html",
+        runs=runs,
+        name=name,
+        finding=finding,
+        data=data,
+        grid=grid,
+        checked=run,
+        blind_spot=blind_spot,
+    )
 
 
-def checked(finding: Finding, errors: Errors, about: str = "") -> Extra:
+def check_extra(finding: Finding, errors: Errors, about: str = "") -> Extra:
+    """Return what ``gradgap check`` adds to its run: the errors of the model and of its twin."""
     amounts = {
         "control": errors.control,
         "held-out": errors.held_out,
         "other half, model": errors.model_on_half,
         "other half, twin": errors.twin_on_half,
     }
-    scores = bars(f"The {errors.measure}. Lower is better.", amounts, errors.amount)
-    return Extra(about, scores, twin(finding, errors), errors)
+    title = f"The {errors.measure}. Lower is better."
+    scores = bar_chart(title, amounts, error_unit(errors).score)
+    return Extra(about, scores, twin_answer(finding, errors), errors)
 
 
-def _blind_spot(spot: BlindSpot) -> Bars | None:
-    if spot.held_out is None or spot.control is None:
+def _blind_spot_chart(spot: BlindSpot | None) -> BarChart | None:
+    if spot is None or spot.held_out is None or spot.control is None:
         return None
     title = "The share of each gradient's squared length that lies outside the span."
     shares = {"held-out": spot.held_out, "control": spot.control}
-    return bars(title, shares, "{:.1%}".format, reach=[1])
+    return bar_chart(title, shares, "{:.1%}".format, reach=[1])
 
 
 def _render(template: str, **values: Any) -> str:
     environment = Environment(
-        loader=PackageLoader("gradgap._report", "."),
+        loader=PackageLoader("gradgap._report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
+        finalize=_printable_if_text,
     )
     return environment.get_template(template).render(questions=QUESTIONS, caveat=CAVEAT, **values)
 
 
-def _section(subject: Subject, extra: Extra, among: Sequence[Subject]) -> dict[str, Any]:
-    overview = subject.overview
-    drawn = dict(_PANELS) if overview.succeeded else {}
-    if any(probe.drop is not None and probe.drop.resolved for probe in overview.succeeded):
-        drawn["drops"] = figures.drops
-    gap, verdict, place, remedy = answers(overview, check=extra.errors is not None)
-    if extra.errors is not None and overview.failure is None:
-        gap = beside_errors(gap, extra.errors)
+def _printable_if_text(value: object) -> object:
+    # Not isinstance: the HTML that a macro returns is a subclass of str, and has line breaks.
+    return printable(value) if type(value) is str else value
+
+
+def _template_values(subject: Subject, extra: Extra, among: Sequence[Subject]) -> dict[str, Any]:
+    """All that the templates show of one run. It shares its axes with the runs in ``among``."""
+    run = subject.overview
+    gap, verdict, where, remedy = answers(run, check=extra.errors is not None)
+    if extra.errors is not None and run.failure is None:
+        gap = gap_in_errors(gap, extra.errors)
     return {
         "subject": subject,
         "about": extra.about,
-        "overview": overview,
-        "lead": _lead(overview),
-        "look": _look(overview),
-        "answers": (gap, verdict, place, extra.remedy or remedy),
-        "card": overview.card(),
-        "pooled": pooled(overview),
-        "charts": charts(overview.where),
+        "overview": run,
+        "lead": _lead(run),
+        "look": _box_class(run),
+        "answers": (gap, verdict, where, extra.remedy or remedy),
+        "notes": run_notes(run),
+        "card": run_card(run),
+        "pooled": pooled_cosines(run),
+        "charts": dot_charts(run_breakdown(run)),
         "scores": extra.scores or _last_scores(subject, among),
-        "exact": all(map(is_exact, overview.succeeded)),
+        "exact": all(is_exact(probe) for probe in run.succeeded),
         "window": max((window.probes for window in subject.windows), default=1),
-        "images": {
-            name: base64.b64encode(figures.svg(subject, panel, among)).decode()
-            for name, panel in drawn.items()
-        },
+        "images": _images(subject, among),
     }
+
+
+def _images(subject: Subject, among: Sequence[Subject]) -> dict[str, str]:
+    """The run's panels by name, as SVG in base 64."""
+    probes = subject.overview.succeeded
+    if not probes:
+        return {}
+    panels = {"cosines": figures.cosines, "uddr": figures.efficiencies, "losses": figures.losses}
+    if any(probe.drop is not None and probe.drop.resolved for probe in probes):
+        panels["drops"] = figures.drops
+    images = {}
+    for name, panel in panels.items():
+        images[name] = base64.b64encode(figures.svg(subject, panel, among)).decode()
+    return images
 
 
 def _lead(run: Overview) -> str:
     """The sentence above the four answers."""
     if run.outcome.verdict == UNFIT_CONTROL:
-        return run.verdict_sentence()
-    return run.failure or run.drop_sentence()
+        return run_verdict_sentence(run)
+    return run_failure_sentence(run) or run_drop_sentence(run)
 
 
-def _look(run: Overview) -> str:
-    """The colour of the box that holds the answers. It is grey where nothing is known."""
-    if run.failure is not None:
+def _box_class(run: Overview) -> str:
+    """The CSS class that colours the box of answers. It stays grey where nothing is known."""
+    if run.failure is not None or run.outcome.verdict == SYSTEMATIC:
         return "alarm"
-    if run.outcome.verdict not in (SYSTEMATIC, NOT_DETECTED):
+    if run.outcome.verdict != NOT_DETECTED:
         return ""
-    worse = run.drop.is_clear or any(group.worse for group in run.groups.values())
-    return "alarm" if worse or run.outcome.verdict == SYSTEMATIC else "calm"
+    if run.has_clear_drop or any(group.worse for group in run.groups.values()):
+        return "alarm"
+    return "calm"
 
 
-def _last_scores(subject: Subject, among: Sequence[Subject]) -> Bars | None:
-    """In the metric if there is one, and else in the loss."""
+def _last_scores(subject: Subject, among: Sequence[Subject]) -> BarChart | None:
     if not subject.overview.succeeded:
         return None
     last = subject.overview.succeeded[-1]
-    unit = drop_of(last).unit
-    others = [p for each in among for p in each.overview.succeeded[-1:] if p.metric == last.metric]
-    reach = [score for probe in others for score in _scores(probe).values()]
-    return bars(
-        f"Mean {unit.name} in the last probe that succeeded, at step {last.step:,}.",
-        {name.replace("_", "-"): score for name, score in _scores(last).items()},
-        unit.score,
-        reach=[1] if unit.rate else reach,
-    )
+    unit = score_unit(last)
+    title = f"Mean {unit.name} in the last probe that succeeded, at step {last.step:,}."
+    amounts = {data_set_label(name): score for name, score in _scores(last).items()}
+    if unit.rate:
+        return bar_chart(title, amounts, unit.score, reach=[1])
+    comparable: list[float] = []
+    for other in among:
+        probes = other.overview.succeeded
+        if probes and probes[-1].metric == last.metric:
+            comparable += _scores(probes[-1]).values()
+    return bar_chart(title, amounts, unit.score, reach=comparable)
 
 
 def _scores(probe: Measurement) -> Mapping[str, float]:
-    return probe.scores if probe.metric else {**probe.losses, **probe.scores}
+    """In the metric if there is one, and else in the loss."""
+    if probe.metric:
+        return probe.scores
+    return {**probe.losses, **probe.scores}

@@ -1,4 +1,8 @@
-"""Results as plain values."""
+"""Results as frozen dataclasses, and the rules that decide a finding from their numbers.
+
+All wording is in ``_report``. A result's ``__str__`` and ``_repr_html_`` import it when they are
+called, so that this package loads the standard library alone.
+"""
 
 from gradgap._results.estimate import Estimate
 from gradgap._results.measurement import Measurement

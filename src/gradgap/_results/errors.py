@@ -1,12 +1,15 @@
-"""The errors of a model and of its twin, and the differences between them."""
+"""The prediction errors that ``gradgap check`` measures for a model and for its twin.
+
+The twin is the same model, trained on half of the held-out rows as well.
+"""
 
 from dataclasses import dataclass
 
-from gradgap._results.estimate import number
-
-ERROR_RATE, LOG_LOSS = "error rate", "log loss"
+ERROR_RATE = "error rate"
+LOG_LOSS = "log loss"
 ABSOLUTE_ERROR = "mean absolute error"
-WRONG_SEQUENCES, WRONG_TOKENS = "share of wrong sequences", "share of wrong tokens"
+WRONG_SEQUENCES = "share of wrong sequences"
+WRONG_TOKENS = "share of wrong tokens"
 
 RATES = (ERROR_RATE, WRONG_SEQUENCES, WRONG_TOKENS)
 """The measures that lie between 0 and 1."""
@@ -14,7 +17,7 @@ RATES = (ERROR_RATE, WRONG_SEQUENCES, WRONG_TOKENS)
 
 @dataclass(frozen=True)
 class Difference:
-    """With its 95% interval, whose target is the population that the rows come from."""
+    """A difference of two errors, with a 95% interval for the population behind the rows."""
 
     value: float
     low: float
@@ -23,7 +26,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class Errors:
-    """Each is a mean over rows, and over the repeats of a training."""
+    """The errors in one measure. Each is a mean over rows and over repeated trainings."""
 
     measure: str
     control: float
@@ -36,14 +39,3 @@ class Errors:
     gain: Difference
     """``model_on_half`` − ``twin_on_half``."""
     twin_on_control: float
-
-    def amount(self, value: float) -> str:
-        return f"{value:.1%}" if self.measure in RATES else number(value)
-
-    def change(self, value: float) -> str:
-        return f"{100 * value:z.1f} points" if self.measure in RATES else number(value)
-
-    def interval(self, difference: Difference) -> str:
-        """Such as "4.0 points [1.2, 6.8]"."""
-        ends = (self.change(end).split()[0] for end in (difference.low, difference.high))
-        return f"{self.change(difference.value)} [{', '.join(ends)}]"

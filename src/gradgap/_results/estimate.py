@@ -1,12 +1,11 @@
-"""A number with its error bar."""
+"""A number with its confidence interval."""
 
-import math
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """What a sample says about a value on the whole data sets.
+    """An estimate, made from a sample, of a value on the whole data sets.
 
     Attributes:
         value: the estimate, or ``None`` if it is not resolved.
@@ -24,21 +23,6 @@ class Estimate:
     samples_needed: int | None = None
 
     def __str__(self) -> str:
-        if self.resolved and self.value is not None:
-            if self.low == self.high:
-                return number(self.value)
-            return f"{number(self.value)} [{number(self.low)}, {number(self.high)}]"
-        if self.samples_needed is not None:
-            return f"not resolved (try samples={self.samples_needed})"
-        return "not resolved"
+        from gradgap._report.numbers import estimate_text
 
-
-def number(value: float | None) -> str:
-    """Three significant digits, and no more than three decimals unless the value is tiny."""
-    if value is None:
-        return "undefined"
-    if not math.isfinite(value) or value == 0:
-        return f"{value + 0.0:g}"
-    if 0.001 <= abs(value) < 1:
-        return f"{value:.3f}"
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e6 else f"{value:#.3g}"
+        return estimate_text(self)

@@ -1,4 +1,4 @@
-"""Values as strict JSON holds them: it has no infinities, so they become "inf" and "-inf"."""
+"""Results as strict JSON, which has no infinities: they become "inf" and "-inf"."""
 
 import math
 from dataclasses import is_dataclass
@@ -6,11 +6,14 @@ from typing import Any
 
 
 def encode(value: Any) -> Any:
-    """Nested dataclasses, dicts and tuples as dicts and lists."""
+    """Turn nested dataclasses, dicts and tuples into dicts and lists that ``json`` can write."""
     if isinstance(value, float):
-        return float(value) if math.isfinite(value) else str(float(value))
+        plain = float(value)  # NumPy's floats are a subclass
+        return plain if math.isfinite(plain) else str(plain)
     if isinstance(value, dict):
         return {key: encode(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
         return [encode(item) for item in value]
-    return encode(vars(value)) if is_dataclass(value) else value
+    if is_dataclass(value):
+        return encode(vars(value))
+    return value

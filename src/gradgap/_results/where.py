@@ -1,18 +1,19 @@
 """Where the gap is: a result per layer, per held-out group and per training source."""
 
-import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from gradgap._results.estimate import Estimate
 
 TOO_SMALL = "too_small"
-HELPS, HARMS, UNCLEAR = "helps", "harms", "unclear"
+HELPS = "helps"
+HARMS = "harms"
+UNCLEAR = "unclear"
 
 
 @dataclass(frozen=True)
 class Layer:
-    """The two cosines over one layer's parameters alone."""
+    """The held-out and control cosines, computed over one layer's parameters alone."""
 
     cosine: Estimate
     control_cosine: Estimate | None
@@ -26,15 +27,15 @@ class Layer:
     @property
     def difference(self) -> float | None:
         """The control's cosine minus the held-out one, if both are resolved."""
-        held_out, control = self.cosine, self.control_cosine
-        if control is None or held_out.value is None or control.value is None:
+        control = self.control_cosine
+        if control is None or control.value is None or self.cosine.value is None:
             return None
-        return control.value - held_out.value
+        return control.value - self.cosine.value
 
 
 @dataclass(frozen=True)
 class Group:
-    """One held-out group, against the whole training data and the control."""
+    """The result for one held-out group, compared with all training data and the control."""
 
     cosine: Estimate
     verdict: str | None
@@ -53,7 +54,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Source:
-    """One training source, against the whole held-out data."""
+    """The result for one training source, compared with all held-out data."""
 
     cosine: Estimate
     loss: float | None
@@ -67,15 +68,10 @@ class Source:
     """
 
 
-def flat_part(step: int, name: str, part: Layer | Group | Source) -> dict[str, Any]:
-    """A row of a run's table, with NaN for what is undefined."""
-    row: dict[str, Any] = {"step": step, "name": name}
-    for field, value in vars(part).items():
-        if isinstance(value, Estimate):
-            ends = {f"{field}_{end}": getattr(value, end) for end in ("low", "high", "resolved")}
-            row |= {field: value.value, **ends}
-        else:
-            row[field] = "+".join(value) if isinstance(value, tuple) else value
-    if isinstance(part, Layer):
-        row["difference"] = part.difference
-    return {field: math.nan if value is None else value for field, value in row.items()}
+def worse_groups(groups: Mapping[str, Group]) -> list[str]:
+    """Return the names of the groups that do worse than the control, the largest drop first."""
+    drops = {}
+    for name, group in groups.items():
+        if group.worse and group.drop is not None:
+            drops[name] = group.drop.value or 0.0
+    return sorted(drops, key=lambda name: drops[name], reverse=True)

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Literal
 from gradgap import _stats
 from gradgap._errors import GradgapError
 from gradgap._evidence import Evidence
-from gradgap._report import Subject
+from gradgap._report.run import Subject, run_card, run_dict, run_html, run_repr
 from gradgap._results import Estimate, Measurement, Overview
-from gradgap._results.measurement import brief, flat_row
-from gradgap._results.where import Group, Layer, Source, flat_part
+from gradgap._results.measurement import flat_part, flat_row
+from gradgap._results.where import Group, Layer, Source
 from gradgap._runs.record import Packed, Record
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class Run:
     def to_dict(self) -> dict[str, Any]:
         """The summary that ``gradgap show --json`` prints, ready for strict JSON."""
         about = {key: copy.deepcopy(self._header[key]) for key in ("settings", "versions")}
-        return self._overview.to_dict() | about
+        return run_dict(self._overview) | about
 
     def to_frame(
         self, *, of: Literal["probes", "layers", "groups", "sources"] = "probes"
@@ -139,20 +139,13 @@ class Run:
         return (mine, self._probes) == (theirs, other._probes)
 
     def __str__(self) -> str:
-        return self._overview.card().text()
+        return run_card(self._overview).text()
 
     def __repr__(self) -> str:
-        state = brief(self.drop, self.cosine, self.verdict)
-        if self._overview.failure is not None:
-            state = "the last one failed"
-        return f"<Run of {len(self._probes)} probes: {state}>"
+        return run_repr(self._overview)
 
     def _repr_html_(self) -> str:
-        from gradgap._report.figures import picture
-
-        return self._overview.card().html(
-            picture(subject(self)) if self._overview.succeeded else None
-        )
+        return run_html(subject(self))
 
     @property
     def _evidence(self) -> list[Evidence]:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from gradgap._errors import DAMAGE, GradgapError, describe
+from gradgap._report.finding import HEADLINES, Finding
 from gradgap._results.errors import Difference, Errors
-from gradgap._results.finding import HEADLINES, Finding
 from gradgap._runs import Run, origin
 from gradgap._runs.fields import typed
 

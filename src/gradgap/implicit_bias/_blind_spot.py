@@ -15,7 +15,7 @@ from gradgap._errors import GradgapError, warn
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN, Floats
 from gradgap._options import given_batch_size, whole_number
 from gradgap._probe import LossFn, uncompiled
-from gradgap._results.blind_spot import BlindSpot
+from gradgap._results.implicit_bias import BlindSpot
 from gradgap._session.loss import Counting, LossKind, require_function
 from gradgap._session.loss_check import check_loss
 from gradgap._session.models import unsharded

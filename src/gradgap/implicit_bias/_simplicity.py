@@ -18,7 +18,7 @@ from gradgap._errors import GradgapError
 from gradgap._evidence import BLOCKS
 from gradgap._options import given_batch_size, one_of, whole_number
 from gradgap._probe import uncompiled
-from gradgap._results.simplicity import Simplicity
+from gradgap._results.implicit_bias import Simplicity
 from gradgap._session.models import unsharded
 from gradgap._session.sandbox import MaybeFrozen, Sandbox
 from gradgap.implicit_bias._slopes import Forward, margins_and_slopes

@@ -22,7 +22,7 @@ from gradgap._check.models.parts import Parts
 from gradgap._datasets.rows import Indices
 from gradgap._errors import GradgapWarning
 from gradgap._evidence import BLOCKS
-from gradgap._results.blind_spot import BlindSpot
+from gradgap._results.implicit_bias import BlindSpot
 from gradgap._training.objectives import LossFn
 
 _PROBES = 4

@@ -12,13 +12,13 @@ from torch import nn
 from gradgap._cli.digits_demo.digits import coloured_digits
 from gradgap._cli.digits_demo.models import BranchPerFactor, Standard
 from gradgap._files.output import PAGE, fresh_folder, require_free, write_whole
+from gradgap._report.answers import Answer
 from gradgap._report.card import Card
 from gradgap._report.page import Extra, page
 from gradgap._report.progress import progress_bars
+from gradgap._report.sentences import CAVEAT
 from gradgap._report.text import printable
 from gradgap._results import Estimate
-from gradgap._results.answers import restructured
-from gradgap._results.verdict import CAVEAT
 from gradgap._runs import Run, load, subject
 from gradgap._training.loop import train
 from gradgap._training.objectives import FACTORS
@@ -162,3 +162,14 @@ def _percent(share: float) -> str:
 
 def _brief(cosine: Estimate | None) -> str:
     return f"{cosine.value:5.2f}" if cosine and cosine.resolved else "not resolved"
+
+
+def restructured(before: float, after: float) -> Answer:
+    """What helps, from the demo's held-out accuracy without a branch per factor, and with one."""
+    return Answer(
+        "A branch per factor" if after > before else "Not a branch per factor",
+        f"On the same unseen pairs this network gets {after:.0%} right, and the standard one "
+        f"{before:.0%}. Each was trained once.",
+        "If you know your data's factors, try giving each its own part of the model. "
+        "gradgap.check_structure says whether each part then gets inputs that it has seen.",
+    )

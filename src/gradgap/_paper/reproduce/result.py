@@ -9,10 +9,10 @@ from gradgap._paper.experiments.findings import Experiment
 from gradgap._paper.reproduce.table import table
 from gradgap._paper.studies.stored import Stored
 from gradgap._report.card import Card
+from gradgap._report.numbers import number
+from gradgap._report.sentences import CAVEAT
 from gradgap._report.text import printable
-from gradgap._results.estimate import number
 from gradgap._results.strict_json import encode
-from gradgap._results.verdict import CAVEAT
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from gradgap._remedies.structure.comparison import Comparison
 from gradgap._remedies.structure.judging import judge
 from gradgap._remedies.structure.passes import Passes
 from gradgap._remedies.structure.ratio import NEAR_THE_LIMIT
-from gradgap._remedies.structure.result import Structure
+from gradgap._results.structure import Structure
 from gradgap._session.loss import require_function
 from gradgap._session.models import unsharded
 from gradgap._session.sandbox import MaybeFrozen, Sandbox

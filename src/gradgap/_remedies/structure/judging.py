@@ -9,8 +9,8 @@ from torch import nn
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN
 from gradgap._remedies.structure.comparison import Comparison
 from gradgap._remedies.structure.ratio import NEAR_THE_LIMIT, Distances
-from gradgap._remedies.structure.result import LIMIT, Module, Structure
 from gradgap._remedies.structure.uses import Uses
+from gradgap._results.structure import LIMIT, Module, Structure
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import bdtr
 
 from gradgap._remedies.structure.inputs import Array
-from gradgap._remedies.structure.result import LIMIT
+from gradgap._results.structure import LIMIT
 
 NEAR_THE_LIMIT = "within sampling error of the limit"
 
