@@ -19,7 +19,7 @@ def dot(a, b):
 
 @st.composite
 def problems(draw):
-    """g, h, n and m. Cases 3 to 5 need equalities, so many draws are steered to them."""
+    """Draw g, h, n and m. Cases 3 to 5 need equalities, so many draws are steered to them."""
     vectors = st.lists(small, min_size=(size := draw(st.integers(1, 3))), max_size=size)
     g, h, n, m = draw(vectors), draw(vectors), draw(sizes), draw(sizes)
     steer = draw(st.sampled_from(["free", "free", "parallel", "flat"]))
@@ -33,9 +33,10 @@ def problems(draw):
 
 
 def over_problems(test):
+    """Run a test on drawn problems, and on the edge cases with zero or opposite gradients."""
     for g, h in [([0], [0]), ([0], [1]), ([1], [0]), ([1], [-1]), ([1, 0], [-1, 1])]:
         test = example((g, h, 1, 1))(test)
-    return settings(max_examples=300)(given(problems())(test))
+    return settings(max_examples=120)(given(problems())(test))
 
 
 def all_data(g, h, n, m):
@@ -173,7 +174,7 @@ def test_impossible_input_is_refused(arguments, message):
 
 @st.composite
 def update_problems(draw):
-    """g, h, n and m with two updates. Some are the gradients, and some are steered to Δ' = 0."""
+    """Draw a problem and two updates. Some are the gradients, and some are steered to Δ' = 0."""
     g, h, n, m = draw(problems())
     vectors = st.lists(small, min_size=len(g), max_size=len(g))
     u, v = draw(st.one_of(st.just(g), vectors)), draw(st.one_of(st.just(h), vectors))

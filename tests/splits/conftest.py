@@ -8,7 +8,7 @@ from gradgap import GradgapWarning
 
 @pytest.fixture(scope="session")
 def grid():
-    """Rows by factors: every combination, so many times."""
+    """Make an array of rows by factors that has every combination ``each`` times."""
 
     def make(*shape, each=10):
         return np.repeat(np.array(list(np.ndindex(*shape))), each, axis=0)
@@ -17,7 +17,7 @@ def grid():
 
 
 @pytest.fixture(scope="session")
-def noted():
+def checked_split():
     """Run a rule that may have notes, and check what holds for every split."""
 
     def run(rule, *arguments, **options):

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from gradgap import GradgapError, splits
 
 
-def pieces(rows):
+def count_components(rows):
+    """Count the sets of levels that these rows connect, by merging sets that overlap."""
     groups = []
     for row in rows.tolist():
         levels = set(enumerate(row))
@@ -23,7 +24,7 @@ def test_a_full_grid_gives_about_the_share_and_stays_connected(grid, shape, shar
     for seed in range(5):
         split = splits.automatic(data, share=share, seed=seed)
         assert abs(len(split.held_out) - share * len(data)) <= 5
-        assert pieces(data[split.train]) == 1
+        assert count_components(data[split.train]) == 1
 
 
 def test_connection_is_kept_at_a_share_where_chance_would_break_it(grid):
@@ -31,12 +32,12 @@ def test_connection_is_kept_at_a_share_where_chance_would_break_it(grid):
     for seed in range(20):
         split = splits.automatic(data, share=9 / 16, seed=seed)
         assert len(split.combinations) == 9
-        assert pieces(data[split.train]) == 1
+        assert count_components(data[split.train]) == 1
 
 
 @settings(max_examples=20)
 @given(st.lists(st.sampled_from([0, 0, 1, 3, 20, 100]), min_size=12, max_size=12))
-def test_on_any_grid_each_level_keeps_its_part_unless_none_can(grid, noted, sizes):
+def test_on_any_grid_each_level_keeps_its_part_unless_none_can(grid, checked_split, sizes):
     cells, sizes = grid(3, 4, each=1), np.array(sizes)
     data = np.repeat(cells, sizes, axis=0)
     table = sizes.reshape(3, 4)
@@ -45,7 +46,7 @@ def test_on_any_grid_each_level_keeps_its_part_unless_none_can(grid, noted, size
         with pytest.raises(GradgapError):
             splits.automatic(data)
         return
-    split = noted(splits.automatic, data, control_share=0)
+    split = checked_split(splits.automatic, data, control_share=0)
     trained = np.isin(np.arange(len(data)), split.train)
     kept = min(trained[column == level].mean() for column in data.T for level in set(column))
     possible = ((largest_part > 0) & (largest_part <= 0.6)).any()
@@ -65,9 +66,9 @@ def test_a_level_with_few_rows_is_not_held_out_while_others_can_be(grid):
         assert data[splits.automatic(data, seed=seed).held_out, 0].max() < 4
 
 
-def test_penguins_lose_one_of_their_five_combinations(shared_data, noted):
+def test_penguins_lose_one_of_their_five_combinations(shared_data, checked_split):
     table = pd.read_csv(shared_data / "tables" / "penguins_raw.csv")
-    split = noted(splits.automatic, table, factors=["Species", "Island"])
+    split = checked_split(splits.automatic, table, factors=["Species", "Island"])
     (levels,) = split.combinations
     assert (levels["Species"][:6], levels["Island"], len(split.held_out)) == ("Adelie", "Dream", 56)
     (note,) = split.notes
@@ -79,7 +80,7 @@ def test_alphabets_of_different_lengths_can_be_split():
     data = np.repeat(cells, 20, axis=0)
     split = splits.automatic(data)
     assert len(split.combinations) == 27
-    assert pieces(data[split.train]) == 1
+    assert count_components(data[split.train]) == 1
 
 
 def test_a_sparse_grid_of_many_levels_is_never_expanded():

@@ -12,6 +12,7 @@ from gradgap._paper.data import scan
 
 
 def oracle(train, held_out, alpha):
+    """Compute the divergence of two lists of atoms, or of compounds, by plain counting."""
     p, q = Counter(train), Counter(held_out)
     if not p or not q:
         return None

@@ -6,8 +6,8 @@ import pytest
 from gradgap import GradgapError, splits
 from gradgap._paper.data import scan
 from gradgap.splits import _max_divergence
-from gradgap.splits._problem import Measure
-from gradgap.splits._rows import read
+from gradgap.splits._input import read_input
+from gradgap.splits._objective import UnitCounts
 
 COMMANDS = [
     " ".join(words)
@@ -34,11 +34,13 @@ def test_the_search_finds_what_brute_force_finds(grid, shape, number, bound):
     )
 
 
-def test_a_bound_that_cannot_be_met_is_approached_and_said(noted):
+def test_a_bound_that_cannot_be_met_is_approached_with_a_note(checked_split):
     rng = np.random.default_rng(0)
     cells = np.array(list(np.ndindex(2, 2, 2)))
     data = np.repeat(cells, rng.integers(10, 12, 8), axis=0)
-    split = noted(splits.max_divergence, data, share=3 / 8, atom_divergence=0, control_share=0)
+    split = checked_split(
+        splits.max_divergence, data, share=3 / 8, atom_divergence=0, control_share=0
+    )
     cell = data @ [4, 2, 1]
     masks = [np.isin(cell, held) for held in combinations(range(8), 3)]
     least = min(splits.divergence(data[~mask], data[mask]).atom for mask in masks)
@@ -46,21 +48,23 @@ def test_a_bound_that_cannot_be_met_is_approached_and_said(noted):
     assert f"at most 0. This one has {least:.4g}" in split.notes[0]
 
 
-@pytest.mark.parametrize(("origin", "goal"), [(0, 1), (1, 0), (2, 0), (1, 2)])
-def test_a_units_gain_is_the_change_from_measuring_again(origin, goal):
+@pytest.mark.parametrize(("origin", "destination"), [(0, 1), (1, 0), (2, 0), (1, 2)])
+def test_a_units_gain_is_the_change_from_measuring_again(origin, destination):
     rng = np.random.default_rng(0)
     rows = [[*rng.integers(0, 4, 6), *rng.integers(0, 400, 1)] for _ in range(1500)]
-    counts = next(read(splits.Sequences(rows), None, None).content.atoms())
-    measure, sides = Measure.of(counts, 0.1), rng.integers(0, 3, counts.shape[0])
-    gains = measure.gains(measure.totals(sides), origin, goal)
+    counts = next(read_input(splits.Sequences(rows), None, None).encoded.atoms())
+    atoms = UnitCounts.build(counts, 0.1)
+    sides = rng.integers(0, 3, counts.shape[0])
+    gains = atoms.gains(atoms.totals(sides), origin, destination)
+    before = atoms.divergence(atoms.totals(sides))
     for unit in np.flatnonzero(sides == origin)[:20]:
-        moved = np.where(np.arange(len(sides)) == unit, goal, sides)
-        change = measure.value(measure.totals(moved)) - measure.value(measure.totals(sides))
+        moved = np.where(np.arange(len(sides)) == unit, destination, sides)
+        change = atoms.divergence(atoms.totals(moved)) - before
         assert gains[unit] == pytest.approx(change, abs=3e-6)
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_the_bound_holds_after_a_large_control_is_carved(seed):
+def test_the_bound_holds_after_a_large_control_is_drawn(seed):
     data = splits.Sequences(COMMANDS * 2)
     split = splits.max_divergence(data, control_share=0.7, seed=seed)
     assert split.atom_divergence <= 0.02
@@ -77,15 +81,17 @@ def test_sequences_keep_clusters_and_copies_whole_without_losing_rows():
     assert np.array_equal(split.held_out[:36] + 180, split.held_out[36:])
 
 
-def test_a_row_that_every_cluster_has_does_not_prevent_a_split(noted):
+def test_a_row_that_every_cluster_has_does_not_prevent_a_split(checked_split):
     ids = np.concatenate([np.arange(180) // 9, np.arange(20)])
     data = splits.Sequences(COMMANDS + ["thank you"] * 20)
-    split = noted(splits.max_divergence, data, clusters=ids)
+    split = checked_split(splits.max_divergence, data, clusters=ids)
     assert (len(split.held_out), len(set(ids[split.held_out])), len(split.left_out)) == (40, 4, 0)
 
 
-def test_a_training_share_leaves_the_other_rows_out(noted):
-    split = noted(splits.max_divergence, splits.Sequences(COMMANDS), share=0.1, train_share=0.4)
+def test_a_training_share_leaves_the_other_rows_out(checked_split):
+    split = checked_split(
+        splits.max_divergence, splits.Sequences(COMMANDS), share=0.1, train_share=0.4
+    )
     sizes = [len(p) for p in (split.train, split.control, split.held_out, split.left_out)]
     assert sizes == [72, 18, 18, 72]
     assert split.notes == ("Left out 72 rows beyond the shares that were asked for.",)
@@ -113,7 +119,7 @@ def test_too_many_pairs_of_levels_are_refused(grid, monkeypatch):
 
 
 def test_our_split_of_scan_is_more_divergent_than_the_published_ones(shared_data, monkeypatch):
-    monkeypatch.setattr("gradgap.splits._search._WORK", 2_000_000)  # fewer runs, to be quick
+    monkeypatch.setattr("gradgap.splits._search._BATCH_WORK", 2_000_000)  # fewer runs, to be quick
 
     def sequences(pairs):
         return splits.Sequences(*zip(*pairs, strict=True))

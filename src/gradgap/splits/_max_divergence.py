@@ -1,7 +1,11 @@
-"""Maximum compound divergence (Keysers et al., 2020)."""
+"""The rule of maximum compound divergence (Keysers et al., 2020).
+
+This module sets the problem up and reports the result. ``_search`` solves it.
+"""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -9,18 +13,34 @@ from scipy.sparse import csr_array, hstack
 from scipy.sparse.csgraph import connected_components
 
 from gradgap._errors import GradgapError, counted
-from gradgap.splits._divergence import ATOM, COMPOUND, chernoff
-from gradgap.splits._factors import Factors
+from gradgap.splits._assignment import Assignment, RandomKeys, assign, build_split, notes_on_share
+from gradgap.splits._divergence import ATOM_ALPHA, COMPOUND_ALPHA, chernoff_divergence
+from gradgap.splits._factors import EncodedFactors
+from gradgap.splits._input import (
+    SplitInput,
+    check_control_share,
+    check_fraction,
+    make_rng,
+    read_input,
+)
 from gradgap.splits._labels import Integers
-from gradgap.splits._options import fraction, generator
-from gradgap.splits._parts import Lots, Parts, divide, off_target, report, tally
-from gradgap.splits._problem import HELD, OUT, SEEN, Measure, Problem
-from gradgap.splits._rows import Rows, read
+from gradgap.splits._objective import HELD_OUT, SEEN, UNUSED, SearchProblem, UnitCounts
 from gradgap.splits._search import adjust, search
 from gradgap.splits._split import Split
 
 MAX_PAIRS = 10_000_000
-"""Of the combinations that occur, times the pairs of factors."""
+"""The limit on the number of combinations that occur, times the number of pairs of factors."""
+
+_MAX_ADJUSTMENTS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class _Solution:
+    """A result of the search, after its control was drawn."""
+
+    side_of_row: Integers
+    assignment: Assignment
+    atom_divergence: float
 
 
 def max_divergence(
@@ -36,51 +56,46 @@ def max_divergence(
 ) -> Split:
     """Search for the greatest compound divergence at no more than the given atom divergence.
 
-    With `train_share`, training gets that share of the rows, and the search leaves out the rest.
+    About `share` of the rows are held out. With `train_share`, training gets that share of the
+    rows, and the search chooses which of the others to leave out.
 
     >>> digit, colour = zip(*[(d, c) for d in range(5) for c in "rgbyk"] * 10)
     >>> split = max_divergence({"digit": digit, "colour": colour}, control_share=0)
     >>> split.atom_divergence, split.compound_divergence
     (0.0, 1.0)
     """
-    share, rng = fraction(share, "share"), generator(seed)
-    bound = fraction(atom_divergence, "bound on atom divergence", zero=True, one=True)
-    control_share = fraction(control_share, "control share", zero=True)
-    shares = _shares(share, train_share, control_share)
-    rows = read(data, factors, clusters)
-    unit = _units(rows, share)
-    problem = _problem(rows, unit, shares, bound)
-    sides, lots = search(problem, rng), Lots.draw(rows, rng)
-    tried: list[tuple[float, Integers, Parts]] = []
-    # The search cannot know which rows the control will take. Tighten it by what that costs.
-    for remaining in reversed(range(6)):
-        parts = divide(rows, sides[unit] == SEEN, sides[unit] == HELD, control_share, lots)
-        counts = tally(rows, parts.train), tally(rows, parts.held)
-        final = chernoff(rows.content.atoms(), *counts, ATOM) or 0.0
-        tried.append((final, sides, parts))
-        planned = float(problem.atoms.value(problem.atoms.totals(sides)))
-        if final <= bound or not planned <= problem.bound or not remaining:
-            break
-        problem = replace(problem, bound=max(planned - 1.5 * (final - bound), 0))
-        sides = adjust(problem, sides, rng)
-    final, sides, parts = min(tried, key=lambda attempt: attempt[0])
-    notes = list(off_target(sides[unit] == HELD, share))
-    if final > bound:
+    share = check_fraction(share, "share")
+    bound = check_fraction(
+        atom_divergence, "bound on atom divergence", allow_zero=True, allow_one=True
+    )
+    control_share = check_control_share(control_share)
+    side_shares = _side_shares(share, train_share, control_share)
+    rng = make_rng(seed)
+    rows = read_input(data, factors, clusters)
+
+    unit_of_row = _form_units(rows, share)
+    problem = _build_problem(rows, unit_of_row, side_shares, bound)
+    solution = _solve(problem, rows, unit_of_row, control_share, rng)
+
+    notes = notes_on_share(solution.side_of_row == HELD_OUT, share)
+    if solution.atom_divergence > bound:
+        atom = "level" if isinstance(rows.encoded, EncodedFactors) else "token"
         notes.append(
             f"No split was found with an atom divergence of at most {bound:g}. This one has "
-            f"{final:.4g}, so its parts also differ in how often each "
-            f"{'level' if isinstance(rows.content, Factors) else 'token'} occurs. "
-            "A larger held-out share may help."
+            f"{solution.atom_divergence:.4g}, so its parts also differ in how often each {atom} "
+            "occurs. A larger held-out share may help."
         )
-    if unused := int(np.sum(sides[unit] == OUT)):
-        notes.append(f"Left out {counted(unused, 'row')} beyond the shares that were asked for.")
-    return report(rows, parts, "max_divergence", notes)
+    n_unused = int(np.sum(solution.side_of_row == UNUSED))
+    if n_unused:
+        notes.append(f"Left out {counted(n_unused, 'row')} beyond the shares that were asked for.")
+    return build_split(rows, solution.assignment, "max_divergence", notes)
 
 
-def _shares(share: float, train_share: float | None, control_share: float) -> list[float]:
+def _side_shares(share: float, train_share: float | None, control_share: float) -> list[float]:
+    """Return the shares of the seen and the held-out side, and of the unused side if any."""
     if train_share is None:
         return [1 - share, share]
-    seen = fraction(train_share, "training share") / (1 - control_share)
+    seen = check_fraction(train_share, "training share") / (1 - control_share)
     if math.isclose(seen + share, 1):
         return [1 - share, share]
     if seen + share > 1:
@@ -91,46 +106,103 @@ def _shares(share: float, train_share: float | None, control_share: float) -> li
     return [seen, share, 1 - seen - share]
 
 
-def _units(rows: Rows, share: float) -> Integers:
-    """For each usable row, the unit that it moves with."""
-    content = rows.content
-    if isinstance(content, Factors):
-        rows.factors("maximum divergence", 2)
-        if len(content.sizes) * math.comb(len(content.levels), 2) > MAX_PAIRS:
-            raise GradgapError(
-                f"{len(content.sizes):,} combinations of {len(content.levels)} factors have more "
-                f"than {MAX_PAIRS:,} pairs of levels, the limit for maximum divergence. "
-                "Name fewer factors, or use the automatic rule."
-            )
-        return content.kind
-    if not rows.clustered:
-        return content.kind
-    nodes = rows.clusters + len(content.sizes)
-    ends = rows.cluster.astype(np.int32), (rows.clusters + content.kind).astype(np.int32)
-    links = csr_array((np.ones(len(rows.cluster)), ends), (nodes, nodes))
-    joined: Integers = connected_components(links, directed=False)[1][rows.cluster]
-    # A common row such as "thanks" can chain most clusters together. Then clusters come first.
-    largest = max(np.bincount(rows.cluster).max(), min(share, 1 - share) * len(joined))
-    return joined if np.bincount(joined).max() <= largest else rows.cluster
+def _form_units(rows: SplitInput, share: float) -> Integers:
+    """Return the unit of each usable row. The search moves a unit's rows together."""
+    encoded = rows.encoded
+    if isinstance(encoded, EncodedFactors):
+        _check_size(rows.require_factors("maximum divergence", 2))
+        return encoded.pattern_of_row
+    if not rows.has_clusters:
+        return encoded.pattern_of_row
+
+    # Both clusters and identical rows should stay together, so units are the connected components
+    # of a graph in which each row links its cluster to its pattern.
+    n_rows = len(rows.cluster_of_row)
+    n_nodes = rows.n_clusters + len(encoded.pattern_sizes)
+    cluster_nodes = rows.cluster_of_row.astype(np.int32)
+    pattern_nodes = (rows.n_clusters + encoded.pattern_of_row).astype(np.int32)
+    graph = csr_array((np.ones(n_rows), (cluster_nodes, pattern_nodes)), (n_nodes, n_nodes))
+    _, component_of_node = connected_components(graph, directed=False)
+    component_of_row: Integers = component_of_node[rows.cluster_of_row]
+
+    # A common row such as "thanks" can chain most clusters together. Then only clusters are kept.
+    largest_cluster = np.bincount(rows.cluster_of_row).max()
+    smaller_side = min(share, 1 - share) * n_rows
+    if np.bincount(component_of_row).max() > max(largest_cluster, smaller_side):
+        return rows.cluster_of_row
+    return component_of_row
 
 
-def _problem(rows: Rows, unit: Integers, shares: list[float], bound: float) -> Problem:
-    content, sizes = rows.content, np.bincount(unit)
-    if len(sizes) < 2:
+def _check_size(grid: EncodedFactors) -> None:
+    n_combinations = len(grid.pattern_sizes)
+    if n_combinations * math.comb(len(grid.levels), 2) > MAX_PAIRS:
+        raise GradgapError(
+            f"{n_combinations:,} combinations of {len(grid.levels)} factors have more "
+            f"than {MAX_PAIRS:,} pairs of levels, the limit for maximum divergence. "
+            "Name fewer factors, or use the automatic rule."
+        )
+
+
+def _build_problem(
+    rows: SplitInput, unit_of_row: Integers, side_shares: list[float], bound: float
+) -> SearchProblem:
+    encoded = rows.encoded
+    unit_sizes = np.bincount(unit_of_row)
+    if len(unit_sizes) < 2:
         raise GradgapError(
             "All rows are identical or in one cluster, so none can be held out. Use more data."
         )
-    members = csr_array(
-        (np.ones(len(unit)), (unit.astype(np.int32), content.kind.astype(np.int32)))
-    )
-    atoms, compounds = (
-        members @ hstack(list(blocks), format="csr")
-        for blocks in (content.atoms(), content.compounds())
-    )
-    if np.count_nonzero(np.diff(compounds.indptr)) < 2:
+    indices = (unit_of_row.astype(np.int32), encoded.pattern_of_row.astype(np.int32))
+    units_by_patterns = csr_array((np.ones(len(unit_of_row)), indices))
+    atoms = units_by_patterns @ hstack(list(encoded.atoms()), format="csr")
+    compounds = units_by_patterns @ hstack(list(encoded.compounds()), format="csr")
+    units_with_compounds = np.count_nonzero(np.diff(compounds.indptr))
+    if units_with_compounds < 2:
         raise GradgapError(
             "Maximum divergence needs compounds in both parts, which are runs of two or three "
             "source tokens, and too few sources are that long. Split at random."
         )
-    targets = np.array(shares) * len(unit)
-    return Problem(Measure.of(atoms, ATOM), Measure.of(compounds, COMPOUND), sizes, targets, bound)
+    return SearchProblem(
+        atoms=UnitCounts.build(atoms, ATOM_ALPHA),
+        compounds=UnitCounts.build(compounds, COMPOUND_ALPHA),
+        unit_sizes=unit_sizes,
+        target_sizes=np.array(side_shares) * len(unit_of_row),
+        atom_bound=bound,
+    )
+
+
+def _solve(
+    problem: SearchProblem,
+    rows: SplitInput,
+    unit_of_row: Integers,
+    control_share: float,
+    rng: np.random.Generator,
+) -> _Solution:
+    """Search, and tighten the search's bound while drawing the control breaks the real one.
+
+    The search cannot know which seen rows the control will take from training.
+    """
+    bound = problem.atom_bound
+    sides = search(problem, rng)
+    keys = RandomKeys.draw(rows, rng)
+    solutions = [_evaluate(rows, sides[unit_of_row], control_share, keys)]
+    for _ in range(_MAX_ADJUSTMENTS):
+        excess = solutions[-1].atom_divergence - bound
+        before_control = float(problem.atoms.divergence(problem.atoms.totals(sides)))
+        search_kept_its_bound = before_control <= problem.atom_bound
+        if excess <= 0 or not search_kept_its_bound:
+            break
+        problem = replace(problem, atom_bound=max(before_control - 1.5 * excess, 0))
+        sides = adjust(problem, sides, rng)
+        solutions.append(_evaluate(rows, sides[unit_of_row], control_share, keys))
+    return min(solutions, key=attrgetter("atom_divergence"))
+
+
+def _evaluate(
+    rows: SplitInput, side_of_row: Integers, control_share: float, keys: RandomKeys
+) -> _Solution:
+    assignment = assign(rows, side_of_row == SEEN, side_of_row == HELD_OUT, control_share, keys)
+    train_counts = rows.count_per_pattern(assignment.train)
+    held_out_counts = rows.count_per_pattern(assignment.held_out)
+    atom = chernoff_divergence(rows.encoded.atoms(), train_counts, held_out_counts, ATOM_ALPHA)
+    return _Solution(side_of_row, assignment, atom or 0.0)

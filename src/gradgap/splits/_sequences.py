@@ -1,4 +1,7 @@
-"""Rows of token sequences, stored as the distinct rows that occur."""
+"""Rows of token sequences, and their encoding as integers. Identical rows are stored once.
+
+A row has one or two *sides*: its source, and optionally its target.
+"""
 
 from array import array
 from collections import defaultdict
@@ -12,18 +15,21 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from gradgap._errors import GradgapError, counted
-from gradgap.splits import _words as words
-from gradgap.splits._labels import Integers, Mask
+from gradgap.splits._labels import Integers, Mask, is_tensor, object_array
+from gradgap.splits._wording import quote, quote_list
 
 MAX_TOKENS = 30_000_000
-LONGEST_COMPOUND = 3
+
+_LONGEST_NGRAM = 3
+_CHARACTERS_PER_PIECE = 1_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sequences:
-    """Rows of tokens. Each row is a string, which is split at whitespace, or a list of tokens.
+    """Data whose rows are sequences of tokens: a source, and optionally a target.
 
-    Atoms are the tokens of both sides. Compounds are the source's runs of two and three tokens.
+    Each row is a string, which is split at whitespace, or a list of tokens. For the divergences,
+    the atoms are the tokens of both sides, and the compounds are the source's 2-grams and 3-grams.
 
     >>> Sequences(["jump twice", "walk"], [["JUMP", "JUMP"], ["WALK"]])
     Sequences(2 rows, source and target)
@@ -33,16 +39,11 @@ class Sequences:
     target: Any = None
 
     def __post_init__(self) -> None:
-        for side in ("source",) if self.target is None else ("source", "target"):
-            rows = getattr(self, side)
-            rows = rows.tolist() if hasattr(rows, "tolist") else rows
-            if not isinstance(rows, list | tuple):
-                raise GradgapError(
-                    f"The {side} must be a list with a text or a list of tokens for each row, "
-                    f"not of type {type(rows).__name__}."
-                )
-            object.__setattr__(self, side, tuple(rows))
-        if self.target is not None and len(self.target) != len(self.source):
+        object.__setattr__(self, "source", _as_tuple(self.source, "source"))
+        if self.target is None:
+            return
+        object.__setattr__(self, "target", _as_tuple(self.target, "target"))
+        if len(self.target) != len(self.source):
             raise GradgapError(
                 f"The source has {counted(len(self.source), 'row')} and the target has "
                 f"{len(self.target):,}. Every row needs both."
@@ -53,112 +54,147 @@ class Sequences:
         return f"Sequences({counted(len(self.source), 'row')}, {sides})"
 
 
+def _as_tuple(rows: Any, side: str) -> tuple[Any, ...]:
+    if hasattr(rows, "tolist"):
+        rows = rows.tolist()
+    if not isinstance(rows, list | tuple):
+        raise GradgapError(
+            f"The {side} must be a list with a text or a list of tokens for each row, "
+            f"not of type {type(rows).__name__}."
+        )
+    return tuple(rows)
+
+
 @dataclass(frozen=True, eq=False)
-class Side:
+class EncodedSide:
+    """The sources, or the targets, of all the patterns, joined end to end."""
+
     vocabulary: list[Any]
     tokens: Integers
-    """Those of all the distinct rows, end to end."""
-    owner: Integers
-    """Each token's distinct row."""
+    """Indices into ``vocabulary``."""
+    pattern_of_token: Integers
 
 
 @dataclass(frozen=True, eq=False)
-class Tokens:
-    sides: dict[str, Side]
+class EncodedSequences:
+    """Rows of sequences, stored as their patterns. Here, a pattern is a distinct row."""
+
+    sides: dict[str, EncodedSide]
     usable: Mask
-    """The rows that have every side."""
-    kind: Integers
-    """Each usable row's distinct row."""
-    sizes: Integers
-    """How often each distinct row occurs."""
+    """Which rows lack neither side."""
+    pattern_of_row: Integers
+    """The pattern of each usable row."""
+    pattern_sizes: Integers
+    """The number of rows of each pattern."""
 
     def atoms(self) -> Iterator[csr_array]:
-        """Distinct rows by tokens, one side at a time."""
+        """Yield, for each side, a matrix of counts: patterns by tokens."""
         for side in self.sides.values():
-            yield self._counts(side.owner, side.tokens, len(side.vocabulary))
+            yield self._count(side.pattern_of_token, side.tokens, len(side.vocabulary))
 
     def compounds(self) -> Iterator[csr_array]:
-        """Distinct rows by the source's n-grams, one n at a time."""
-        side = self.sides["source"]
-        grams, ends = side.tokens, np.arange(len(side.tokens))
-        continues = np.append(side.owner[1:] == side.owner[:-1], False)
-        for _ in range(LONGEST_COMPOUND - 1):
-            longer = continues[ends]
-            ends = ends[longer] + 1
-            keys = grams[longer].astype(np.int64) * len(side.vocabulary) + side.tokens[ends]
-            grams, distinct = pd.factorize(keys)
-            yield self._counts(side.owner[ends], grams, len(distinct))
+        """Yield, for each n, a matrix of counts: patterns by the source's n-grams."""
+        source = self.sides["source"]
+        pattern = source.pattern_of_token
+        has_next_token = np.append(pattern[1:] == pattern[:-1], False)
+        # Start from the 1-grams. Each pass extends every n-gram by the token that follows it.
+        ngrams = source.tokens
+        ends = np.arange(len(ngrams))
+        for _ in range(_LONGEST_NGRAM - 1):
+            extendable = has_next_token[ends]
+            ends = ends[extendable] + 1
+            prefixes = ngrams[extendable].astype(np.int64)
+            ngrams, distinct = pd.factorize(prefixes * len(source.vocabulary) + source.tokens[ends])
+            yield self._count(pattern[ends], ngrams, len(distinct))
 
-    def _counts(self, owner: Integers, codes: Integers, width: int) -> csr_array:
-        places = owner, codes.astype(np.int32)
-        return csr_array((np.ones(len(codes)), places), (len(self.sizes), width))
+    def _count(self, patterns: Integers, codes: Integers, width: int) -> csr_array:
+        indices = (patterns, codes.astype(np.int32))
+        return csr_array((np.ones(len(codes)), indices), (len(self.pattern_sizes), width))
 
-    def unseen(self, train: Integers) -> Iterator[str]:
-        """A note for each side with absent tokens, given each distinct row's training rows."""
+    def notes_on_unseen(self, train_counts: Integers) -> Iterator[str]:
+        """Yield a note for each side with tokens that training lacks.
+
+        ``train_counts`` is the number of training rows of each pattern.
+        """
         for name, side in self.sides.items():
-            seen = np.bincount(side.tokens, train[side.owner], len(side.vocabulary))
-            if absent := [side.vocabulary[i] for i in np.flatnonzero(seen == 0)]:
+            size = len(side.vocabulary)
+            occurrences = np.bincount(side.tokens, train_counts[side.pattern_of_token], size)
+            unseen = [side.vocabulary[code] for code in np.flatnonzero(occurrences == 0)]
+            if unseen:
                 yield (
-                    f"Training never sees {len(absent):,} of the {len(seen):,} distinct {name} "
-                    f"tokens: {words.some(absent)}."
+                    f"Training never sees {len(unseen):,} of the {size:,} distinct {name} "
+                    f"tokens: {quote_list(unseen)}."
                 )
 
 
-def tokenise(data: Sequences) -> Tokens:
-    sides = {"source": data.source} | ({} if data.target is None else {"target": data.target})
+def encode_sequences(data: Sequences) -> EncodedSequences:
+    """Number the tokens of each side, and then the distinct rows."""
+    sides = {"source": data.source}
+    if data.target is not None:
+        sides["target"] = data.target
     _check_size(sides)
     usable = np.ones(len(data.source), bool)
     for rows in sides.values():
-        usable &= ~pd.isna(np.fromiter(rows, object, len(rows)))
-    numbers: list[dict[Any, int]] = [defaultdict(count().__next__) for _ in sides]
-    packed = [
-        _pack(rows, usable, number, name)
-        for (name, rows), number in zip(sides.items(), numbers, strict=True)
-    ]
-    distinct: dict[tuple[bytes, ...], int] = defaultdict(count().__next__)
-    kind = np.fromiter(map(distinct.__getitem__, zip(*packed, strict=True)), np.intp)
-    read = {}
-    for i, name in enumerate(sides):
-        tokens = np.frombuffer(b"".join(row[i] for row in distinct), np.intc)
-        lengths = np.array([len(row[i]) for row in distinct], np.intp) // tokens.itemsize
-        owner = np.repeat(np.arange(len(distinct), dtype=np.int32), lengths)
-        read[name] = Side(list(numbers[i]), tokens, owner)
-    return Tokens(read, usable, kind, np.bincount(kind))
+        usable &= ~pd.isna(object_array(rows))
+
+    token_ids = {name: _numbering() for name in sides}
+    packed = [_pack(rows, usable, token_ids[name], name) for name, rows in sides.items()]
+    patterns = _numbering()
+    pattern_of_row = np.fromiter((patterns[row] for row in zip(*packed, strict=True)), np.intp)
+
+    encoded = {}
+    for index, name in enumerate(sides):
+        encoded[name] = _unpack([pattern[index] for pattern in patterns], list(token_ids[name]))
+    return EncodedSequences(encoded, usable, pattern_of_row, np.bincount(pattern_of_row))
+
+
+def _numbering() -> dict[Any, int]:
+    """Return a dict that gives each new key the next number when it is first looked up."""
+    return defaultdict(count().__next__)
 
 
 def _pack(
-    rows: tuple[Any, ...], usable: Mask, number: dict[Any, int], side: str
+    rows: tuple[Any, ...], usable: Mask, token_ids: dict[Any, int], side: str
 ) -> Iterator[bytes]:
+    """Yield each usable row's token ids as bytes, which are compact and can be hashed."""
     for position in np.flatnonzero(usable):
-        row = rows[position]
-        if isinstance(row, str):
-            row = row.split()
-        elif hasattr(row, "tolist"):
-            row = row.tolist()
-        elif isinstance(row, list | tuple) and row and hasattr(row[0], "detach"):
-            row = [token.tolist() for token in row]  # equal tensors hash differently
+        tokens = _tokens_of(rows[position])
         try:
-            if not isinstance(row, list | tuple):
+            if not isinstance(tokens, list | tuple):
                 raise TypeError
-            yield array("i", map(number.__getitem__, row)).tobytes()
+            # A token that is itself a list raises TypeError too, as it cannot be hashed.
+            yield array("i", map(token_ids.__getitem__, tokens)).tobytes()
         except TypeError:
             raise GradgapError(
-                f"The {side} at position {position:,} is {words.quote(row)}. "
+                f"The {side} at position {position:,} is {quote(tokens)}. "
                 "It must be a text or a flat list of tokens."
             ) from None
 
 
+def _unpack(packed: list[bytes], vocabulary: list[Any]) -> EncodedSide:
+    tokens = np.frombuffer(b"".join(packed), np.intc)
+    lengths = np.array([len(row) for row in packed], np.intp) // tokens.itemsize
+    pattern_of_token = np.repeat(np.arange(len(packed), dtype=np.int32), lengths)
+    return EncodedSide(vocabulary, tokens, pattern_of_token)
+
+
+def _tokens_of(row: Any) -> Any:
+    if isinstance(row, str):
+        return row.split()
+    if hasattr(row, "tolist"):
+        return row.tolist()
+    if isinstance(row, list | tuple) and row and is_tensor(row[0]):
+        return [token.tolist() for token in row]  # equal tensors hash differently
+    return row
+
+
 def _check_size(sides: dict[str, tuple[Any, ...]]) -> None:
-    """Count before anything is stored. A text is split in pieces, since one may be enormous."""
-    total, piece = 0, 1_000_000
+    """Refuse too many tokens before any memory is spent on them."""
+    total = 0
     for rows in sides.values():
         for row in rows:
             if isinstance(row, str):
-                for start in range(0, len(row), piece):
-                    cut = start > 0 and not (row[start - 1].isspace() or row[start].isspace())
-                    total += len(row[start : start + piece].split()) - cut
-                    if total > MAX_TOKENS:
-                        break
+                total += _count_words(row)
             elif isinstance(row, list | tuple) or getattr(row, "ndim", None):
                 total += len(row)
             if total > MAX_TOKENS:
@@ -166,3 +202,15 @@ def _check_size(sides: dict[str, tuple[Any, ...]]) -> None:
                     f"The sequences have more than {MAX_TOKENS:,} tokens in all, which is the "
                     "limit. Use a sample of the rows."
                 )
+
+
+def _count_words(text: str) -> int:
+    """Count up to just past ``MAX_TOKENS``, piece by piece, since one text may be enormous."""
+    words = 0
+    for start in range(0, len(text), _CHARACTERS_PER_PIECE):
+        words += len(text[start : start + _CHARACTERS_PER_PIECE].split())
+        if start > 0 and not text[start - 1].isspace() and not text[start].isspace():
+            words -= 1  # the word on the boundary was counted in both pieces
+        if words > MAX_TOKENS:
+            break
+    return words

@@ -57,16 +57,16 @@ def test_a_dicts_cluster_column_is_not_a_factor():
 
 
 @pytest.mark.parametrize("rule", [splits.automatic, splits.random, splits.max_divergence])
-def test_the_seed_decides_the_split_and_the_order_of_factors_does_not(rule, noted):
-    first = noted(rule, {"a": A, "b": B}, seed=1)
-    assert parts(noted(rule, {"b": B, "a": A}, seed=1)) == parts(first)
-    assert parts(noted(rule, {"a": A, "b": B}, seed=2)) != parts(first)
+def test_the_seed_decides_the_split_and_the_order_of_factors_does_not(rule, checked_split):
+    first = checked_split(rule, {"a": A, "b": B}, seed=1)
+    assert parts(checked_split(rule, {"b": B, "a": A}, seed=1)) == parts(first)
+    assert parts(checked_split(rule, {"a": A, "b": B}, seed=2)) != parts(first)
 
 
-def test_global_random_state_is_untouched(noted):
+def test_global_random_state_is_untouched(checked_split):
     before = random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2]
     for rule in RULES:
-        noted(rule, (A, B))
+        checked_split(rule, (A, B))
     assert before == (
         random.getstate(),
         np.random.get_state()[1].tolist(),
@@ -98,18 +98,18 @@ result = [
 
 
 @pytest.mark.parametrize("rule", RULES)
-def test_rows_with_a_missing_factor_are_left_out_and_counted(rule, noted):
+def test_rows_with_a_missing_factor_are_left_out_and_counted(rule, checked_split):
     a, b = [None, np.nan, "only here", *A], np.ma.array([0, 0, 0, *B], mask=np.arange(183) == 2)
-    split = noted(rule, (a, b))
+    split = checked_split(rule, (a, b))
     assert split.left_out.tolist() == [0, 1, 2]
     assert split.notes[0] == "Left out 3 rows with a missing factor."
-    assert np.array_equal(split.held_out - 3, noted(rule, (A, B)).held_out)
+    assert np.array_equal(split.held_out - 3, checked_split(rule, (A, B)).held_out)
     assert "only here" not in str(split)
 
 
-def test_a_missing_sequence_is_left_out_and_an_empty_one_is_not(noted):
+def test_a_missing_sequence_is_left_out_and_an_empty_one_is_not(checked_split):
     data = splits.Sequences(["", None, "a", *["a b"] * 9], pd.Series(["x", "x", None, *["x"] * 9]))
-    assert noted(splits.random, data).left_out.tolist() == [1, 2]
+    assert checked_split(splits.random, data).left_out.tolist() == [1, 2]
 
 
 def test_rows_of_token_ids_may_be_arrays_or_tensors():
@@ -166,7 +166,7 @@ def test_sequences_need_a_row_for_each_row():
 def test_the_limit_on_tokens_is_exact_even_in_a_long_row(monkeypatch):
     data = splits.Sequences(["fourteen_chars " * 70_000, "a", "a"], [["x", "y"], "x", "x"])
     monkeypatch.setattr(_sequences, "MAX_TOKENS", 70_006)
-    _sequences.tokenise(data)
+    _sequences.encode_sequences(data)
     monkeypatch.setattr(_sequences, "MAX_TOKENS", 70_005)
     with pytest.raises(GradgapError, match="more than 70,005 tokens"):
         splits.random(data)
