@@ -33,7 +33,7 @@ from torch import nn
 import gradgap
 from gradgap._paper.data import fashion
 from gradgap._session.sums import chunk_sums
-from gradgap._stats import conclusions, pooling
+from gradgap._stats import conclusions, estimates, pooling
 from gradgap._training.colours import draw_colours, paint
 
 TRAIN_ROWS = 20_000
@@ -258,10 +258,10 @@ def judge_gradients(judge, run, exact):
     evidences = run._evidence
     exact_of = dict(zip(evidences, exact, strict=True))
 
-    def judge_cosines(scope, estimates, gram):
+    def judge_cosines(scope, cosines, gram):
         for other, name in [(1, "cosine"), (2, "control cosine")]:
             truth = gram[0, other] / math.sqrt(gram[0, 0] * gram[other, other])
-            judge(f"{scope} {name}", estimates[other - 1], truth)
+            judge(f"{scope} {name}", cosines[other - 1], truth)
 
     def pooled(span):
         # The target of a pooled cosine weighs the exact gradients as pooling weighs the sampled.
@@ -279,7 +279,7 @@ def judge_gradients(judge, run, exact):
     # Windows that do not overlap, counted back from the end: late ones are the hardest.
     for stop in range(len(exact), WINDOW - 1, -WINDOW):
         span = slice(stop - WINDOW, stop)
-        judge_cosines("window", conclusions._cosines(pooling.pool(evidences[span])), pooled(span))
+        judge_cosines("window", estimates.cosines(pooling.pool(evidences[span])), pooled(span))
     judge_cosines("run", (run.cosine, run.control_cosine), pooled(slice(1, None)))
 
 

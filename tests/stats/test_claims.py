@@ -43,7 +43,7 @@ def with_layers(drawn, rows, width):
     return replace(whole, contrast=contrast, layers=layers)
 
 
-def marked(evidence, name, **flags):
+def with_flags(evidence, name, **flags):
     sample = replace(evidence.samples[name], **flags)
     return replace(evidence, samples=evidence.samples | {name: sample})
 
@@ -85,7 +85,7 @@ def test_every_view_of_a_run_leads_with_the_drop_of_its_latest_weights():
 def test_step_0_stands_apart_once_there_are_later_probes():
     untrained, later = probe(0, (-1, 0, 0, 0), 0.1), [probe(1), probe(2)]
     run = run_of(untrained, *later)
-    assert run.cosine == estimates.cosine(pool(later), HELD_OUT)
+    assert run.cosine == estimates.cosines(pool(later))[0]
     assert run.layers == where.layers(later)
     assert run.before_training.cosine.high < -0.9
     assert "BEFORE TRAINING" in str(run)
@@ -131,11 +131,11 @@ def test_a_resolved_interval_covers_at_most_half_of_its_range():
 
 def test_a_random_gradient_is_never_exact():
     whole = probe(0, (1, 1, 0, 0), rows=64)
-    random = marked(whole, HELD_OUT, random=True)
+    random = with_flags(whole, HELD_OUT, random=True)
     assert measured(whole).exact
     assert not measured(random).exact
     assert "exact" not in str(measured(random))
-    for cosine in (measured(random).cosine, estimates.cosine(pool([whole, random]), HELD_OUT)):
+    for cosine in (measured(random).cosine, estimates.cosines(pool([whole, random]))[0]):
         assert cosine.low < measured(whole).cosine.value < cosine.high
 
 
@@ -146,15 +146,17 @@ def test_the_noise_of_a_random_gradient_does_not_lower_its_cosine():
         rows[HELD_OUT][:, :100] *= -1
         g, h = (each.mean(axis=0) for each in rows.values())
         noisy = {name: rng.normal(each) for name, each in rows.items()}
-        evidence = marked(marked(draw(noisy, 64, rng), TRAIN, random=True), HELD_OUT, random=True)
-        cosine = estimates.cosine(evidence, HELD_OUT)
+        evidence = with_flags(
+            with_flags(draw(noisy, 64, rng), TRAIN, random=True), HELD_OUT, random=True
+        )
+        cosine = estimates.cosines(evidence)[0]
         truth = g @ h / np.linalg.norm(g) / np.linalg.norm(h)
         held.append(cosine.resolved and cosine.low <= truth <= cosine.high)
     assert np.mean(held) >= 0.9
 
 
 def test_nothing_is_resolved_from_an_unreliable_sample_and_a_run_pools_the_others():
-    doubtful = marked(probe(0, rows=64), TRAIN, reliable=False)
+    doubtful = with_flags(probe(0, rows=64), TRAIN, reliable=False)
     found = measured(doubtful)
     cosines = [found.cosine, found.control_cosine, *(each.cosine for each in found.layers.values())]
     assert {each.value for each in (*cosines, found.uddr_train, found.uddr_all, found.gap)} == {
@@ -165,8 +167,8 @@ def test_nothing_is_resolved_from_an_unreliable_sample_and_a_run_pools_the_other
 
 
 def test_the_flags_and_the_test_per_layer_are_stored():
-    evidence = marked(
-        marked(probe(0, **accuracy(350)), TRAIN, random=True), CONTROL, reliable=False
+    evidence = with_flags(
+        with_flags(probe(0, **accuracy(350)), TRAIN, random=True), CONTROL, reliable=False
     )
     evidence = replace(evidence, control_fault=FAULT)
     record = Record(measured(evidence), evidence)

@@ -1,3 +1,5 @@
+"""The intervals of ``gradgap check``, against SciPy's and on errors whose true means are known."""
+
 import numpy as np
 import pytest
 from scipy import stats

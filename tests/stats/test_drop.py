@@ -8,7 +8,7 @@ from scipy import stats
 
 from gradgap._evidence import CONTROL, HELD_OUT, Scores
 from gradgap._stats import is_settled
-from gradgap._stats.drop import drop, means
+from gradgap._stats.drop import drop, mean_scores
 
 
 def scored(values, size=1):
@@ -26,7 +26,7 @@ def right(count, of):
 def test_a_drop_is_above_zero_when_the_held_out_data_does_worse():
     accuracy = {HELD_OUT: right(350, 1000), CONTROL: right(870, 1000)}
     assert drop(accuracy, "correct").value == pytest.approx(0.52)
-    assert means(accuracy) == {HELD_OUT: 0.35, CONTROL: 0.87}
+    assert mean_scores(accuracy) == {HELD_OUT: 0.35, CONTROL: 0.87}
     losses = {HELD_OUT: scored([2.0, 4.0]), CONTROL: scored([0.5, 1.5])}
     assert drop(losses, None).value == pytest.approx(2)
 
@@ -82,7 +82,7 @@ def test_units_with_nothing_to_count_change_nothing():
 
 
 @pytest.mark.parametrize("values", [[2.0], [2.0, math.nan], [1.0, 0.0]])
-def test_what_cannot_be_told_has_no_value(values):
+def test_too_few_or_undefined_scores_give_no_value(values):
     found = drop({HELD_OUT: scored(values), CONTROL: right(2, 4)}, "correct")
     assert not found.resolved
     assert found.value is None

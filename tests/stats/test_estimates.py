@@ -9,8 +9,7 @@ from scipy import optimize, stats
 
 from gradgap._evidence import Sample
 from gradgap._stats import estimates, products
-from gradgap._stats.covariance import covariance
-from gradgap._stats.intervals import T_95, Range, Term, Uncertainty
+from gradgap._stats.intervals import T_95, Linearized, Range, Uncertainty
 
 from samples import draw, evidence_of
 
@@ -32,23 +31,27 @@ def exact(population):
     return g @ h / np.sqrt((g @ g) * (h @ h)), along_g, along_all, along_all - along_g
 
 
+def fitted(draws):
+    return [fits.held_out for fits in estimates.fit(draws)]
+
+
+def estimates_of_each(draws):
+    """Per draw, the cosine, the two UDDRs and their gap."""
+    return [(fit.cosine(), *fit.efficiencies()) for fit in fitted(draws)]
+
+
 def all_estimates(evidence):
-    return estimates.held_out(evidence)
+    return estimates_of_each([evidence])[0]
 
 
 def test_the_squared_norm_is_unbiased_over_all_possible_samples():
     rows = np.random.default_rng(0).standard_normal((11, 3))
-    found = []
+    draws = []
     for chosen in itertools.combinations(range(11), 8):
-        chunks = rows[list(chosen), None]
-        evidence = evidence_of({"train": chunks, "held_out": chunks}, {"train": 11, "held_out": 11})
-        found.append(
-            [
-                products.estimates(evidence, "held_out")[0, 0],
-                products.plain(evidence, "held_out")[0],
-            ]
-        )
-    debiased, plain = np.mean(found, axis=0)
+        chunks = dict.fromkeys(("train", "held_out"), rows[list(chosen), None])
+        draws.append(evidence_of(chunks, dict.fromkeys(chunks, 11)))
+    debiased = np.mean([fit.gg * fit.unit for fit in fitted(draws)])
+    plain = np.mean([products.plain(evidence, "held_out")[0] for evidence in draws])
     truth = rows.mean(axis=0) @ rows.mean(axis=0)
     assert debiased == pytest.approx(truth, rel=1e-12)
     assert plain > 1.2 * truth
@@ -59,9 +62,10 @@ def test_the_estimated_variances_are_near_the_real_ones(signal):
     """With no signal, a plain jackknife is over twice too large."""
     rng = np.random.default_rng(1)
     population = populations(rng, signal)
-    draws = [draw(population, 128, rng) for _ in range(500)]
-    real = np.var([products.estimates(e, "held_out")[0, :3] for e in draws], axis=0)
-    estimated = np.mean([np.diag(covariance(e, "held_out"))[:3] for e in draws], axis=0)
+    fits = fitted([draw(population, 128, rng) for _ in range(500)])
+    real = np.var([np.array([fit.gg, fit.gh, fit.hh]) * fit.unit for fit in fits], axis=0)
+    variances = [np.diag(fit.uncertainty.covariance)[:3] * fit.unit**2 for fit in fits]
+    estimated = np.mean(variances, axis=0)
     assert (estimated / real).min() > 0.85
     assert (estimated / real).max() < 1.8
 
@@ -70,7 +74,7 @@ def test_the_estimated_variances_are_near_the_real_ones(signal):
 def test_resolved_intervals_cover_and_are_not_needlessly_wide(signal, size):
     rng = np.random.default_rng(2)
     population = populations(rng, signal)
-    found = [all_estimates(draw(population, size, rng)) for _ in range(300)]
+    found = estimates_of_each([draw(population, size, rng) for _ in range(300)])
     for truth, column in zip(exact(population), zip(*found, strict=True), strict=True):
         resolved = [estimate for estimate in column if estimate.resolved]
         assert len(resolved) > 200
@@ -82,7 +86,7 @@ def test_resolved_intervals_cover_and_are_not_needlessly_wide(signal, size):
 def test_noise_is_not_resolved_and_the_suggested_samples_do():
     rng = np.random.default_rng(3)
     population = populations(rng, 0.08, rows=(8000, 8000))
-    found = [all_estimates(draw(population, 64, rng)) for _ in range(40)]
+    found = estimates_of_each([draw(population, 64, rng) for _ in range(40)])
     ranges = [(-1, 1), (-np.inf, np.inf), (-np.inf, np.inf), (0, np.inf)]
     for place, whole in enumerate(ranges):
         open_ones = [row[place] for row in found if not row[place].resolved]
@@ -95,7 +99,7 @@ def test_noise_is_not_resolved_and_the_suggested_samples_do():
 def test_an_estimate_clipped_to_its_range_keeps_a_width():
     rng = np.random.default_rng(4)
     rows = 0.5 + rng.standard_normal((4000, 30))
-    found = [all_estimates(draw({"train": rows, "held_out": rows}, 64, rng)) for _ in range(60)]
+    found = estimates_of_each([draw({"train": rows, "held_out": rows}, 64, rng) for _ in range(60)])
     assert any(cosine.value == 1 for cosine, *_ in found)
     assert any(gap.value == 0 for *_, gap in found)
     for cosine, *_, gap in found:
@@ -119,25 +123,45 @@ def test_a_sample_of_zero_gradients_is_not_taken_for_certainty(name):
     assert not any(estimate.resolved for estimate in all_estimates(draw(population, 64, rng)))
 
 
-def test_tokens_in_one_chunk_alone_give_no_error_bar():
-    rng = np.random.default_rng(7)
-    evidence = draw(populations(rng, 1.0), 64, rng)
+def with_tokens_in_one_chunk(evidence):
     only_first = np.eye(8)[0]
     kept = np.concatenate([np.ones(8), only_first])
     held_out = replace(evidence.samples["held_out"], counts=5 * only_first)
-    evidence = replace(
+    return replace(
         evidence,
         gram=evidence.gram * np.outer(kept, kept),
         samples={**evidence.samples, "held_out": held_out},
     )
+
+
+def test_tokens_in_one_chunk_alone_give_no_error_bar():
+    rng = np.random.default_rng(7)
+    evidence = with_tokens_in_one_chunk(draw(populations(rng, 1.0), 64, rng))
     assert not any(estimate.resolved for estimate in all_estimates(evidence))
+
+
+def test_evidence_that_is_fitted_together_gets_exactly_what_it_gets_alone():
+    rng = np.random.default_rng(8)
+    population = populations(rng, 1.0)
+    draws = [
+        draw(population, 64, rng),
+        with_tokens_in_one_chunk(draw(population, 64, rng)),
+        draw(populations(rng, 1e30, rows=(64, 64)), 64, rng),
+        draw(population | {"train": np.zeros((2000, 30))}, 16, rng),
+        replace(draw(population, 128, rng), sketch=256),
+    ]
+    together = estimates_of_each(draws)
+    assert together == [all_estimates(evidence) for evidence in draws]
+    assert [cosine.resolved for cosine, *_ in together] == [True, False, True, False, True]
 
 
 def test_fiellers_interval_ends_where_a_t_test_starts_to_reject():
     assert pytest.approx(stats.t.ppf(0.975, 7), rel=1e-12) == T_95
     matrix, (first, second) = np.array([[0.3, 0.05], [0.05, 0.1]]), np.eye(2)
     uncertainty = Uncertainty(matrix, [Sample(100, *[np.ones(8)] * 3)])
-    found = uncertainty.ratio(Term(3.0, first), Term(2.0, second), Range(-np.inf, np.inf))
+    found = uncertainty.ratio(
+        Linearized(3.0, first), Linearized(2.0, second), Range(-np.inf, np.inf)
+    )
 
     def excess(ratio):
         weights = np.array([1, -ratio])

@@ -1,3 +1,5 @@
+"""The permutation test, against brute force and on shifts that are known."""
+
 import itertools
 
 import numpy as np

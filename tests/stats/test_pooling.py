@@ -1,3 +1,5 @@
+"""Pooling several probes, and the windows of a run's curves."""
+
 import numpy as np
 import pytest
 
@@ -24,8 +26,8 @@ def test_pooling_equals_one_probe_of_the_scaled_gradients_laid_end_to_end():
         return chunks / np.sqrt((chunks.sum(axis=1) ** 2).sum(axis=1).mean())
 
     joined = {name: np.concatenate([scaled(p[name]) for p in drawn], axis=2) for name in ROWS}
-    expected = estimates.cosine(evidence_of(joined, ROWS), "held_out")
-    pooled = estimates.cosine(pool([evidence_of(p, ROWS) for p in drawn]), "held_out")
+    expected = estimates.cosines(evidence_of(joined, ROWS))[0]
+    pooled = estimates.cosines(pool([evidence_of(p, ROWS) for p in drawn]))[0]
     assert expected.resolved
     assert vars(pooled) == pytest.approx(vars(expected))
 
@@ -39,7 +41,7 @@ def test_windows_run_from_the_first_probe_to_the_last_ones(count, width):
     assert len(steps) <= 250
     assert (found[0].step, found[0].cosine.value) == (
         0,
-        pytest.approx(estimates.cosine(evidence[0], "held_out").value),
+        pytest.approx(estimates.cosines(evidence[0])[0].value),
     )
     assert (found[-1].probes, found[-1].step) == (width, 5 * (count - (width + 1) / 2))
-    assert found[-1].cosine == estimates.cosine(pool(evidence[-width:]), "held_out")
+    assert found[-1].cosine == estimates.cosines(pool(evidence[-width:]))[0]

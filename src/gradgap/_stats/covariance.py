@@ -1,107 +1,121 @@
-"""How far the estimates of gg, gh and hh may lie from their values on the whole data sets.
+"""The covariance of the estimates of (gg, gh, hh, m/n), which every interval is computed from.
 
-An inner product of two noisy means errs in two ways: signal × noise, and noise × noise. Late in
-training the second dominates, and a jackknife counts it about twice, and erratically. So it is
-taken out of the jackknife's result, and put back as estimated from all pairs of chunks.
+An inner product of two noisy means has two kinds of error: signal × noise, and noise × noise. Late
+in training the second dominates, and a jackknife counts it about twice, and erratically. So it is
+subtracted from the jackknife's result, and added back as estimated from all pairs of chunks.
+
+The ratio m/n of the data sets' sizes is uncertain only if the loss counts tokens.
 """
 
 import numpy as np
 
-from gradgap._evidence import BLOCKS, TRAIN, Evidence, Floats, Sample
-from gradgap._stats import products
+from gradgap._evidence import BLOCKS, Floats
+from gradgap._stats.products import Debiased, PairStack, SampleStack
 
-_ALL_BUT_ONE = 1 - np.eye(BLOCKS)
+_OFF_DIAGONAL = 1 - np.eye(BLOCKS)
 
-# Ours draws its signs from one table, which can double the variance: so it does for a constant.
+# How often the jackknife counts the noise × noise variance of a squared norm.
+_TIMES_COUNTED = 2 * (BLOCKS - 1) / (BLOCKS - 2)
+
+# Our sketch takes its signs from one table, which can double an ideal sketch's variance.
 _SHARED_SIGNS = 2
 
 
-def covariance(evidence: Evidence, other: str) -> Floats:
-    """Of (gg, gh, hh, m/n), where m/n is uncertain only if the loss counts tokens."""
-    jackknife = _jackknife(evidence, other)
-    if not np.isfinite(jackknife).all():
-        return np.full_like(jackknife, np.nan)
-    a, b = evidence.samples[TRAIN].share, evidence.samples[other].share
-    noise = np.array(
-        [
-            _own_noise(_residuals(evidence, TRAIN, TRAIN)),
-            _cross_noise(_residuals(evidence, TRAIN, other)),
-            _own_noise(_residuals(evidence, other, other)),
-            0,
-        ]
-    )
-    # How often the jackknife counts the noise term, and how much of it a finite data set leaves.
-    own = 2 * (BLOCKS - 1) / (BLOCKS - 2)
-    counted = noise * [own * (1 - a), 2 - a - b, own * (1 - b), 0]
-    real = noise * [1 - a * a, 1 - a * b, 1 - b * b, 0]
-    scale = np.sqrt(np.diag(jackknife) + real)
-    total: Floats = _without_negative_part(jackknife - np.diag(counted), scale) + np.diag(real)
-    return total if evidence.sketch is None else total + _of_sketch(evidence, other)
+def of_sampling(pairs: PairStack, estimates: Debiased) -> Floats:
+    """Return the covariance that comes from sampling rows: pairs × 4 × 4.
 
-
-def _of_sketch(evidence: Evidence, other: str) -> Floats:
-    """What a sketch adds. The spread of the chunks shows only a part: they share their signal.
-
-    An ideal count sketch of length d gives Cov(a·b, c·e) = (a·c b·e + a·e b·c) / d.
+    A pair's matrix is NaN if one chunk holds all the tokens of a data set.
     """
-    assert evidence.sketch is not None
-    gg, gh, hh = products.plain(evidence, other)
+    a = pairs.train.share
+    b = pairs.other.share
+    jackknife = _jackknife(estimates.without_train_chunk, a)
+    jackknife += _jackknife(estimates.without_other_chunk, b)
+    undefined = ~np.isfinite(jackknife).all(axis=(1, 2))
+    jackknife[undefined] = 0  # eigh refuses a whole stack for one NaN
+
+    noise = _noise_variances(pairs)
+    zero = np.zeros_like(a)
+    times_counted = [_TIMES_COUNTED * (1 - a), 2 - a - b, _TIMES_COUNTED * (1 - b), zero]
+    left_in_finite_data = [1 - a * a, 1 - a * b, 1 - b * b, zero]
+    counted = noise * np.transpose(times_counted)
+    actual = noise * np.transpose(left_in_finite_data)
+
+    scale = np.sqrt(jackknife.diagonal(axis1=1, axis2=2) + actual)
+    total = _without_negative_part(jackknife - _diagonal(counted), scale) + _diagonal(actual)
+    total[undefined] = np.nan
+    return total
+
+
+def of_sketch(gg: float, gh: float, hh: float, length: float) -> Floats:
+    """Return the covariance that comes from sketching the gradients to ``length`` numbers.
+
+    The spread of the chunks shows only a part of it, since they share their signal. An ideal count
+    sketch of length d gives Cov(a·b, c·e) = (a·c b·e + a·e b·c) / d.
+    """
     ideal = [
         [2 * gg * gg, 2 * gg * gh, 2 * gh * gh, 0],
         [2 * gg * gh, gg * hh + gh * gh, 2 * gh * hh, 0],
         [2 * gh * gh, 2 * gh * hh, 2 * hh * hh, 0],
         [0, 0, 0, 0],
     ]
-    return np.array(ideal, dtype=np.float64) * (_SHARED_SIGNS / evidence.sketch)
+    return np.array(ideal, dtype=np.float64) * (_SHARED_SIGNS / length)
 
 
-def _jackknife(evidence: Evidence, other: str) -> Floats:
-    """Leave out each chunk in turn. A data set's part shrinks by the share that was drawn."""
-    first, second = evidence.samples[TRAIN], evidence.samples[other]
-    total = np.zeros((4, 4))
-    for sample, kept_g, kept_h in [
-        (first, _ALL_BUT_ONE, products.ALL_CHUNKS),
-        (second, products.ALL_CHUNKS, _ALL_BUT_ONE),
-    ]:
-        if sample.share < 1:
-            replicates = products.estimates(evidence, other, kept_g, kept_h)
-            deviations = replicates - replicates.mean(axis=0)
-            total += (1 - sample.share) * (BLOCKS - 1) / BLOCKS * deviations.T @ deviations
-    return total
+def _jackknife(replicates: Floats, share: Floats) -> Floats:
+    """One data set's part of the covariance, which shrinks by the ``share`` that was drawn."""
+    deviations = replicates - replicates.mean(axis=1, keepdims=True)
+    deviations[share == 1] = 0  # even where they are NaN
+    factor = (1 - share) * (BLOCKS - 1) / BLOCKS
+    covariance: Floats = factor[:, None, None] * (deviations.swapaxes(1, 2) @ deviations)
+    return covariance
 
 
-def _residuals(evidence: Evidence, first: str, second: str) -> Floats:
-    """Inner products of the chunks' deviations from their data set's mean gradient."""
-
-    def centring(sample: Sample) -> Floats:
-        shares = sample.counts / sample.counts.sum()
-        matrix: Floats = (np.eye(BLOCKS) - shares[:, None]) / sample.counts.mean()
-        return matrix
-
-    left, right = centring(evidence.samples[first]), centring(evidence.samples[second])
-    return left @ evidence.between(first, second) @ right.T
-
-
-def _own_noise(residuals: Floats) -> float:
-    """The variance of noise × noise in a squared norm, from its 28 pairs of different chunks."""
-    pairs = residuals * _ALL_BUT_ONE
-    rows = pairs.sum(axis=1)
-    # What is left of each pair once both of its chunks' own effects are removed.
-    left = (
-        pairs - (rows[:, None] + rows) / (BLOCKS - 2) + rows.sum() / ((BLOCKS - 1) * (BLOCKS - 2))
-    )
-    per_pair = ((left * _ALL_BUT_ONE) ** 2).sum() / (BLOCKS * (BLOCKS - 3))
-    return float(2 * per_pair / (BLOCKS * (BLOCKS - 1)))
+def _noise_variances(pairs: PairStack) -> Floats:
+    """The variance of noise × noise in (gg, gh, hh, m/n), as if the data sets were infinite."""
+    train = _centring(pairs.train)
+    other = _centring(pairs.other)
+    variances = np.zeros((len(pairs.cross), 4))
+    variances[:, 0] = _noise_in_norm(train @ pairs.train.gram @ train.swapaxes(1, 2))
+    variances[:, 1] = _noise_in_cross_product(train @ pairs.cross @ other.swapaxes(1, 2))
+    variances[:, 2] = _noise_in_norm(other @ pairs.other.gram @ other.swapaxes(1, 2))
+    return variances
 
 
-def _cross_noise(residuals: Floats) -> float:
-    """The variance of noise × noise in gh, from its 64 pairs of chunks."""
-    return float((residuals**2).sum() / (BLOCKS - 1) ** 2 / BLOCKS**2)
+def _centring(samples: SampleStack) -> Floats:
+    """The matrices that turn the chunks' gradients into their deviations from the mean."""
+    total = samples.counts.sum(axis=1)[:, None, None]
+    shares = samples.counts[:, :, None] / total
+    matrices: Floats = (np.eye(BLOCKS) - shares) / (total / BLOCKS)
+    return matrices
 
 
-def _without_negative_part(matrix: Floats, scale: Floats) -> Floats:
-    """The nearest matrix, in units of ``scale``, that gives no negative variance."""
+def _noise_in_norm(deviations: Floats) -> Floats:
+    """From the inner products of the deviations of different chunks of one data set."""
+    different = deviations * _OFF_DIAGONAL
+    per_chunk = different.sum(axis=2, keepdims=True)
+    overall = per_chunk.sum(axis=1, keepdims=True)
+    # As in a two-way analysis of variance, remove the effect of each of a product's two chunks.
+    residuals = different - (per_chunk + per_chunk.swapaxes(1, 2)) / (BLOCKS - 2)
+    residuals += overall / ((BLOCKS - 1) * (BLOCKS - 2))
+    squares: Floats = ((residuals * _OFF_DIAGONAL) ** 2).sum(axis=(1, 2))
+    per_product = squares / (BLOCKS * (BLOCKS - 3))
+    return 2 * per_product / (BLOCKS * (BLOCKS - 1))
+
+
+def _noise_in_cross_product(deviations: Floats) -> Floats:
+    """From the inner products of one data set's deviations with the other's."""
+    squares: Floats = (deviations**2).sum(axis=(1, 2))
+    return squares / (BLOCKS - 1) ** 2 / BLOCKS**2
+
+
+def _without_negative_part(matrices: Floats, scale: Floats) -> Floats:
+    """The nearest matrices, in units of ``scale``, that give no negative variance."""
     units = np.where(scale > 0, scale, 1.0)
-    values, vectors = np.linalg.eigh(matrix / units[:, None] / units)
-    kept: Floats = (vectors * np.maximum(values, 0)) @ vectors.T * scale[:, None] * scale
-    return kept
+    values, vectors = np.linalg.eigh(matrices / units[:, :, None] / units[:, None])
+    clipped = (vectors * np.maximum(values, 0)[:, None]) @ vectors.swapaxes(1, 2)
+    rescaled: Floats = clipped * scale[:, :, None] * scale[:, None]
+    return rescaled
+
+
+def _diagonal(variances: Floats) -> Floats:
+    return variances[:, None] * np.eye(4)

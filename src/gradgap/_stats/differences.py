@@ -1,22 +1,23 @@
-"""Errors per row and repeat → differences between mean errors, with intervals."""
+"""Compares the mean errors of a model and of its twin, with intervals, for ``gradgap check``."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 from gradgap._evidence import Floats
 from gradgap._results.errors import RATES, Difference, Errors
-
-Rows = NDArray[np.intp]
-
-
-class _Noise(NamedTuple):
-    error: float
-    """The standard error."""
-    freedom: float
+from gradgap._stats.means import (
+    TAIL,
+    Mean,
+    alike_in_spread,
+    cluster_mean,
+    margin,
+    norm,
+    with_extremes,
+)
 
 
 def compare(
@@ -24,84 +25,76 @@ def compare(
     model: Floats,
     twin: Floats,
     *,
-    control: Rows,
-    held_out: Rows,
-    half: Rows,
+    control: NDArray[np.intp],
+    held_out: NDArray[np.intp],
+    half: NDArray[np.intp],
     clusters: NDArray[Any],
 ) -> Errors:
-    """``model`` and ``twin`` are repeats × rows. Neither has trained on ``half``.
+    """Estimate how much higher the error is on the held-out rows, and how much the twin gains.
 
-    An interval allows for the rows that happen to be there, cluster by cluster, and with several
-    repeats for the luck of a training too.
+    The intervals include the sampling error of the rows, cluster by cluster. With several repeats
+    they also include the variation between trainings.
+
+    Args:
+        measure: the name of the error, which says whether it is a rate.
+        model, twin: the error of each, as repeats × rows.
+        control, held_out: the indices of those rows.
+        half: the indices of the held-out rows that the twin has not trained on either.
+        clusters: for each row, a label that it shares with the rows that it depends on.
     """
     rate = measure in RATES
-    unseen, seen = model[:, held_out], model[:, control]
-    high, high_noise = _mean(unseen, clusters[held_out], (0, 1) if rate else ())
-    low, low_noise = _mean(seen, clusters[control], (0, 1) if rate else ())
-    if not rate:
-        high_noise, low_noise = _at_least(high_noise, low_noise), _at_least(low_noise, high_noise)
-    excess = _difference(unseen.mean(axis=1) - seen.mean(axis=1), high - low, high_noise, low_noise)
+    on_held_out = model[:, held_out]
+    on_control = model[:, control]
     gains = model[:, half] - twin[:, half]
-    gain = _difference(gains.mean(axis=1), *_mean(gains, clusters[half], (-1, 1) if rate else ()))
+    # For single rows, the made-up extremes give the interval of Agresti and Caffo (2000), and for
+    # the paired gains that of Bonett and Price (2012).
+    error_extremes, gain_extremes = ((0, 1), (-1, 1)) if rate else ((), ())
+    held_out_mean = _mean(on_held_out, clusters[held_out], error_extremes)
+    control_mean = _mean(on_control, clusters[control], error_extremes)
+    gain_mean = _mean(gains, clusters[half], gain_extremes)
+
+    sides = held_out_mean, control_mean
+    if not rate:
+        sides = alike_in_spread(*sides)
+    excesses = on_held_out.mean(axis=1) - on_control.mean(axis=1)
+    excess = _difference(excesses, held_out_mean.value - control_mean.value, sides)
+    gain = _difference(gains.mean(axis=1), gain_mean.value, [gain_mean])
+    if rate:
+        excess = _within_one(excess)
+        gain = _within_one(gain)
     return Errors(
         measure=measure,
-        control=float(seen.mean()),
-        held_out=float(unseen.mean()),
-        excess=_within_one(excess) if rate else excess,
+        control=float(on_control.mean()),
+        held_out=float(on_held_out.mean()),
+        excess=excess,
         model_on_half=float(model[:, half].mean()),
         twin_on_half=float(twin[:, half].mean()),
-        gain=_within_one(gain) if rate else gain,
+        gain=gain,
         twin_on_control=float(twin[:, control].mean()),
     )
 
 
-def _mean(
-    values: Floats, clusters: NDArray[Any], extremes: tuple[int, ...]
-) -> tuple[float, _Noise]:
-    """The mean and its cluster-robust noise, with one made-up cluster at each of ``extremes``.
+def _mean(values: Floats, clusters: NDArray[Any], extremes: Sequence[float]) -> Mean:
+    """The mean of repeats × rows. Its ``rows`` are the effective number of clusters."""
+    _, cluster_of_row = np.unique(clusters, return_inverse=True)
+    totals = np.bincount(cluster_of_row, values.mean(axis=0)).astype(float)
+    sizes = np.bincount(cluster_of_row).astype(float)
+    mean = cluster_mean(*with_extremes(totals, sizes, extremes), rows=len(clusters))
+    return mean._replace(rows=mean.freedom + 1)
 
-    Without those, ten right answers would prove a rate of exactly 0. For single rows they give the
-    intervals of Agresti and Caffo (2000) and, for pairs, of Bonett and Price (2012).
+
+def _difference(per_repeat: Floats, centre: float, parts: Sequence[Mean]) -> Difference:
+    """The mean over the repeats, with an interval around ``centre`` from the errors of ``parts``.
+
+    Made-up extremes move the centre away from the mean, so the interval is widened to hold both.
     """
-    members = np.unique(clusters, return_inverse=True)[1]
-    totals, sizes = np.bincount(members, values.mean(axis=0)), np.bincount(members)
-    totals = np.append(totals, sizes.mean() * np.array(extremes))
-    weights = np.append(sizes, [sizes.mean()] * len(extremes))
-    mean, count = totals.sum() / weights.sum(), weights.sum() ** 2 / (weights**2).sum()
-    shares = weights / weights.sum()
-    # A large cluster draws the mean toward itself, which hides that share of its deviation.
-    error = _norm((totals - mean * weights) / weights.sum() / np.sqrt(1 - shares))
-    return float(mean), _Noise(error, max(count - 1, 1))
-
-
-def _at_least(noise: _Noise, other: _Noise) -> _Noise:
-    """The smaller side is taken to vary at least as much as the larger one.
-
-    A few large errors make most of a loss. A small sample that happens to have none of them would
-    look both better and surer than it is.
-    """
-    if noise.freedom >= other.freedom:
-        return noise
-    borrowed = other.error * math.sqrt((other.freedom + 1) / (noise.freedom + 1))
-    return _Noise(max(noise.error, borrowed), noise.freedom)
-
-
-def _difference(repeats: Floats, centre: float, *noises: _Noise) -> Difference:
-    """Student's interval, with Welch and Satterthwaite's degrees of freedom."""
-    if len(repeats) > 1:
-        count = len(repeats)
-        luck = _norm(repeats - repeats.mean()) / math.sqrt(count * (count - 1))
-        noises += (_Noise(luck, count - 1),)
-    value, error, reach = float(repeats.mean()), math.hypot(*(n.error for n in noises)), 0.0
-    if error:
-        freedom = 1 / sum((n.error / error) ** 4 / n.freedom for n in noises)
-        reach = float(stdtrit(freedom, 0.975)) * error
-    return Difference(value, min(value, centre - reach), max(value, centre + reach))
-
-
-def _norm(values: Floats) -> float:
-    """Without squaring, which would lose a target in tiny units."""
-    return float(np.hypot.reduce(values, initial=0))
+    value = float(per_repeat.mean())
+    repeats = len(per_repeat)
+    if repeats > 1:
+        error = norm(per_repeat - value) / math.sqrt(repeats * (repeats - 1))
+        parts = [*parts, Mean(value, error, freedom=repeats - 1, rows=repeats)]
+    half_width = margin(parts, TAIL)
+    return Difference(value, min(value, centre - half_width), max(value, centre + half_width))
 
 
 def _within_one(difference: Difference) -> Difference:

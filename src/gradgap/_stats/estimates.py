@@ -1,104 +1,191 @@
-"""The paper's quantities, estimated from a sample."""
+"""Estimates the paper's quantities from a probe: cosines, the two UDDRs and their gap.
+
+``theory`` defines them. Each is a ratio of functions of gg, gh, hh and m/n.
+"""
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from gradgap import theory
-from gradgap._evidence import HELD_OUT, TRAIN, Evidence
+from gradgap._evidence import CONTROL, HELD_OUT, TRAIN, Evidence
 from gradgap._results import Estimate
-from gradgap._stats import products
-from gradgap._stats.covariance import covariance
-from gradgap._stats.intervals import Range, Term, Uncertainty
+from gradgap._stats import covariance, products
+from gradgap._stats.intervals import Linearized, Range, Uncertainty, exact
+from gradgap._stats.products import Pair
 
-COSINE, UDDR, GAP = Range(-1.0, 1.0), Range(-math.inf, math.inf), Range(0.0, math.inf)
+COSINE = Range(-1.0, 1.0)
+UDDR = Range(-math.inf, math.inf)
+GAP = Range(0.0, math.inf)
 
 # The slopes of gg, gh, hh and m/n themselves.
-_GG, _GH, _HH, _SIZES = np.eye(4)
+_GG, _GH, _HH, _SIZE_RATIO = np.eye(4)
+_NO_SLOPES = np.zeros(4)
+
+
+class Efficiencies(NamedTuple):
+    """The UDDR along the training gradient and along that of all the data, and their gap."""
+
+    uddr_train: Estimate
+    uddr_all: Estimate
+    gap: Estimate
+
+
+UNKNOWN_EFFICIENCIES = Efficiencies(UDDR.unresolved(), UDDR.unresolved(), GAP.unresolved())
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """One pair's debiased inner products and their uncertainty. ``fit`` makes these.
+
+    Variances are fourth powers of gradients, and could leave a float's range. So the products are
+    given in multiples of ``unit``, which cancels in every ratio.
+    """
+
+    pair: Pair
+    gg: float
+    gh: float
+    hh: float
+    size_ratio: float
+    """m/n: the other data set's size over that of the training data."""
+    unit: float
+    uncertainty: Uncertainty
+
+    def cosine(self) -> Estimate:
+        """Estimate the cosine between the two data sets' gradients."""
+        if not self._is_reliable():
+            return COSINE.unresolved()
+        if self._is_exact():
+            value = plain_cosine(*self.pair)
+            if value is None:
+                return COSINE.unresolved()
+            return exact(value)
+        norms = Linearized(0.0, _NO_SLOPES)
+        if self.gg > 0 and self.hh > 0:
+            product = math.sqrt(self.gg) * math.sqrt(self.hh)
+            norms = Linearized(product, product / 2 * (_GG / self.gg + _HH / self.hh))
+        return self.uncertainty.ratio(Linearized(self.gh, _GH), norms, COSINE)
+
+    def efficiencies(self) -> Efficiencies:
+        """Estimate the two UDDRs and their gap."""
+        if not self._is_reliable():
+            return UNKNOWN_EFFICIENCIES
+        if self._is_exact():
+            whole = plain(*self.pair)
+            return Efficiencies(exact(whole.uddr_train), exact(whole.uddr_all), exact(whole.gap))
+        gg, gh, hh, ratio = self.gg, self.gh, self.hh, self.size_ratio
+        # uddr_all is the slope of the held-out loss over that of the training loss, along the
+        # gradient of all the data, which is g + (m/n)·h.
+        held_out_slope = Linearized(gh + ratio * hh, _GH + ratio * _HH + hh * _SIZE_RATIO)
+        sign = math.copysign(1, gg + ratio * gh)
+        train_slope = Linearized(
+            abs(gg + ratio * gh), sign * (_GG + ratio * _GH + gh * _SIZE_RATIO)
+        )
+
+        uddr_train = Linearized(math.nan, _NO_SLOPES)
+        if gg > 0:
+            uddr_train = Linearized(gh / gg, (_GH - gh / gg * _GG) / gg)
+        # The gap is (held_out_slope − train_slope · uddr_train) / train_slope.
+        surplus = Linearized(
+            held_out_slope.value - train_slope.value * uddr_train.value,
+            held_out_slope.slopes
+            - train_slope.slopes * uddr_train.value
+            - train_slope.value * uddr_train.slopes,
+        )
+        squared_norm = Linearized(gg, _GG)
+        return Efficiencies(
+            self.uncertainty.ratio(Linearized(gh, _GH), squared_norm, UDDR),
+            self.uncertainty.ratio(held_out_slope, train_slope, UDDR),
+            self.uncertainty.ratio(surplus, train_slope, GAP, positive=[squared_norm]),
+        )
+
+    def _is_reliable(self) -> bool:
+        return all(sample.reliable for sample in self.uncertainty.samples)
+
+    def _is_exact(self) -> bool:
+        return all(sample.share == 1 for sample in self.uncertainty.samples)
+
+
+class Fits(NamedTuple):
+    """The fits of the training data against the held-out data and against the control."""
+
+    held_out: Fit
+    control: Fit | None
+
+    def cosines(self) -> tuple[Estimate, Estimate | None]:
+        """Estimate the held-out cosine and, if there is a control, the control's."""
+        if self.control is None:
+            return self.held_out.cosine(), None
+        return self.held_out.cosine(), self.control.cosine()
+
+
+def fit(evidence: Sequence[Evidence]) -> list[Fits]:
+    """Debias the inner products of each piece of evidence, and estimate their covariance.
+
+    Pass all the layers, groups or windows in one call: ten cost little more than one.
+    """
+    pairs = [
+        Pair(each, other)
+        for each in evidence
+        for other in (HELD_OUT, CONTROL)
+        if other in each.samples
+    ]
+    fits = dict(zip(pairs, _fit_pairs(pairs), strict=True))
+    return [Fits(fits[Pair(each, HELD_OUT)], fits.get(Pair(each, CONTROL))) for each in evidence]
+
+
+def cosines(evidence: Evidence) -> tuple[Estimate, Estimate | None]:
+    """Estimate the held-out cosine and the control's, for a single piece of evidence."""
+    (fits,) = fit([evidence])
+    return fits.cosines()
+
+
+def _fit_pairs(pairs: Sequence[Pair]) -> list[Fit]:
+    if not pairs:
+        return []
+    units = np.array([evidence.gram.max() for evidence, _ in pairs])
+    units[units == 0] = 1
+    stacked = products.stack(pairs, units)
+    debiased = products.debiased(stacked)
+    covariances = covariance.of_sampling(stacked, debiased)
+
+    fits = []
+    for index, pair in enumerate(pairs):
+        evidence, other = pair
+        unit = float(units[index])
+        matrix = covariances[index]
+        if evidence.sketch is not None:
+            gg, gh, hh = products.plain(evidence, other)
+            matrix += covariance.of_sketch(gg / unit, gh / unit, hh / unit, evidence.sketch)
+        uncertainty = Uncertainty(matrix, (evidence.samples[TRAIN], evidence.samples[other]))
+        gg, gh, hh, size_ratio = debiased.values[index].tolist()
+        fits.append(Fit(pair, gg, gh, hh, size_ratio, unit, uncertainty))
+    return fits
 
 
 def plain(evidence: Evidence, other: str = HELD_OUT) -> theory.Comparison:
-    """The paper's own measurement: the sample means, as they are."""
-    n, m = (float(size[0]) for size in products.sizes(evidence, other))
+    """Make the paper's own measurement, which takes the sample means as they are."""
+    n, m = products.sizes(evidence, other)
     return theory.compare(*products.plain(evidence, other), n_train=n, n_held_out=m)
 
 
+def plain_cosine(evidence: Evidence, other: str) -> float | None:
+    """Return the cosine of the sample means as they are, or ``None`` if either mean is zero."""
+    cosine = plain(evidence, other).cosine
+    if cosine is None:
+        return None
+    return float(cosine)
+
+
 def along_optimizer(evidence: Evidence) -> theory.UpdateComparison | None:
-    """From the sample means as they are: an update need not be linear, so it is not debiased."""
+    """Compare the optimizer's updates, if the probe followed an optimizer.
+
+    An update need not be linear in the gradient, so these numbers cannot be debiased.
+    """
     if evidence.slopes is None:
         return None
-    n, m = (float(size[0]) for size in products.sizes(evidence, HELD_OUT))
+    n, m = products.sizes(evidence, HELD_OUT)
     return theory.compare_updates(*evidence.slopes, n_train=n, n_held_out=m)
-
-
-def cosine(evidence: Evidence, other: str) -> Estimate:
-    """The cosine between the training gradient and that of the ``other`` data set."""
-    if not _reliable(evidence, other):
-        return COSINE.unresolved()
-    if _all_drawn(evidence, other):
-        value = plain(evidence, other).cosine
-        return COSINE.exact(None if value is None else float(value))
-    return _cosine(*_debiased(evidence, other))
-
-
-def held_out(evidence: Evidence) -> tuple[Estimate, Estimate, Estimate, Estimate]:
-    """The cosine, ``uddr_train``, ``uddr_all`` and their gap."""
-    if not _reliable(evidence, HELD_OUT):
-        return COSINE.unresolved(), UDDR.unresolved(), UDDR.unresolved(), GAP.unresolved()
-    if _all_drawn(evidence, HELD_OUT):
-        exact = plain(evidence)
-        return (
-            cosine(evidence, HELD_OUT),
-            UDDR.exact(float(exact.uddr_train)),
-            UDDR.exact(float(exact.uddr_all)),
-            GAP.exact(float(exact.gap)),
-        )
-    debiased = _debiased(evidence, HELD_OUT)
-    return _cosine(*debiased), *_efficiencies(*debiased)
-
-
-def _cosine(values: list[float], uncertainty: Uncertainty) -> Estimate:
-    gg, gh, hh, _ = values
-    norms = Term(0.0, np.zeros(4))
-    if gg > 0 and hh > 0:
-        product = math.sqrt(gg) * math.sqrt(hh)
-        norms = Term(product, product / 2 * (_GG / gg + _HH / hh))
-    return uncertainty.ratio(Term(gh, _GH), norms, COSINE)
-
-
-def _efficiencies(
-    values: list[float], uncertainty: Uncertainty
-) -> tuple[Estimate, Estimate, Estimate]:
-    gg, gh, hh, sizes = values
-    # The fall in held-out loss, and the training loss spent, along g + (m/n)·h.
-    bought = Term(gh + sizes * hh, _GH + sizes * _HH + hh * _SIZES)
-    sign = math.copysign(1, gg + sizes * gh)
-    spent = Term(abs(gg + sizes * gh), sign * (_GG + sizes * _GH + gh * _SIZES))
-    # The gap is (bought − spent · uddr_train) / spent.
-    rate = Term(gh / gg, (_GH - gh / gg * _GG) / gg) if gg > 0 else Term(math.nan, np.zeros(4))
-    surplus = Term(
-        bought.value - spent.value * rate.value,
-        bought.slopes - spent.slopes * rate.value - spent.value * rate.slopes,
-    )
-    return (
-        uncertainty.ratio(Term(gh, _GH), Term(gg, _GG), UDDR),
-        uncertainty.ratio(bought, spent, UDDR),
-        uncertainty.ratio(surplus, spent, GAP, positive=[Term(gg, _GG)]),
-    )
-
-
-def _reliable(evidence: Evidence, other: str) -> bool:
-    return evidence.samples[TRAIN].reliable and evidence.samples[other].reliable
-
-
-def _all_drawn(evidence: Evidence, other: str) -> bool:
-    return evidence.samples[TRAIN].share == evidence.samples[other].share == 1
-
-
-def _debiased(evidence: Evidence, other: str) -> tuple[list[float], Uncertainty]:
-    # Every result is a ratio, and variances are fourth powers, which could leave a float's range.
-    evidence = replace(evidence, gram=evidence.gram / (evidence.gram.max() or 1.0))
-    samples = evidence.samples[TRAIN], evidence.samples[other]
-    values = products.estimates(evidence, other)[0].tolist()
-    return values, Uncertainty(covariance(evidence, other), samples)

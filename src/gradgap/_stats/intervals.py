@@ -1,9 +1,9 @@
-"""A 95% interval for a ratio, by Fieller's method."""
+"""The 95% interval of a ratio of estimates, by Fieller's method, and when it counts as resolved."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, SupportsFloat
 
 from gradgap._evidence import Floats, Sample
 from gradgap._results import Estimate
@@ -11,31 +11,35 @@ from gradgap._results import Estimate
 T_95 = 2.364624251592784
 """The 97.5% point of Student's t with 7 degrees of freedom, one fewer than there are blocks."""
 
-# Where the true divisor is small, those that seem clear of zero are the overestimates, and their
-# intervals miss. A bounded ratio is saved by its bound. An unbounded one needs its divisor to be
-# √2.5 times further from zero: about 3.7 standard errors.
-_MARGIN = 2.5
+# If a true divisor is small, the estimates of it that seem clear of zero are the overestimates, and
+# their intervals miss. A bounded ratio is saved by its bounds. An unbounded one needs its divisor
+# to be √2.5 times further from zero, which is about 3.7 standard errors.
+_UNBOUNDED_MARGIN = 2.5
 
 
 class Range(NamedTuple):
-    """The values that a quantity can take."""
+    """The values that a quantity can take, such as −1 to 1 for a cosine."""
 
     low: float
     high: float
 
-    def unresolved(self, needed: int | None = None) -> Estimate:
-        return Estimate(None, self.low, self.high, resolved=False, samples_needed=needed)
+    def unresolved(self, samples_needed: int | None = None) -> Estimate:
+        """Return the estimate that has no value, and this whole range as its interval."""
+        return Estimate(None, self.low, self.high, resolved=False, samples_needed=samples_needed)
 
     def is_narrow(self, low: float, high: float) -> bool:
-        """Whether an interval is finite, and covers no more than half of the range."""
+        """Return whether an interval is finite, and covers no more than half of this range."""
         return math.isfinite(high - low) and high - low <= (self.high - self.low) / 2
 
-    def exact(self, value: float | None) -> Estimate:
-        return self.unresolved() if value is None else Estimate(value, value, value, resolved=True)
+
+def exact(value: SupportsFloat) -> Estimate:
+    """Return the estimate of a value that has no sampling error."""
+    number = float(value)
+    return Estimate(number, number, number, resolved=True)
 
 
-class Term(NamedTuple):
-    """A function of some estimates: its value, and its slope in each of them."""
+class Linearized(NamedTuple):
+    """A function of some estimates, to first order: its value, and its slope in each of them."""
 
     value: float
     slopes: Floats
@@ -49,58 +53,76 @@ class Uncertainty:
     samples: Sequence[Sample]
 
     def ratio(
-        self, above: Term, below: Term, within: Range, *, positive: Sequence[Term] = ()
+        self,
+        numerator: Linearized,
+        denominator: Linearized,
+        within: Range,
+        *,
+        positive: Sequence[Linearized] = (),
     ) -> Estimate:
-        """``above / below``: resolved if ``below`` and all of ``positive`` are clear of zero."""
-        divisors = [below, *positive]
-        doubt = max(map(self._doubt, divisors)) * (_MARGIN if math.isinf(within.high) else 1)
-        if not all(divisor.value > 0 for divisor in divisors) or not math.isfinite(above.value):
+        """Estimate a ratio whose true value lies ``within`` a range.
+
+        It is resolved only if the denominator and all of ``positive`` are clearly above zero.
+        """
+        divisors = [denominator, *positive]
+        doubt = max(map(self._doubt, divisors))
+        if math.isinf(within.high):
+            doubt *= _UNBOUNDED_MARGIN
+        if doubt >= 1 or not math.isfinite(numerator.value):
             return within.unresolved(self._samples_needed(doubt))
 
-        raw = float(above.value / below.value)
+        raw = float(numerator.value / denominator.value)
+        residual = (numerator.slopes - raw * denominator.slopes) / denominator.value
+        down, up = self._fieller(residual, denominator.slopes / denominator.value)
+        # The value is clipped first, or an interval wholly out of range would be cut to no width.
         value = min(max(raw, within.low), within.high)
-        if doubt < 1:
-            residual = (above.slopes - raw * below.slopes) / below.value
-            down, up = self._fieller(residual, below.slopes / below.value)
-            # Around the clipped value: an interval wholly out of range would be cut to no width.
-            low, high = max(value + down, within.low), min(value + up, within.high)
-            # No spread in the sample, as when all its gradients are zero, says little of the rest.
-            if low < high and within.is_narrow(low, high):
-                return Estimate(value, low, high, resolved=True)
+        low = max(value + down, within.low)
+        high = min(value + up, within.high)
+        # A sample with no spread, as when all its gradients are zero, says little about the rest.
+        if low < high and within.is_narrow(low, high):
+            return Estimate(value, low, high, resolved=True)
         return within.unresolved(self._samples_needed(doubt))
 
-    def _fieller(self, residual: Floats, below: Floats) -> tuple[float, float]:
-        """The two shifts d at which ``residual − d·below`` is t standard errors from zero.
+    def _fieller(self, residual: Floats, denominator: Floats) -> tuple[float, float]:
+        """The two shifts d at which ``residual − d·denominator`` is t standard errors from zero.
 
-        These are slopes of terms whose values are 0 and 1.
+        The arguments are the slopes of two functions whose values are 0 and 1.
         """
-        a = 1 - T_95**2 * float(below @ self.covariance @ below)
-        b = T_95**2 * float(residual @ self.covariance @ below)
-        c = T_95**2 * max(float(residual @ self.covariance @ residual), 0.0)
+        a = 1 - T_95**2 * self._between(denominator, denominator)
+        b = T_95**2 * self._between(residual, denominator)
+        c = T_95**2 * max(self._between(residual, residual), 0.0)
         root = math.sqrt(b * b + a * c)
         return (-b - root) / a, (-b + root) / a
 
-    def _doubt(self, divisor: Term) -> float:
-        """(t standard errors / the value)², which is under 1 if the divisor is clear of zero.
+    def _doubt(self, divisor: Linearized) -> float:
+        """(t standard errors / the value)², which is under 1 if the divisor is clearly above zero.
 
         A divisor within one standard error of zero says nothing about its own size, so it is
-        taken to be that large.
+        taken to be as large as that error. So is one whose value or variance is NaN.
         """
-        if not divisor.value > 0:
-            return T_95**2
-        relative = divisor.slopes / divisor.value
-        variance = float(relative @ self.covariance @ relative)
-        return T_95**2 * (variance if variance < 1 else 1)
+        if divisor.value > 0:
+            relative = divisor.slopes / divisor.value
+            variance = self._between(relative, relative)
+            if variance < 1:
+                return T_95**2 * variance
+        return T_95**2
+
+    def _between(self, first: Floats, second: Floats) -> float:
+        """The covariance of the two functions that have these slopes."""
+        return float(first.dot(self.covariance).dot(second))
 
     def _samples_needed(self, doubt: float) -> int | None:
         """The power of two that should cut the doubt to a quarter, or enough to use every row.
 
         A variance falls at least as fast as 1/drawn − 1/rows, or as 1/drawn if the gradient is
-        random. ``None`` if every row was drawn already.
+        random. Returns ``None`` if every row was drawn already.
         """
-        factor = 4 * max(doubt, 1)
-        sampled = [sample for sample in self.samples if sample.drawn.sum() < sample.rows]
-        if not sampled:
+        partial = [sample for sample in self.samples if sample.drawn.sum() < sample.rows]
+        if not partial:
             return None
-        needed = max(s.drawn.sum() * factor / (1 + (factor - 1) * s.share) for s in sampled)
-        return int(min(2 ** math.ceil(math.log2(needed)), max(s.rows for s in sampled)))
+        factor = 4 * max(doubt, 1)
+        needed = max(
+            sample.drawn.sum() * factor / (1 + (factor - 1) * sample.share) for sample in partial
+        )
+        every_row = max(sample.rows for sample in partial)
+        return int(min(2 ** math.ceil(math.log2(needed)), every_row))

@@ -1,115 +1,141 @@
-"""The test against the control.
+"""The permutation test of the held-out data against the control.
 
 With no shift, held-out and control chunks are exchangeable, however much the model overfits. So
-the true labelling is ranked among all 12,870 ways to call 8 of the 16 chunks held-out.
+the true labelling is ranked among all 12,870 ways to label 8 of the 16 chunks as held-out.
+
+Arrays with an entry per labelling have the true labelling first. Reversing such an array gives
+the entry of the opposite labelling, in which the two sides have changed places.
 """
 
-from collections.abc import Sequence
-from functools import cache
+import itertools
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gradgap._evidence import BLOCKS, Contrast, Floats
 from gradgap._results import NOT_DETECTED, SYSTEMATIC, Outcome
 
 LEVEL = 0.05
+"""The test fires at p-values up to this."""
 
 # Both statistics are of order 1. Closer values than this differ by rounding alone, and are ties.
 _TIE = 1e-11
 
-# A row of 0s and 1s for each subset of one data set's chunks. A labelling is two of these, so most
-# of its work is shared with others.
-_SUBSETS: Floats = (np.arange(2**BLOCKS)[:, None] >> np.arange(BLOCKS) & 1).astype(float)
+# A row of 0s and 1s for each subset of one data set's chunks, from the largest to the empty one.
+_SUBSETS = np.array(sorted(itertools.product((1.0, 0.0), repeat=BLOCKS), key=sum, reverse=True))
+_ONES = np.ones(len(_SUBSETS))
+
+# Where the subsets of each size lie among those rows.
+_ENDS = itertools.accumulate((math.comb(BLOCKS, size) for size in range(BLOCKS + 1)), initial=0)
+_BY_SIZE = [slice(start, stop) for start, stop in itertools.pairwise(_ENDS)]
 
 
 def outcome(contrasts: Sequence[Contrast]) -> Outcome:
-    found = p_values(contrasts)
-    fired = tuple(name for name, p_value in found.items() if p_value <= LEVEL)
-    return Outcome(SYSTEMATIC if fired else NOT_DETECTED, min(found.values()), fired)
+    """Test one probe, or all probes of a run at once, and return the verdict."""
+    by_statistic = p_values(contrasts)
+    fired = tuple(name for name, p_value in by_statistic.items() if p_value <= LEVEL)
+    verdict = SYSTEMATIC if fired else NOT_DETECTED
+    return Outcome(verdict, min(by_statistic.values()), fired)
 
 
 def p_values(contrasts: Sequence[Contrast]) -> dict[str, float]:
-    """Per statistic, for one probe or for all probes of a run at once.
+    """Return the p-values of the two statistics, ``"direction"`` and ``"loss"``.
 
     Probes share rows, so their p-values cannot be combined. But chunk k comes from block k in
     every probe, so their evidence can be added up and relabelled as one.
     """
-    gram = _unit_grams(np.array([contrast.gram for contrast in contrasts])).mean(axis=0)
-    losses = _unit_losses(np.array([contrast.losses for contrast in contrasts])).mean(axis=0)
-    first, second = _labellings()
-    sums = [np.einsum("rj,j->r", _SUBSETS, part) for part in (losses[:BLOCKS], losses[BLOCKS:])]
-    return _p_values(
-        {"direction": _cosines(gram), "loss": -(sums[0][first] + sums[1][second]) / BLOCKS}
-    )
+    gram = _mean_unit_gram([contrast.gram for contrast in contrasts])
+    losses = _mean_relative_losses([contrast.losses for contrast in contrasts])
+    return _corrected_p_values({"direction": _cosines(gram), "loss": -_held_out_means(losses)})
 
 
 def layer_p_value(grams: Sequence[Floats]) -> float:
-    """From one layer's Gram matrix of the test's chunks in each probe.
+    """Test one layer's direction, given its Gram matrix of the test's chunks in each probe.
 
     The statistic is the inner product of the two sides' sums of unit chunks. In a layer of few
     parameters, their cosine would be near −1 for too many labellings to give a small p-value.
     """
-    _, cross = _products(_unit_grams(np.array(grams)).mean(axis=0))
-    return float(np.mean(cross <= cross[0] + _TIE))
+    _, cross = _products(_mean_unit_gram(grams))
+    return float(np.count_nonzero(cross <= cross[0] + _TIE) / len(cross))
 
 
-@cache
-def _labellings() -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Per labelling, the subsets of the two data sets' chunks that it calls held-out.
-
-    The true labelling is first, and number −1−r is the complement of number r.
-    """
-    sizes = _SUBSETS.sum(axis=1)
-    first, second = np.nonzero(sizes[:, None] + sizes == BLOCKS)
-    return first[::-1].copy(), second[::-1].copy()
-
-
-def _unit_grams(grams: Floats) -> Floats:
-    norms = np.sqrt(np.einsum("pii->pi", grams))
+def _mean_unit_gram(grams: Sequence[Floats]) -> Floats:
+    """Scale every chunk's gradient to length 1, and average the probes' Gram matrices."""
+    stacked = np.array(grams)
+    norms = np.sqrt(stacked.diagonal(axis1=1, axis2=2))
     norms[norms == 0] = 1
-    unit: Floats = grams / norms[:, :, None] / norms[:, None]
-    return unit
+    mean: Floats = (stacked / norms[:, :, None] / norms[:, None]).mean(axis=0)
+    return mean
 
 
-def _unit_losses(losses: Floats) -> Floats:
-    sizes = np.abs(losses).mean(axis=1, keepdims=True)
-    unit: Floats = losses / np.where(sizes > 0, sizes, 1.0)
-    return unit
+def _mean_relative_losses(losses: Sequence[Floats]) -> Floats:
+    """Divide each probe's losses by their typical size, and average over the probes."""
+    stacked = np.array(losses)
+    sizes = np.abs(stacked).mean(axis=1, keepdims=True)
+    sizes[sizes == 0] = 1
+    mean: Floats = (stacked / sizes).mean(axis=0)
+    return mean
+
+
+def _held_out_means(losses: Floats) -> Floats:
+    """Per labelling, the mean loss of the chunks that it labels held-out."""
+    first = np.column_stack([_SUBSETS @ losses[:BLOCKS], _ONES])
+    second = np.column_stack([_ONES, _SUBSETS @ losses[BLOCKS:]])
+    return _per_labelling(first, second) / BLOCKS
 
 
 def _cosines(gram: Floats) -> Floats:
-    """Per labelling, the cosine between the two sides' sums; 0 where a side is zero."""
-    own, cross = _products(gram)
-    other = own[::-1]
-    defined = (own > _TIE) & (other > _TIE)
-    return np.where(defined, cross / np.sqrt(np.where(defined, own * other, 1)), 0)
+    """Per labelling, the cosine between the two sides' sums, or 0 if either sum is zero."""
+    squared_norms, cross = _products(gram)
+    squared_norms[squared_norms <= _TIE] = np.inf
+    cosines: Floats = cross / np.sqrt(squared_norms * squared_norms[::-1])
+    return cosines
 
 
 def _products(gram: Floats) -> tuple[Floats, Floats]:
-    """Per labelling, the product of the held-out side's sum with itself and with the other's."""
-    first, second = _labellings()
-    # einsum, not @: NumPy's BLAS threads would go on spinning beside the training threads.
-    upper, lower = (
-        np.einsum("rj,jk->rk", _SUBSETS, rows) for rows in (gram[:BLOCKS], gram[BLOCKS:])
-    )
-    own = (upper[:, :BLOCKS] * _SUBSETS).sum(axis=1)[first]
-    own += (lower[:, BLOCKS:] * _SUBSETS).sum(axis=1)[second]
-    own += 2 * np.einsum("rk,ks->rs", upper[:, BLOCKS:], _SUBSETS.T.copy())[first, second]
-    return own, (gram.sum() - (own + own[::-1])) / 2
+    """Per labelling, the product of the held-out side's sum with itself and with the other's.
+
+    That sum is a + b, where a is over chunks of the first data set and b over those of the second.
+    Its squared norm is 2 a·b + |a|² + |b|².
+    """
+    a_times_chunks = _SUBSETS @ gram[:BLOCKS]
+    a_squared = (a_times_chunks[:, :BLOCKS] * _SUBSETS).sum(axis=1)
+    b_squared = (_SUBSETS @ gram[BLOCKS:, BLOCKS:] * _SUBSETS).sum(axis=1)
+    first = np.column_stack([2 * a_times_chunks[:, BLOCKS:], a_squared, _ONES])
+    second = np.column_stack([_SUBSETS, _ONES, b_squared])
+    squared_norms = _per_labelling(first, second)
+    cross = (gram.sum() - (squared_norms + squared_norms[::-1])) / 2
+    return squared_norms, cross
 
 
-def _p_values(statistics: dict[str, Floats]) -> dict[str, float]:
+def _per_labelling(first: Floats, second: Floats) -> Floats:
+    """Per labelling, the inner product of a row of ``first`` with a row of ``second``.
+
+    A labelling takes k chunks from the first data set and 8 − k from the second. Each argument has
+    a row per subset of its data set's chunks.
+    """
+    # Each product is too small for BLAS to start threads, which would spin beside the training.
+    sizes = zip(_BY_SIZE, reversed(_BY_SIZE), strict=True)
+    return np.concatenate([(first[rows] @ second[columns].T).ravel() for rows, columns in sizes])
+
+
+def _corrected_p_values(statistics: Mapping[str, Floats]) -> dict[str, float]:
     """Each statistic's p-value, corrected for the fact that several were tried. Low is extreme.
 
-    A labelling's rank is the number of labellings whose statistic is at least as low. The p-value
-    is the share of labellings whose best rank is at least as good as the true one's in this one.
+    A labelling's rank in a statistic is the number of labellings whose value is at least as low.
+    The p-value is the share of labellings whose best rank in any statistic is at least as good as
+    the true labelling's rank in this one.
     """
-    ordered = [np.append(np.sort(values), np.inf) for values in statistics.values()]
-    found = {}
+    with_ties = {name: values + _TIE for name, values in statistics.items()}
+    corrected = dict.fromkeys(statistics, 1.0)
     for name, values in statistics.items():
         rank = np.count_nonzero(values <= values[0] + _TIE)
-        pairs = zip(statistics.values(), ordered, strict=True)
-        as_good = np.any([other + _TIE < order[rank] for other, order in pairs], axis=0)
-        found[name] = float(np.count_nonzero(as_good) / len(values))
-    return found
+        if rank == len(values):
+            continue
+        as_good = np.zeros(len(values), dtype=bool)
+        for other, other_values in statistics.items():
+            lowest_of_worse_rank = np.partition(other_values, rank)[rank]
+            as_good |= with_ties[other] < lowest_of_worse_rank
+        corrected[name] = float(np.count_nonzero(as_good) / len(values))
+    return corrected

@@ -1,4 +1,9 @@
-"""Several probes as one, for a cosine that single probes are too noisy to give."""
+"""Pools several probes into one piece of evidence, for cosines that one is too noisy to give.
+
+Pooling treats a data set's gradients at all the steps as one long vector, whose Gram matrix is the
+sum of the probes'. Gradients shrink and grow by orders of magnitude in a run, so each is scaled
+first. Otherwise a few probes would outweigh the rest.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,81 +14,102 @@ from gradgap._evidence import BLOCKS, Evidence, Floats, Sample
 
 
 def is_reliable(probe: Evidence) -> bool:
+    """Return whether every data set's chunks can show the error of its gradient."""
     return all(sample.reliable for sample in probe.samples.values())
 
 
 def usable(probes: Sequence[Evidence]) -> Sequence[Evidence]:
-    """The probes to pool: the reliable ones, or all if there is none."""
+    """Return the probes to pool: the reliable ones, or all of them if none is reliable."""
     return [probe for probe in probes if is_reliable(probe)] or probes
 
 
 def pool(probes: Sequence[Evidence]) -> Evidence:
-    """The evidence about each data set's gradients at all these steps, laid end to end.
+    """Pool the whole model's evidence.
 
     Only cosines mean anything afterwards, since each data set has been scaled on its own.
     """
     probes = usable(probes)
+    if len(probes) == 1:
+        return probes[0]
     grams = np.array([probe.gram for probe in probes])
-    return _pooled(probes, grams, _scales(grams))
+    return _pooled(probes, _pooled_samples(probes), grams, _scales(grams))
 
 
 def pool_layers(probes: Sequence[Evidence]) -> tuple[Evidence, dict[str, Evidence]]:
-    """The whole model and each layer, all scaled as the whole is, so that the layers add up to it.
+    """Pool the whole model and each layer. All are scaled alike, so the layers add up to the whole.
 
-    A layer that is frozen in some probes has no gradient in them.
+    A layer that is frozen in some probes has a gradient of zero in them.
     """
     probes = usable(probes)
+    if len(probes) == 1:
+        (only,) = probes
+        layers = {
+            name: Evidence(only.samples, gram, contrast=None, sketch=only.sketch)
+            for name, gram in only.layers.items()
+        }
+        return only, layers
+    samples = _pooled_samples(probes)
     grams = np.array([probe.gram for probe in probes])
-    scales, frozen = _scales(grams), np.zeros_like(grams[0])
-    layers = {
-        name: _pooled(probes, np.array([p.layers.get(name, frozen) for p in probes]), scales)
-        for name in dict.fromkeys(name for probe in probes for name in probe.layers)
-    }
-    return _pooled(probes, grams, scales), layers
-
-
-def _pooled(probes: Sequence[Evidence], grams: Floats, scales: Floats) -> Evidence:
-    """Overwrites ``grams``."""
-    scale = np.repeat(scales, BLOCKS, axis=1)
-    grams *= scale[:, :, None]
-    grams *= scale[:, None]
-    samples = {name: _sample([p.samples[name] for p in probes]) for name in probes[0].samples}
-    return Evidence(samples, grams.sum(axis=0), contrast=None, sketch=_sketch(probes, grams))
-
-
-def _sample(samples: Sequence[Sample]) -> Sample:
-    """One data set's, over several probes. It is known no better than in the least of them."""
-    return replace(
-        min(samples, key=lambda sample: float(sample.drawn.sum())),
-        counts=np.mean([sample.counts for sample in samples], axis=0),
-        random=any(sample.random for sample in samples),
-        reliable=all(sample.reliable for sample in samples),
-    )
+    scales = _scales(grams)
+    frozen = np.zeros_like(grams[0])
+    layers = {}
+    for name in dict.fromkeys(name for probe in probes for name in probe.layers):
+        layer_grams = np.array([probe.layers.get(name, frozen) for probe in probes])
+        layers[name] = _pooled(probes, samples, layer_grams, scales)
+    return _pooled(probes, samples, grams, scales), layers
 
 
 def scales(probe: Evidence) -> Floats:
-    """Per data set, 1 / its chunks' root mean square norm.
-
-    Gradients shrink and grow by orders of magnitude in a run. Unscaled, a few probes would count.
-    """
-    found: Floats = _scales(probe.gram[None])[0]
-    return found
+    """Return the factor by which pooling scales each data set: 1 / its chunks' RMS norm."""
+    factors: Floats = _scales(probe.gram[None])[0]
+    return factors
 
 
 def _scales(grams: Floats) -> Floats:
-    norms = np.sqrt(np.einsum("pii->pi", grams).reshape(len(grams), -1, BLOCKS).mean(axis=2))
+    squared_norms = grams.diagonal(axis1=1, axis2=2).reshape(len(grams), -1, BLOCKS)
+    norms = np.sqrt(squared_norms.mean(axis=2))
     return 1 / np.where(norms > 0, norms, 1.0)
 
 
-def _sketch(probes: Sequence[Evidence], grams: Floats) -> float | None:
-    """The length of one sketch that errs as much as these together, whose maps are independent.
+def _pooled(
+    probes: Sequence[Evidence], samples: dict[str, Sample], grams: Floats, scales: Floats
+) -> Evidence:
+    """Scales ``grams`` in place, since those of a long run are large."""
+    per_chunk = scales.repeat(BLOCKS, axis=1)
+    grams *= per_chunk[:, :, None]
+    grams *= per_chunk[:, None]
+    return Evidence(samples, grams.sum(axis=0), contrast=None, sketch=_sketch_length(probes, grams))
 
-    Each errs in proportion to its data sets' squared norms. The worst data set sets the length.
+
+def _pooled_samples(probes: Sequence[Evidence]) -> dict[str, Sample]:
+    """Each data set counts as sampled no better than in the probe that drew the fewest rows."""
+    pooled = {}
+    for name in probes[0].samples:
+        samples = [probe.samples[name] for probe in probes]
+        smallest = np.array([sample.drawn for sample in samples]).sum(axis=1).argmin()
+        pooled[name] = replace(
+            samples[smallest],
+            counts=np.mean([sample.counts for sample in samples], axis=0),
+            random=any(sample.random for sample in samples),
+            reliable=all(sample.reliable for sample in samples),
+        )
+    return pooled
+
+
+def _sketch_length(probes: Sequence[Evidence], grams: Floats) -> float | None:
+    """The length of one sketch that has the same error as the probes' independent sketches.
+
+    Each one's error is in proportion to a data set's squared norm. The data set with the largest
+    error sets the length.
     """
-    variances = np.array([1 / probe.sketch if probe.sketch else 0.0 for probe in probes])
-    sets = grams.shape[1] // BLOCKS
-    squares = np.einsum("paiaj->pa", grams.reshape(-1, sets, BLOCKS, sets, BLOCKS))
-    errors = (variances[:, None] * squares**2).sum(axis=0)
-    if not errors.any():
+    lengths = [probe.sketch or np.inf for probe in probes]
+    if min(lengths) == np.inf:
         return None
-    return float((squares.sum(axis=0)[errors > 0] ** 2 / errors[errors > 0]).min())
+    data_sets = grams.shape[1] // BLOCKS
+    by_data_set = grams.reshape(-1, data_sets, BLOCKS, data_sets, BLOCKS)
+    squared_norms = np.einsum("paiaj->pa", by_data_set)
+    variances = (squared_norms**2 / np.array(lengths)[:, None]).sum(axis=0)
+    noisy = variances > 0
+    if not noisy.any():
+        return None
+    return float((squared_norms.sum(axis=0)[noisy] ** 2 / variances[noisy]).min())
