@@ -1,8 +1,14 @@
-"""Made-up results per layer, group and source, for the code that shows them."""
+"""Made-up results per layer, group and source, for the code that shows them, and stored runs."""
 
-from gradgap import Estimate
+from functools import cache
+from pathlib import Path
+
+from gradgap import Estimate, load
 from gradgap._report.where import Breakdown
 from gradgap._results.where import Group, Layer, Source
+from gradgap._runs import subject
+
+STORED = Path(__file__).parent / "runs" / "stored"
 
 UNRESOLVED = Estimate(None, -1.0, 1.0, False, 4096)
 UNDEFINED = Estimate(None, -1.0, 1.0, False)
@@ -11,6 +17,7 @@ ODD_NAMES = [
     "<script>alert(1)</script>",
     "$x_1$ and $\\frac{",
     "{{ 7*7 }}",
+    "[red]x[/b] :smile: \\[",
     "\x1b[31mred\nline\u202e",
     "東京都の患者" * 3,
     "東" * 200,
@@ -18,6 +25,12 @@ ODD_NAMES = [
     "e" + "\u0301" * 500,
     "",
 ]
+
+
+@cache
+def stored(name):
+    """A run that is kept in the repository, as figures and pages take it."""
+    return subject(load(STORED / name))
 
 
 def cosine(value, margin=0.05):
@@ -40,7 +53,9 @@ def group(value, *fired, loss=0.5, verdict=None, drop=0.0):
 
 
 def source(value):
-    effect = "helps" if value > 0.05 else "harms" if value < -0.05 else "unclear"
+    effect = "unclear"
+    if abs(value) > 0.05:
+        effect = "helps" if value > 0 else "harms"
     return Source(cosine(value), 0.25, 300, effect)
 
 

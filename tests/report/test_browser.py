@@ -13,19 +13,16 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 from playwright.sync_api import sync_playwright
-from ranked import ODD_NAMES, UNDEFINED, named
+from ranked import ODD_NAMES, UNDEFINED, named, stored
 
-import gradgap
 from gradgap._report import figures
 from gradgap._report.answers import QUESTIONS
 from gradgap._report.page import page
 from gradgap._results.overview import Overview
 from gradgap._results.verdict import Outcome
-from gradgap._runs import subject
 
 import planted
 
-STORED = Path(__file__).parents[1] / "runs" / "stored"
 PHONE, DESKTOP = 390, 1280
 SMALLEST_TEXT = 11.5
 """In pixels."""
@@ -46,7 +43,8 @@ def browser():
     if (chromium := shutil.which("chromium")) is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs apt-get install chromium")
     with sync_playwright() as playwright:
-        yield (launched := playwright.chromium.launch(executable_path=chromium))
+        launched = playwright.chromium.launch(executable_path=chromium)
+        yield launched
         launched.close()
 
 
@@ -54,10 +52,6 @@ def browser():
 def tab(browser):
     with browser.new_context(offline=True) as context:
         yield context.new_page()
-
-
-def stored(name):
-    return subject(gradgap.load(STORED / name))
 
 
 def look_at(tab, path, runs):
@@ -127,15 +121,18 @@ def test_the_page_of_a_check(tab, command):
     assert every_answer_has_a_picture(tab)
 
 
-@pytest.mark.parametrize("vision", ["protanopia", "deuteranopia", "tritanopia"])
-def test_the_colours_of_each_panel_stay_apart_for_the_colour_blind(tab, tmp_path, vision):
-    """Chromium simulates the vision. A distance of 2 in CIELAB can just be seen."""
+def test_the_colours_of_each_panel_stay_apart_for_the_colour_blind(tab, tmp_path):
+    """Chromium simulates each vision. A distance of 2 in CIELAB can just be seen."""
     panels = [
         {line.get_color() for line in axes.get_legend().get_lines()} | {"#FFFFFF"}
         for axes in figures.figure(stored("v1-where")).axes
     ]
-    confused = {"tritanopia": ("#00A0A0", "#00A0D0")}.get(vision, ("#D04020", "#608020"))
-    colours = sorted(set(confused).union(*panels))
+    confused = {
+        "protanopia": ("#D04020", "#608020"),
+        "deuteranopia": ("#D04020", "#608020"),
+        "tritanopia": ("#00A0A0", "#00A0D0"),
+    }
+    colours = sorted(set().union(*confused.values(), *panels))
     swatches = "".join(f'<div style="height: 10px; background: {c}"></div>' for c in colours)
     (path := tmp_path / "colours.html").write_text(f'<body style="margin: 0">{swatches}')
     tab.goto(path.as_uri())
@@ -150,7 +147,9 @@ def test_the_colours_of_each_panel_stay_apart_for_the_colour_blind(tab, tmp_path
 
     usual = distances()
     session = tab.context.new_cdp_session(tab)
-    session.send("Emulation.setEmulatedVisionDeficiency", {"type": vision})
-    apart = distances()
-    assert apart(*confused) < 20 < usual(*confused), "the simulation must confuse this pair"
-    assert all(apart(*pair) > 20 for panel in panels for pair in combinations(panel, 2))
+    for vision, pair in confused.items():
+        session.send("Emulation.setEmulatedVisionDeficiency", {"type": vision})
+        apart = distances()
+        assert apart(*pair) < 20 < usual(*pair), f"{vision} must confuse this pair"
+        for panel in panels:
+            assert all(apart(*two) > 20 for two in combinations(panel, 2)), vision

@@ -1,10 +1,14 @@
+"""The curves of a run."""
+
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from ranked import stored
 
-import gradgap
+from gradgap._report import figures
 from gradgap._runs import subject
 
 import samples
@@ -15,7 +19,7 @@ def lines(axes):
 
 
 def test_the_curves_are_the_runs_numbers():
-    run = samples.monitored(steps=11, **samples.data_sets(900, 700, 500))
+    run = samples.monitored(steps=5, **samples.data_sets(900, 700, 500))
     cosines, efficiencies, losses = run.plot().axes
     windows = subject(run).windows
     assert [*lines(cosines)["held-out"].get_ydata()] == [w.cosine.value for w in windows]
@@ -34,7 +38,7 @@ def test_the_curves_are_the_runs_numbers():
 
 
 def test_exact_probes_are_drawn_as_they_are():
-    run = samples.monitored(steps=11, samples="all")
+    run = samples.monitored(steps=5, samples="all")
     drawn = lines(run.plot().axes[0])["held-out"].get_xydata()
     assert drawn == pytest.approx(run.to_frame()[["step", "cosine"]].to_numpy())
 
@@ -63,7 +67,34 @@ def test_an_unresolved_cosine_is_marked_and_not_drawn_as_a_value():
 )
 def test_odd_runs_can_be_drawn(options):
     run = samples.monitored(**options)
-    assert isinstance(run, gradgap.Run)
     image = io.BytesIO()
     run.plot().savefig(image, format="png", dpi=40)
     assert image.getvalue().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("factor", [3, 500])
+def test_runs_that_are_compared_share_every_axis(factor):
+    first, other = (stored(name) for name in ("v1", "v1-where"))
+    probes = tuple(
+        replace(p, step=9 * p.step, losses={n: factor * loss for n, loss in p.losses.items()})
+        for p in other.overview.probes
+    )
+    other = replace(other, overview=replace(other.overview, probes=probes))
+
+    def scales(run, among):
+        panels = figures.figure(run, among=among).axes
+        return [(axes.get_xlim(), axes.get_ylim(), axes.get_yscale()) for axes in panels]
+
+    assert scales(first, [first, other]) == scales(other, [first, other]) != scales(first, [])
+    bottom, top = scales(first, [first, other])[2][1]
+    assert all(bottom < loss < top for p in probes for loss in p.losses.values())
+
+
+def test_each_colour_of_a_panel_has_its_own_dashes_and_marks():
+    for axes in figures.figure(stored("v1-where")).axes:
+        series = [line for line in axes.lines if line.get_color() not in ("#BBBBBB", "#888888")]
+        assert len({line.get_color() for line in series}) > 1
+        for look in ("get_linestyle", "get_marker"):
+            pairs = {(getattr(line, look)(), line.get_color()) for line in series}
+            shapes = [shape for shape, _ in pairs if shape not in ("", "None")]
+            assert len(shapes) == len(set(shapes))

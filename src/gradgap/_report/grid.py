@@ -1,4 +1,4 @@
-"""The combinations of the factors, with how many rows of each are seen and held out."""
+"""The table on the page of ``gradgap check``: the rows in each combination of the factors."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,72 +7,89 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-MOST_ROWS, MOST_COLUMNS = 60, 16
+MOST_ROWS = 60
+MOST_COLUMNS = 16
+
+Labels = Mapping[str, tuple[Sequence[str], NDArray[Any]]]
+"""For each factor, the names of its levels, and the index of each data row's level among them."""
 
 
 class Cell(NamedTuple):
+    """The number of data rows with one combination of levels."""
+
     seen: int
-    """Rows in train or in the control."""
+    """In the training data or in the control."""
     held_out: int
 
 
 @dataclass(frozen=True)
 class Grid:
-    """One factor runs across. Each row is a combination of the others that occurs."""
+    """A table with a column per level of one factor, and a row per combination of the others."""
 
     down: tuple[str, ...]
+    """The factors whose combinations are the rows."""
     across: str | None
-    """``None`` if there is only one factor."""
+    """The factor whose levels are the columns. ``None`` if there is only one factor."""
     columns: tuple[str, ...]
     rows: tuple[tuple[tuple[str, ...], tuple[Cell, ...]], ...]
+    """Each row's levels and its cells."""
     omitted: int
-    """The combinations that occur and have no room."""
+    """The number of combinations that occur, but have no room."""
 
 
-def grid(
-    labels: Mapping[str, tuple[Sequence[str], NDArray[Any]]],
-    seen: NDArray[np.intp],
-    held_out: NDArray[np.intp],
-) -> Grid:
-    """``labels`` holds each factor's levels, and each row's place among them."""
-    rows = np.concatenate([seen, held_out])
-    is_held_out = np.arange(len(rows)) >= len(seen)
-    across = _across({name: len(levels) for name, (levels, _) in labels.items()})
-    down = tuple(name for name in labels if name != across)
-    line = np.zeros(len(rows), np.intp)
-    for name in down:
-        levels, codes = labels[name]
-        _, examples, line = np.unique(
-            line * len(levels) + codes[rows], return_index=True, return_inverse=True
-        )
-    names, column = (("rows",), line * 0) if across is None else labels[across]
-    column = column if across is None else column[rows]
+def grid(labels: Labels, seen: NDArray[np.intp], held_out: NDArray[np.intp]) -> Grid:
+    """Count the data rows of each combination. ``seen`` and ``held_out`` are indices of rows."""
+    used = np.concatenate([seen, held_out])
+    is_held_out = np.arange(len(used)) >= len(seen)
+    levels = {factor: names for factor, (names, _) in labels.items()}
+    codes = {factor: all_codes[used] for factor, (_, all_codes) in labels.items()}
+    across = _factor_across(levels)
+    down = tuple(factor for factor in labels if factor != across)
 
-    kept_lines = _kept(line, is_held_out, MOST_ROWS)
-    kept_columns = _kept(column, is_held_out, MOST_COLUMNS)
-    shown = np.isin(line, kept_lines) & np.isin(column, kept_columns)
-    counts = np.zeros((len(kept_lines), len(kept_columns), 2), np.intp)
-    places = kept_lines.searchsorted(line[shown]), kept_columns.searchsorted(column[shown])
-    np.add.at(counts, (*places, is_held_out[shown].astype(np.intp)), 1)
-    headings = [
-        tuple(labels[name][0][labels[name][1][row]] for name in down)
-        for row in rows[examples[kept_lines]]
-    ]
-    cells = [tuple(Cell(*pair) for pair in each) for each in counts.tolist()]
-    omitted = len(np.unique((line * len(names) + column)[~shown]))
-    columns = tuple(names[code] for code in kept_columns)
-    return Grid(down, across, columns, tuple(zip(headings, cells, strict=True)), omitted)
+    # The table row and the table column in which each data row is counted.
+    row_of = np.zeros(len(used), np.intp)
+    for factor in down:
+        combined = row_of * len(levels[factor]) + codes[factor]
+        _, first_in_row, row_of = np.unique(combined, return_index=True, return_inverse=True)
+    column_names: Sequence[str] = ("rows",)
+    column_of = np.zeros(len(used), np.intp)
+    if across is not None:
+        column_names = levels[across]
+        column_of = codes[across]
+
+    kept_rows = _fullest(row_of, is_held_out, MOST_ROWS)
+    kept_columns = _fullest(column_of, is_held_out, MOST_COLUMNS)
+    shown = np.isin(row_of, kept_rows) & np.isin(column_of, kept_columns)
+    counts = np.zeros((len(kept_rows), len(kept_columns), 2), np.intp)
+    places = (
+        kept_rows.searchsorted(row_of[shown]),
+        kept_columns.searchsorted(column_of[shown]),
+        is_held_out[shown].astype(np.intp),
+    )
+    np.add.at(counts, places, 1)
+
+    rows = []
+    for example, row_counts in zip(first_in_row[kept_rows], counts.tolist(), strict=True):
+        heading = tuple(levels[factor][codes[factor][example]] for factor in down)
+        rows.append((heading, tuple(Cell(*pair) for pair in row_counts)))
+    columns = tuple(column_names[column] for column in kept_columns)
+    cell_of = row_of * len(column_names) + column_of
+    return Grid(down, across, columns, tuple(rows), omitted=len(np.unique(cell_of[~shown])))
 
 
-def _across(sizes: Mapping[str, int]) -> str | None:
-    """The last factor, unless it is too wide for a page."""
-    *others, last = sizes
+def _factor_across(levels: Mapping[str, Sequence[str]]) -> str | None:
+    """The last factor or, if that is too wide for a page, the one with the fewest levels."""
+    *others, last = levels
     if not others:
         return None
-    return last if sizes[last] <= MOST_COLUMNS else min(sizes, key=sizes.__getitem__)
+    if len(levels[last]) <= MOST_COLUMNS:
+        return last
+    return min(levels, key=lambda factor: len(levels[factor]))
 
 
-def _kept(codes: NDArray[Any], is_held_out: NDArray[np.bool_], most: int) -> NDArray[np.intp]:
-    """Those with the most held-out rows, then with the most rows, in their own order."""
-    sizes, held_out = np.bincount(codes), np.bincount(codes, is_held_out)
-    return np.sort(np.lexsort((-sizes, -held_out))[: min(most, np.count_nonzero(sizes))])
+def _fullest(codes: NDArray[Any], is_held_out: NDArray[np.bool_], most: int) -> NDArray[np.intp]:
+    """The ``most`` codes with the most held-out rows, and then the most rows, in rising order."""
+    sizes = np.bincount(codes)
+    held_out = np.bincount(codes, is_held_out)
+    ranked = np.lexsort((-sizes, -held_out))
+    return np.sort(ranked[: min(most, np.count_nonzero(sizes))])

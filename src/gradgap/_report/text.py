@@ -4,8 +4,9 @@ import re
 
 from rich.cells import cell_len
 
-# Control characters, marks that reorder text, and the lone surrogates of undecodable file names.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Control characters, line separators, marks that reorder text, and the lone surrogates of
+# undecodable file names.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 _ELLIPSIS = "..."
 _LONGEST_QUOTED_NAME = 48

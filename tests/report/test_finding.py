@@ -1,6 +1,10 @@
+"""The finding of ``gradgap check``: the rules that decide it, and its words."""
+
 import pytest
 
+from gradgap._report.finding import explain
 from gradgap._results.errors import ABSOLUTE_ERROR, ERROR_RATE, Difference, Errors
+from gradgap._results.finding import decide
 
 
 def errors(control, excess, gain=(0, 0.01), measure=ABSOLUTE_ERROR):
@@ -39,22 +43,22 @@ def errors(control, excess, gain=(0, 0.01), measure=ABSOLUTE_ERROR):
     ],
 )
 def test_a_finding_needs_a_difference_that_is_both_clear_and_large(given, headline, words):
-    finding = decide(given, guessing=0.5 if given.measure == ERROR_RATE else 3)
+    finding = explain(given, guessing=0.5 if given.measure == ERROR_RATE else 3)
     assert finding.headline == headline
     assert words in finding.reason
 
 
 def test_a_nearly_perfect_model_is_not_worse_for_a_trace_of_error():
     given = errors(0.001, (0.002, 0.0005), (0.002, 0.0005))
-    assert decide(given, guessing=10).code == "no_worse"
-    assert decide(given, guessing=0.01).code == "helps"
+    assert decide(given, guessing=10) == "no_worse"
+    assert decide(given, guessing=0.01) == "helps"
 
 
 def test_a_good_regression_is_still_worse_by_an_eighth():
-    assert decide(errors(280, (35, 13), (1, 6)), guessing=2800).code == "did_not_help"
+    assert decide(errors(280, (35, 13), (1, 6)), guessing=2800) == "did_not_help"
 
 
 def test_half_a_point_matters_if_the_class_is_that_rare():
     given = errors(0.001, (0.004, 0.002), (0.004, 0.002), ERROR_RATE)
-    assert decide(given, guessing=0.5).code == "no_worse"
-    assert decide(given, guessing=0.004).code == "helps"
+    assert decide(given, guessing=0.5) == "no_worse"
+    assert decide(given, guessing=0.004) == "helps"

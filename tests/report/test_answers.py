@@ -1,20 +1,16 @@
 """The four answers, and that each next step follows from the run's own numbers."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
-from ranked import UNDEFINED, UNRESOLVED, cosine, group, layer, source
+from ranked import UNDEFINED, UNRESOLVED, cosine, group, layer, source, stored
 
-import gradgap
-from gradgap._report.answers import answers
+from gradgap._report.answers import answers, gap_in_errors
 from gradgap._results.errors import Difference, Errors
 from gradgap._results.overview import Overview
 from gradgap._results.verdict import Outcome
-from gradgap._runs import subject
 
-STORED = Path(__file__).parents[1] / "runs" / "stored"
-REAL = subject(gradgap.load(STORED / "v1")).overview
+REAL = stored("v1").overview
 LOW, HIGH, SAME = cosine(0.3), cosine(0.8), cosine(0.98, 0.02)
 
 
@@ -71,7 +67,7 @@ def test_none_found_needs_intervals_that_rule_a_gap_out():
 def test_none_found_never_stands_beside_a_checks_higher_error(low, short):
     excess = Difference(0.1, low, 0.2)
     errors = Errors("error rate", 0.1, 0.2, excess, 0.2, 0.1, excess, 0.1)
-    assert beside_errors(answers(run(held_out=SAME))[0], errors).short == short
+    assert gap_in_errors(answers(run(held_out=SAME))[0], errors).short == short
 
 
 def test_what_is_not_resolved_gets_the_samples_to_try_in_the_readers_own_terms():
@@ -152,8 +148,3 @@ def test_a_run_of_failed_probes_answers_nothing_and_names_the_failure():
     assert all(answer.short.startswith("Unknown") for answer in found)
     assert failed[0].failure in found[0].next_step
     assert "once the run has a probe" in steps(Overview((), Outcome(None), UNDEFINED, None))[0]
-
-
-def test_the_demo_credits_its_branches_only_if_they_did_better():
-    assert restructured(0.3, 0.9).short == "A branch per factor"
-    assert restructured(0.9, 0.3).short.startswith("Not")

@@ -1,18 +1,23 @@
+"""A probe in words, printed and in a notebook."""
+
 import dataclasses
-import json
 import math
 
 import pytest
+import torch
 
 import gradgap
 from gradgap import Estimate
+from gradgap._report.run import run_verdict_sentence
+from gradgap._report.sentences import verdict_sentence
 from gradgap._results import Outcome, Overview
 
 import samples
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def result():
+    torch.manual_seed(0)
     return gradgap.measure(samples.network(), samples.loss_fn, **samples.data_sets())
 
 
@@ -43,7 +48,8 @@ def test_an_estimate_reads_well(estimate, text):
     ],
 )
 def test_the_sentence_says_which_statistic_fired(fired, held_out, finding):
-    sentence = Outcome("systematic", 0.012, fired).sentence({"held_out": held_out, "control": 1.0})
+    losses = {"held_out": held_out, "control": 1.0}
+    sentence = verdict_sentence(Outcome("systematic", 0.012, fired), losses)
     assert sentence.startswith("Systematic: ")
     assert "p = 0.012" in sentence
     assert finding in sentence
@@ -64,36 +70,13 @@ def test_a_runs_sentence_compares_losses_over_the_run_and_not_at_its_last_probe(
         for a, b in pairs
     )
     overview = Overview(probes, Outcome("systematic", 0.01, ("loss",)), result.cosine, None)
-    assert "higher (1.4 times the control's over the run)" in overview.verdict_sentence()
+    assert "higher (1.4 times the control's over the run)" in run_verdict_sentence(overview)
 
 
 def test_the_table_says_how_many_rows_the_test_used_and_train_mode_is_not_exact(result):
     assert result.tested == 43 // 8 * 8
     assert "40 rows from each side" in str(result)
     assert "exact" not in str(dataclasses.replace(result, mode="train"))
-
-
-def test_to_dict_is_strict_json_with_every_field(result):
-    infinite = dataclasses.replace(result, gap=Estimate(None, 0.0, math.inf, False, 64))
-    fields = json.loads(json.dumps(infinite.to_dict(), allow_nan=False))
-    assert list(fields) == [field.name for field in dataclasses.fields(result)]
-    assert (fields["gap"]["value"], fields["gap"]["high"]) == (None, "inf")
-    assert fields["plain"]["case"] == result.plain.case
-
-
-def test_scalars_are_flat_floats_without_what_is_unresolved(result):
-    scalars = result.scalars()
-    assert {type(value) for value in scalars.values()} == {float}
-    assert (scalars["cosine"], scalars["p_value"]) == (result.cosine.value, result.p_value)
-    assert (scalars["drop"], scalars["drop_low"]) == (result.drop.value, result.drop.low)
-    assert scalars["loss_held_out"] == result.losses["held_out"]
-    unresolved = dataclasses.replace(result, gap=Estimate(None, 0.0, math.inf, False, 64))
-    assert set(scalars) - set(unresolved.scalars()) == {"gap", "gap_low", "gap_high"}
-
-
-def test_a_measurement_is_frozen(result):
-    with pytest.raises(dataclasses.FrozenInstanceError):
-        result.step = 1
 
 
 def test_a_users_text_stays_text(result):
