@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 
 import gradgap
-from gradgap._cli.reporting import report
 
 from subjects import dense
 from timing import interleaved, ratio, row, table
@@ -52,7 +51,7 @@ def main(device, rounds):
             "`load`, and the verdict",
             _tenfold(lambda n: str(gradgap.load(runs[n])), 3 * rounds),
         )
-        page = partial(report, out=Path(folder, "page"), overwrite=True)
+        page = partial(write_report, out=Path(folder, "page"), overwrite=True)
         page([runs[FEW]])
         row(grown, "the report", _tenfold(lambda n: page([runs[n]]), rounds))
         _commands(runs[MANY], 3 * rounds)

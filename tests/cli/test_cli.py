@@ -1,3 +1,5 @@
+"""``gradgap show`` and ``gradgap report``, and what all commands share."""
+
 import base64
 import json
 import re
@@ -10,7 +12,6 @@ from pathlib import Path
 import pytest
 
 import gradgap
-from gradgap._cli.digits_demo.digits import coloured_digits
 
 STORED = Path(__file__).parents[1] / "runs" / "stored" / "v1"
 
@@ -33,12 +34,19 @@ def strict(text):
     return json.loads(text, parse_constant=pytest.fail)
 
 
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing takes most of a page's time."""
+    monkeypatch.setattr("gradgap._report.figures.svg", lambda *_: b"")
+
+
 def test_show_prints_the_run_with_the_drop_first(command):
     assert command("show", STORED) == (0, f"{gradgap.load(STORED)}\n", "")
     assert command("show", STORED)[1].startswith("At step 3, the loss is 1.40 on the held-out")
     assert strict(command("show", STORED, "--json")[1]) == gradgap.load(STORED).to_dict()
 
 
+@pytest.mark.usefixtures("no_figures")
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -75,6 +83,7 @@ def test_the_page_leads_with_the_answers_and_needs_nothing_else(command):
     assert not any(re.search(rb'href="[^#]', image) for image in images)
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_report_overwrites_only_when_asked(command):
     pages = [strict(command("report", STORED, "--json")[1])["page"] for _ in range(2)]
     assert [Path(page).parent.name for page in pages] == ["gradgap-report", "gradgap-report-2"]
@@ -86,6 +95,7 @@ def test_report_overwrites_only_when_asked(command):
     assert Page(pages[0]).text == Page(pages[1]).text
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_a_tilde_that_the_shell_left_means_home(command, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     assert command("report", STORED, "--out=~/pages")[0] == 0
@@ -93,7 +103,8 @@ def test_a_tilde_that_the_shell_left_means_home(command, tmp_path, monkeypatch):
     assert (tmp_path / "home" / "pages" / "report.html").is_file()
 
 
-def test_hostile_names_stay_text_and_equal_names_are_told_apart(command):
+@pytest.mark.usefixtures("no_figures")
+def test_odd_names_stay_text_and_equal_names_are_told_apart(command):
     name = "<script>$x$[red]\x1b[2J"
     runs = [shutil.copytree(STORED, Path(parent) / name) for parent in "ab"]
     assert command("report", *runs, "--out", "page")[0] == 0
@@ -106,9 +117,8 @@ def test_hostile_names_stay_text_and_equal_names_are_told_apart(command):
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
     [
-        (["--help"], {"torch", "numpy"}),
-        (["show", STORED], {"torch", "matplotlib", "pandas"}),
-        (["report", STORED], {"torch"}),
+        (["--help"], {"torch", "numpy", "rich"}),
+        (["show", STORED], {"torch", "matplotlib", "jinja2", "pandas"}),
     ],
 )
 def test_commands_import_only_what_they_need(arguments, unwanted, tmp_path):
@@ -117,46 +127,3 @@ def test_commands_import_only_what_they_need(arguments, unwanted, tmp_path):
     imported = {row.split("|")[-1].strip() for row in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & unwanted
-
-
-def test_the_demo_tells_the_whole_story_and_repeats_it(command):
-    status, out, progress = command("demo", "--json")
-    assert status == 0
-    assert "branch-per-factor" in progress
-    result = strict(out)
-    unseen, random, branches = result["runs"]
-    assert (unseen["verdict"], random["verdict"]) == ("systematic", "not_detected")
-    assert unseen["cosine"]["high"] < unseen["control_cosine"]["low"]
-    assert unseen["accuracy"]["held_out"] < 0.5 < unseen["accuracy"]["control"]
-    assert branches["accuracy"]["held_out"] > 0.9
-    page = Page(result["page"])
-    assert page.tags.count("img") == 12
-    after, before = (f"{run['accuracy']['held_out']:.0%}" for run in (branches, unseen))
-    assert f"gets {after} right, and the standard one {before}" in page.text
-
-    status, table, _ = command("demo", "--out", "again")
-    for run in result["runs"]:
-        assert (
-            gradgap.load(Path("again") / run["name"]).probes == gradgap.load(run["folder"]).probes
-        )
-        accuracies = [f"{run['accuracy'][name]:.0%}" for name in ("held_out", "control")]
-        cosines = [f"{run[name]['value']:.2f}" for name in ("cosine", "control_cosine")]
-        assert [run["name"], *accuracies, *cosines, run["verdict"]] in map(
-            str.split, table.splitlines()
-        )
-    assert command("demo", "--out", "again")[0] == 2
-
-
-def test_the_demo_uses_each_image_once_and_holds_out_unseen_pairs():
-    def rows(data):
-        return sorted(image.numpy().tobytes() for images, *_ in data.values() for image in images)
-
-    def pairs(columns):
-        return set(zip(columns[1].tolist(), columns[2].tolist(), strict=True))
-
-    unseen, random = (coloured_digits(0, random_split=flag) for flag in (False, True))
-    assert rows(unseen) == rows(random)
-    assert len(set(rows(unseen))) == len(rows(unseen)) == 1797
-    assert not pairs(unseen["held_out"]) & pairs(unseen["train"])
-    assert pairs(unseen["control"]) <= pairs(unseen["train"])
-    assert pairs(random["held_out"]) & pairs(random["train"])

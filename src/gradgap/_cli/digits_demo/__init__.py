@@ -1,1 +1,0 @@
-"""``gradgap demo``: its data, its models and its story."""
