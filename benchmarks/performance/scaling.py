@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import gradgap
+from gradgap._cli.stored_runs import write_report
 
 from subjects import dense
 from timing import interleaved, ratio, row, table
