@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from gradgap._check.options import Options
-from gradgap._check.reading import read
+from gradgap._check.inputs import read_inputs
 
 CARS = ("--target", "price", "--factors", "make,region")
 DRY = ("check", "--dry-run")

@@ -1,4 +1,4 @@
-"""What the user asked for, as typed."""
+"""The flags of ``gradgap check`` and ``gradgap split`` that say how to read and split the data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +7,16 @@ from pathlib import Path
 from gradgap._errors import GradgapError
 
 RULES = ("automatic", "cyclic", "mcd", "random")
-CLASSIFICATION, REGRESSION, SEQUENCE = TASKS = ("classification", "regression", "sequence")
+
+CLASSIFICATION = "classification"
+REGRESSION = "regression"
+SEQUENCE = "sequence"
+TASKS = (CLASSIFICATION, REGRESSION, SEQUENCE)
 
 
 @dataclass(frozen=True)
 class Options:
-    """Each field is the flag of that name. A sequence holds a flag that was repeated."""
+    """The flags as the user typed them. A flag that may be repeated is a sequence."""
 
     data: Path
     held_out: Path | None = None
@@ -39,22 +43,26 @@ class Options:
     missing: str | None = None
 
     def __post_init__(self) -> None:
-        for flag, value, known in [
-            ("--rule", self.rule, RULES),
-            ("--task", self.task, TASKS),
-            ("--decimal", self.decimal, (".", ",")),
-        ]:
-            if value is not None and value not in known:
-                choices = ", ".join(map(repr, known))
-                raise GradgapError(f"{flag} cannot be {value!r}. Choose from {choices}.")
-        ways = {"--held-out": self.held_out, "--hold-out": self.hold_out, "--rule": self.rule}
-        if len(given := [flag for flag, value in ways.items() if value]) > 1:
+        _check_choice("--rule", self.rule, RULES)
+        _check_choice("--task", self.task, TASKS)
+        _check_choice("--decimal", self.decimal, (".", ","))
+        flags = {"--held-out": self.held_out, "--hold-out": self.hold_out, "--rule": self.rule}
+        given = [flag for flag, value in flags.items() if value]
+        if len(given) > 1:
             raise GradgapError(
                 f"{given[0]} and {given[1]} each say which rows to hold out. Pass only one."
             )
-        if self.share is not None and (self.held_out or self.hold_out):
+        if self.share is None:
+            return
+        if self.held_out or self.hold_out:
             raise GradgapError(
                 f"{given[0]} says which rows to hold out, so --share has no effect. Leave it out."
             )
-        if self.share is not None and not 0 < self.share < 1:
+        if not 0 < self.share < 1:
             raise GradgapError(f"--share is {self.share:g}. Pass a part of 1, such as 0.2 for 20%.")
+
+
+def _check_choice(flag: str, value: str | None, choices: Sequence[str]) -> None:
+    if value is not None and value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise GradgapError(f"{flag} cannot be {value!r}. Choose from {listed}.")

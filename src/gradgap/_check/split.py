@@ -1,71 +1,77 @@
-"""``gradgap split``: the parts of a split, each in the input's own form."""
+"""The command ``gradgap split``, which writes the parts of a split in the input's own form."""
 
 import json
-import shutil
 import tempfile
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from gradgap._check import splitting
-from gradgap._check.options import SEQUENCE, Options
-from gradgap._check.plan import PARTS, Plan
-from gradgap._check.reading import read
-from gradgap._check.task import choose
+from gradgap import splits
+from gradgap._check.inputs import Inputs, read_inputs
+from gradgap._check.options import Options
+from gradgap._check.plan import make_plan
+from gradgap._check.readers.tables import Table
+from gradgap._check.splitting import UsableRows, can_split, rows_by_part, split_rows, usable_rows
+from gradgap._check.task import choose_task
 from gradgap._errors import GradgapError
 from gradgap._files.output import fresh_folder, require_free, write_whole, writing
-from gradgap._report.text import printable
+from gradgap._results.check import PART_NAMES, CheckPlan, PredictionTask, WrittenSplit
 
-SUMMARY = "split.json"
-
-
-@dataclass(frozen=True)
-class Written:
-    plan: Plan
-    paths: dict[str, Path]
-
-    def to_dict(self) -> dict[str, Any]:
-        return self.plan.to_dict() | {"paths": {part: str(p) for part, p in self.paths.items()}}
-
-    def __str__(self) -> str:
-        wrote = "\n".join(f"Wrote {printable(str(path))}" for path in self.paths.values())
-        return f"{self.plan}\n\n{wrote}"
+SUMMARY_FILE = "split.json"
 
 
-def split(options: Options, out: Path | None, *, dry_run: bool) -> Plan | Written:
-    reading = read(options)
-    usable, task = splitting.usable(reading, None), None
-    if reading.target is not None:
-        # The rows that a check would use, if one can be made. A split needs no features.
-        with suppress(GradgapError):
-            chosen = choose(reading, reading.target, SEQUENCE if options.source else None)
-            usable, task = splitting.usable(reading, chosen), chosen
-    if dry_run and not splitting.can_split(reading, task, options):
-        return Plan(reading, None, usable, None)
-    found = splitting.split(reading, task, options, usable.rows)
-    plan = Plan(reading, None, usable, found)
+def split(options: Options, out: Path | None, *, dry_run: bool) -> CheckPlan | WrittenSplit:
+    """Split the data, and write its parts to ``out`` or a fresh folder unless it is a dry run."""
+    inputs = read_inputs(options)
+    task, usable = _rows_that_check_would_use(inputs, options)
+    if dry_run and not can_split(inputs, task, options):
+        return make_plan(inputs, None, usable, None)
+    parts = split_rows(inputs, task, options, usable.rows)
+    plan = make_plan(inputs, None, usable, parts)
     if dry_run:
         return plan
 
-    (table,) = reading.tables
-    if reading.is_folder and (out or Path()).resolve().is_relative_to(table.path.resolve()):
-        raise GradgapError(
-            f"The parts would be written inside {table.path}, and be read as its images from then "
-            "on. Pass a folder outside it as --out."
-        )
+    (table,) = inputs.tables
+    if inputs.is_folder:
+        _check_outside(out or Path(), table.path)
     folder = out or fresh_folder("gradgap-split")
-    for name in (SUMMARY, *(part + table.suffix for part in PARTS)):
+    part_files = [part + table.suffix for part in PART_NAMES]
+    for name in (SUMMARY_FILE, *part_files):
         require_free(folder / name, "Pass another --out, or leave it out to get a fresh folder.")
-    parts = {part: rows for part in PARTS if len(rows := getattr(found, part))}
+    result = WrittenSplit(plan, _write_parts(table, parts, folder))
+    write_whole(folder / SUMMARY_FILE, json.dumps(result.to_dict(), indent=2, allow_nan=False))
+    return result
+
+
+def _rows_that_check_would_use(
+    inputs: Inputs, options: Options
+) -> tuple[PredictionTask | None, UsableRows]:
+    """Follow ``check`` so that both make the same split. But a split does not need a task."""
+    usable_without_task = usable_rows(inputs, None)
+    if inputs.target is None:
+        return None, usable_without_task
+    try:
+        task = choose_task(inputs, inputs.target, options)
+        return task, usable_rows(inputs, task)
+    except GradgapError:
+        return None, usable_without_task
+
+
+def _check_outside(out: Path, image_folder: Path) -> None:
+    if out.resolve().is_relative_to(image_folder.resolve()):
+        raise GradgapError(
+            f"The parts would be written inside {image_folder}, and be read as its images from "
+            "then on. Pass a folder outside it as --out."
+        )
+
+
+def _write_parts(table: Table, parts: splits.Split, folder: Path) -> dict[str, Path]:
+    """Write to a temporary folder first, since half of a split would pass for a whole one."""
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        # Aside at first: half of a split would pass for a whole one.
-        draft = Path(tempfile.mkdtemp(prefix=".part-", dir=folder))
-        try:
-            drafts = {part: table.write(rows, draft / part) for part, rows in parts.items()}
-            written = Written(plan, {part: p.rename(folder / p.name) for part, p in drafts.items()})
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-    write_whole(folder / SUMMARY, json.dumps(written.to_dict(), indent=2, allow_nan=False))
-    return written
+        with tempfile.TemporaryDirectory(
+            prefix=".part-", dir=folder, ignore_cleanup_errors=True
+        ) as draft_dir:
+            drafts = {}
+            for part, rows in rows_by_part(parts).items():
+                if len(rows):
+                    drafts[part] = table.write(rows, Path(draft_dir, part))
+            return {part: draft.rename(folder / draft.name) for part, draft in drafts.items()}

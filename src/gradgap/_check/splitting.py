@@ -1,7 +1,8 @@
-"""Which rows can be used, and the rule that splits them."""
+"""Finding the rows that can be used, and splitting them as the flags say."""
 
 import warnings
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,152 +10,249 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gradgap import splits
+from gradgap._check.inputs import Inputs, quoted_names, tokenizer_for
 from gradgap._check.options import REGRESSION, SEQUENCE, Options
-from gradgap._check.reading import Reading, cutter, some
-from gradgap._check.task import Task
+from gradgap._check.readers.tables import Indices
 from gradgap._errors import GradgapError, GradgapWarning
 from gradgap._files.streams import excerpt
+from gradgap._results.check import PredictionTask
 
-Rows = NDArray[np.intp]
-
-_SUGGESTED_LEVELS = range(2, 51)
+_SUGGESTED_LEVEL_COUNTS = range(2, 51)
+_COLUMNS_TO_SUGGEST_FROM = 200
 
 
 @dataclass(frozen=True, eq=False)
-class Usable:
-    rows: Rows
+class UsableRows:
+    """The rows that have every value that is needed, and an account of the others."""
+
+    rows: Indices
     lacking: dict[str, int]
-    """Column → the rows without it, of those that no earlier column has ruled out."""
+    """How many rows lack each column. A row counts only for the first column that it lacks."""
     notes: tuple[str, ...]
 
 
-def usable(reading: Reading, task: Task | None) -> Usable:
-    """The rows that have a target, every factor, and their source or image."""
-    fields, needed = reading.fields, [reading.target, *reading.factors]
-    if task is not None:
-        needed += task.features if task.name == SEQUENCE else task.of_kind("image")
-    elif not reading.factors:
-        needed.append(reading.source)
-    kept, lacking, notes = np.ones(len(fields), bool), {}, []
-    for name in dict.fromkeys(filter(None, needed)):
-        numeric = task is not None and (task.name, task.target) == (REGRESSION, name)
-        absent = kept & (
-            np.isnan(fields.numbers(name)) if numeric else fields.levels(name).codes < 0
-        )
-        if count := int(absent.sum()):
-            lacking[name] = count
-            rows = "1 row has" if count == 1 else f"{count:,} rows have"
-            notes.append(
-                f"{rows} no {excerpt(name)}, and {'is' if count == 1 else 'are'} left out "
-                f"({'' if count == 1 else 'the first: '}{fields.place(int(absent.argmax()))})."
-            )
-        kept &= ~absent
-    if not kept.any():
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """The rows that a check trains on and scores: a split, with its held-out rows in two halves."""
+
+    train: Indices
+    control: Indices
+    added: Indices
+    """The half of the held-out rows that the twin also trains on."""
+    scored: Indices
+    """The half that neither the model nor the twin trains on."""
+    clusters: NDArray[np.intp]
+    """The cluster id of every row of the data."""
+    groups: Mapping[str, Indices] = field(default_factory=dict)
+    """The held-out rows by their combination of the factors. Only the probes use this."""
+    sources: Mapping[str, Indices] = field(default_factory=dict)
+    """The training rows by their combination of the factors. Only the probes use this."""
+
+    @property
+    def held_out(self) -> Indices:
+        return np.union1d(self.added, self.scored)
+
+
+def usable_rows(inputs: Inputs, task: PredictionTask | None) -> UsableRows:
+    """Find the rows that have a target, every factor, and their input sequence or image."""
+    fields = inputs.fields
+    usable = np.ones(len(fields), bool)
+    lacking = {}
+    notes = []
+    for name in _needed_columns(inputs, task):
+        if task is not None and task.name == REGRESSION and name == task.target:
+            is_missing = np.isnan(fields.numbers(name))
+        else:
+            is_missing = fields.levels(name).codes < 0
+        dropped = np.flatnonzero(usable & is_missing)
+        if len(dropped):
+            lacking[name] = len(dropped)
+            notes.append(_dropped_rows_note(name, len(dropped), fields.place(int(dropped[0]))))
+        usable &= ~is_missing
+    if not usable.any():
         raise GradgapError(
-            f"No row has a value in each of {some(list(lacking))}. Choose other columns, or say "
-            "with --missing which spellings mean that a value is missing."
+            f"No row has a value in each of {quoted_names(list(lacking))}. Choose other columns, "
+            "or say with --missing which spellings mean that a value is missing."
         )
-    return Usable(np.flatnonzero(kept), lacking, tuple(notes))
+    return UsableRows(np.flatnonzero(usable), lacking, tuple(notes))
 
 
-def clusters(reading: Reading) -> Rows:
-    """An id per row. A row without one is related to no other."""
-    own = np.arange(len(reading.fields))
-    if reading.cluster is None:
-        return own
-    codes = reading.fields.levels(reading.cluster).codes
-    return np.where(codes < 0, len(own) + own, codes)
+def cluster_ids(inputs: Inputs) -> NDArray[np.intp]:
+    """Return each row's cluster. A row without a value in ``--cluster`` is a cluster of its own."""
+    row_numbers = np.arange(len(inputs.fields))
+    if inputs.cluster is None:
+        return row_numbers
+    codes = inputs.fields.levels(inputs.cluster).codes
+    unused_ids = len(row_numbers) + row_numbers
+    return np.where(codes < 0, unused_ids, codes)
 
 
-def can_split(reading: Reading, task: Task | None, options: Options) -> bool:
-    given = options.held_out or options.rule == "random"
-    return bool(given or reading.factors or _sequences(reading, task))
+def can_split(inputs: Inputs, task: PredictionTask | None, options: Options) -> bool:
+    """Whether the flags or the data say which rows to hold out."""
+    if options.held_out or options.rule == "random":
+        return True
+    return bool(inputs.factors or _sequence_columns(inputs, task))
 
 
-def split(reading: Reading, task: Task | None, options: Options, rows: Rows) -> splits.Split:
-    """Its row numbers count all rows that were read, and ``left_out`` has the unusable ones too."""
-    if not can_split(reading, task, options):
-        raise _no_factors(reading)
-    data = _labels(reading, task, rows)
+def split_rows(
+    inputs: Inputs, task: PredictionTask | None, options: Options, rows: Indices
+) -> splits.Split:
+    """Split the usable ``rows``.
+
+    The result numbers all rows that were read, and its ``left_out`` includes the unusable ones.
+    """
+    if not can_split(inputs, task, options):
+        raise _no_way_to_split(inputs)
+    data = _data_to_split(inputs, task, rows)
     settings: dict[str, Any] = {"seed": options.seed}
     if isinstance(data, pd.DataFrame):
-        settings["factors"] = reading.factors
-    if reading.cluster is not None:
-        settings["clusters"] = clusters(reading)[rows]
+        settings["factors"] = inputs.factors
+    if inputs.cluster is not None:
+        settings["clusters"] = cluster_ids(inputs)[rows]
     if options.share is not None:
         settings["share"] = options.share
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", GradgapWarning)  # each is a note of the split too
         if options.held_out:
-            found = splits.given(data, _given(reading, rows), **settings)
-        elif reading.hold_out:
-            found = splits.named(data, list(reading.hold_out), **settings)
+            split = splits.given(data, _in_held_out_file(inputs, rows), **settings)
+        elif inputs.hold_out:
+            split = splits.named(data, list(inputs.hold_out), **settings)
         else:
-            found = _by_rule(data, reading, options.rule, settings)
-    parts = {name: rows[getattr(found, name)] for name in ("train", "control", "held_out")}
-    left_out = np.ones(len(reading.fields), bool)
-    left_out[np.concatenate(list(parts.values()))] = False
-    return replace(found, **parts, left_out=np.flatnonzero(left_out))
+            split = _split_by_rule(data, inputs, options.rule, settings)
+
+    train = rows[split.train]
+    control = rows[split.control]
+    held_out = rows[split.held_out]
+    is_left_out = np.ones(len(inputs.fields), bool)
+    is_left_out[np.concatenate([train, control, held_out])] = False
+    left_out = np.flatnonzero(is_left_out)
+    return replace(split, train=train, control=control, held_out=held_out, left_out=left_out)
 
 
-def _by_rule(
-    data: Any, reading: Reading, rule: str | None, settings: dict[str, Any]
+def rows_by_part(split: splits.Split) -> dict[str, Indices]:
+    """Return the four parts of a split by name."""
+    return {
+        "train": split.train,
+        "control": split.control,
+        "held_out": split.held_out,
+        "left_out": split.left_out,
+    }
+
+
+def halve_held_out(split: splits.Split, clusters: NDArray[np.intp], seed: int) -> Partition:
+    """Divide the held-out rows into two random halves, keeping each cluster whole."""
+    rng = np.random.default_rng([seed, *b"halves"])
+    held_out_clusters = clusters[split.held_out]
+    shuffled = rng.permutation(np.unique(held_out_clusters))
+    is_added = np.isin(held_out_clusters, shuffled[: len(shuffled) // 2])
+    return Partition(
+        train=split.train,
+        control=split.control,
+        added=split.held_out[is_added],
+        scored=split.held_out[~is_added],
+        clusters=clusters,
+    )
+
+
+def _needed_columns(inputs: Inputs, task: PredictionTask | None) -> list[str]:
+    names = [inputs.target, *inputs.factors]
+    if task is None:
+        if not inputs.factors:
+            names.append(inputs.source_column)
+    elif task.name == SEQUENCE:
+        names += task.features
+    else:
+        names += task.features_of_kind("image")
+    return [name for name in dict.fromkeys(names) if name]
+
+
+def _dropped_rows_note(column: str, count: int, first_place: str) -> str:
+    if count == 1:
+        return f"1 row has no {excerpt(column)}, and is left out ({first_place})."
+    return f"{count:,} rows have no {excerpt(column)}, and are left out (the first: {first_place})."
+
+
+def _sequence_columns(inputs: Inputs, task: PredictionTask | None) -> list[str]:
+    """List the columns whose tokens a split goes by if no factor is named. There may be none."""
+    if task is None:
+        if inputs.source_column is None:
+            return []
+        return [name for name in (inputs.source_column, inputs.target) if name]
+    if task.name == SEQUENCE:
+        return [*task.features, task.target]
+    if len(task.features) == 1:
+        return task.features_of_kind("text")
+    return []
+
+
+def _data_to_split(
+    inputs: Inputs, task: PredictionTask | None, rows: Indices
+) -> "pd.DataFrame | splits.Sequences":
+    """Return the rows as ``gradgap.splits`` takes them: their factors, or else their tokens."""
+    sequence_columns = _sequence_columns(inputs, task)
+    if sequence_columns and not inputs.factors:
+        sides = []
+        for name in sequence_columns:
+            texts = inputs.fields.texts(name)
+            tokenize = tokenizer_for(texts)
+            sides.append([tokenize(texts[row] or "") for row in rows])
+        return splits.Sequences(*sides)
+    columns = {}
+    for name in inputs.factors:
+        levels = inputs.fields.levels(name)
+        column = pd.Categorical.from_codes(levels.codes[rows], pd.Index(levels.names))
+        columns[name] = column.remove_unused_categories()
+    return pd.DataFrame(columns, index=range(len(rows)))
+
+
+def _in_held_out_file(inputs: Inputs, rows: Indices) -> NDArray[np.bool_]:
+    data_file, held_out_file = inputs.tables
+    is_held_out = rows >= len(data_file)
+    for table, is_in_table in [(data_file, ~is_held_out), (held_out_file, is_held_out)]:
+        if not is_in_table.any():
+            raise GradgapError(
+                f"No row of {table.path} has its target and every factor. "
+                "A check needs them in both files."
+            )
+    return is_held_out
+
+
+def _split_by_rule(
+    data: Any, inputs: Inputs, rule: str | None, settings: dict[str, Any]
 ) -> splits.Split:
-    rule = rule or ("automatic" if reading.factors else "mcd")
-    if rule in ("automatic", "cyclic") and not reading.factors:
-        raise GradgapError(f"--rule {rule} needs --factors. Sequences are split by --rule mcd.")
-    if rule != "random" and len(reading.factors) == 1:
-        (name,) = reading.factors
-        example = f"{name}={reading.fields.levels(name).names[0]}"
+    if rule is None:
+        rule = "automatic" if inputs.factors else "mcd"
+    if rule == "random":
+        return splits.random(data, **settings)
+    if len(inputs.factors) == 1:
+        (name,) = inputs.factors
+        example = f"{name}={inputs.fields.levels(name).names[0]}"
         raise GradgapError(
             f"{excerpt(name)} is the only factor, so there are no combinations to hold out. Add a "
             f"factor, hold out a level (--hold-out {excerpt(example)}), or pass --rule random."
         )
     if rule == "mcd":
         return splits.max_divergence(data, **settings)
-    found: splits.Split = getattr(splits, rule)(data, **settings)
-    return found
+    if not inputs.factors:
+        raise GradgapError(f"--rule {rule} needs --factors. Sequences are split by --rule mcd.")
+    if rule == "cyclic":
+        return splits.cyclic(data, **settings)
+    return splits.automatic(data, **settings)
 
 
-def _given(reading: Reading, rows: Rows) -> NDArray[np.bool_]:
-    held_out = rows >= len(reading.tables[0])
-    if held_out.all() or not held_out.any():
-        raise GradgapError(
-            f"No row of {reading.tables[0 if held_out.all() else 1].path} has its target and "
-            "every factor. A check needs them in both files."
-        )
-    return held_out
-
-
-def _sequences(reading: Reading, task: Task | None) -> list[str]:
-    """The columns whose tokens are the atoms, where no factor is named."""
-    if task is None:
-        return list(filter(None, [reading.source, reading.target])) if reading.source else []
-    if task.name == SEQUENCE:
-        return [*task.features, task.target]
-    return texts if len(texts := task.of_kind("text")) == len(task.features) == 1 else []
-
-
-def _labels(reading: Reading, task: Task | None, rows: Rows) -> "pd.DataFrame | splits.Sequences":
-    fields = reading.fields
-    if not reading.factors and (sides := _sequences(reading, task)):
-        texts = [fields.texts(name) for name in sides]
-        cuts = zip(texts, map(cutter, texts), strict=True)
-        return splits.Sequences(*([cut(side[row] or "") for row in rows] for side, cut in cuts))
-    labels = {}
-    for name in reading.factors:
-        levels = fields.levels(name)
-        every = pd.Categorical.from_codes(levels.codes[rows], pd.Index(levels.names))
-        labels[name] = every.remove_unused_categories()
-    return pd.DataFrame(labels, index=range(len(rows)))
-
-
-def _no_factors(reading: Reading) -> GradgapError:
-    fields = reading.fields
-    names = [name for name in fields.names[:200] if fields.kind(name).name == "category"]
-    names = [name for name in names if len(fields.levels(name).names) in _SUGGESTED_LEVELS]
+def _no_way_to_split(inputs: Inputs) -> GradgapError:
+    fields = inputs.fields
+    candidates = [
+        name
+        for name in fields.names[:_COLUMNS_TO_SUGGEST_FROM]
+        if fields.kind(name).name == "category"
+        and len(fields.levels(name).names) in _SUGGESTED_LEVEL_COUNTS
+    ]
+    suggestion = ""
+    if candidates:
+        suggestion = f" (these have few levels: {quoted_names(candidates)})"
     return GradgapError(
         "Nothing says which rows to hold out. Name the columns whose combinations matter with "
-        f"--factors{f' (these have few levels: {some(names)})' if names else ''}, or pass "
-        "--rule random. A check also takes --held-out FILE."
+        f"--factors{suggestion}, or pass --rule random. A check also takes --held-out FILE."
     )

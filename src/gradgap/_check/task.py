@@ -1,135 +1,196 @@
-"""What is to be predicted, and from which columns."""
-
-from dataclasses import dataclass
+"""Choosing what to predict, and from which columns."""
 
 import numpy as np
 
-from gradgap._check.options import CLASSIFICATION, REGRESSION, SEQUENCE
+from gradgap._check.inputs import Inputs, quoted_names
+from gradgap._check.options import CLASSIFICATION, REGRESSION, SEQUENCE, Options
 from gradgap._check.readers.fields import Fields
-from gradgap._check.reading import Reading, some
 from gradgap._errors import GradgapError
 from gradgap._files.streams import excerpt
+from gradgap._results.check import PredictionTask
 
 MAX_CLASSES = 10_000
-_MOST_NUMBERED_CLASSES = 10
-"""A target of so few whole numbers is taken for classes."""
+_MAX_INTEGER_CLASSES = 10
+"""A target with at most this many different whole numbers is taken for classes."""
+_MAX_PHRASE_CLASSES = 20
+"""Beside an input sequence, a target with more different values may be a sequence too."""
+_MAX_REASONS = 6
 
 
-@dataclass(frozen=True)
-class Task:
-    name: str
-    target: str
-    features: dict[str, str]
-    """Column → its kind. For sequences, the source alone."""
-    unused: dict[str, str]
-    """Column → why the model does not see it."""
+def choose_task(inputs: Inputs, target: str, options: Options) -> PredictionTask:
+    """Choose the kind of task, unless a flag does, and the columns that the model sees."""
+    _check_target(inputs, target)
+    if options.task:
+        name = options.task
+    elif options.source:
+        name = SEQUENCE
+    else:
+        name = _infer_task_name(inputs, target)
+    if name == CLASSIFICATION:
+        _check_class_count(inputs.fields, target)
 
-    def of_kind(self, *kinds: str) -> list[str]:
-        return [name for name, kind in self.features.items() if kind in kinds]
-
-
-def choose(reading: Reading, target: str, wanted: str | None) -> Task:
-    """``wanted`` is ``--task``."""
-    for flag, names in [("--features", reading.features), ("--source", [reading.source])]:
-        if target in names:
-            raise GradgapError(f"{excerpt(target)} is the target, so it cannot be in {flag}.")
-    if (kind := reading.fields.kind(target)).name in ("empty", "constant"):
-        what = "no values" if kind.name == "empty" else "the same value in every row"
-        raise GradgapError(f"The target {excerpt(target)} has {what}. Pass another --target.")
-    name = wanted or _guess(reading, target)
-    if name == CLASSIFICATION and len(reading.fields.levels(target).names) > MAX_CLASSES:
-        raise GradgapError(
-            f"The target {excerpt(target)} has {len(reading.fields.levels(target).names):,} "
-            f"different values, and the limit is {MAX_CLASSES:,} classes. Pass another --target, "
-            "or --task regression or --task sequence."
-        )
-    others = [column for column in reading.fields.names if column != target]
+    others = [column for column in inputs.fields.names if column != target]
     if name == SEQUENCE:
-        source = reading.source or _only_text(reading, others)
-        unused = {column: "not the source" for column in others if column != source}
-        return Task(name, target, {source: "text"}, unused)
-    if reading.is_folder:
-        return Task(name, target, {reading.fields.names[-1]: "image"}, {})
-    return Task(name, target, *_features(reading, others))
+        source_column = inputs.source_column or _infer_source_column(inputs, others)
+        unused = {column: "not the source" for column in others if column != source_column}
+        return PredictionTask(name, target, {source_column: "text"}, unused)
+    if inputs.is_folder:
+        path_column = inputs.fields.names[-1]
+        return PredictionTask(name, target, {path_column: "image"}, unused={})
+    features, unused = _choose_features(inputs, others)
+    return PredictionTask(name, target, features, unused)
 
 
-def _guess(reading: Reading, target: str) -> str:
-    fields, kind = reading.fields, reading.fields.kind(target)
-    if reading.is_folder:
+def _check_target(inputs: Inputs, target: str) -> None:
+    quoted = excerpt(target)
+    if target in inputs.features:
+        raise GradgapError(f"{quoted} is the target, so it cannot be in --features.")
+    if target == inputs.source_column:
+        raise GradgapError(f"{quoted} is the target, so it cannot be in --source.")
+    kind = inputs.fields.kind(target).name
+    if kind == "empty":
+        raise GradgapError(f"The target {quoted} has no values. Pass another --target.")
+    if kind == "constant":
+        raise GradgapError(
+            f"The target {quoted} has the same value in every row. Pass another --target."
+        )
+
+
+def _check_class_count(fields: Fields, target: str) -> None:
+    count = len(fields.levels(target).names)
+    if count > MAX_CLASSES:
+        raise GradgapError(
+            f"The target {excerpt(target)} has {count:,} different values, and the limit is "
+            f"{MAX_CLASSES:,} classes. Pass another --target, or --task regression or --task "
+            "sequence."
+        )
+
+
+def _infer_task_name(inputs: Inputs, target: str) -> str:
+    if inputs.is_folder:
         return CLASSIFICATION
-    if kind.name == "text" or (reading.source and _holds_outputs(fields, target)):
+    fields = inputs.fields
+    kind = fields.kind(target)
+    if kind.name == "text":
         return SEQUENCE
+    if inputs.source_column and _holds_output_sequences(fields, target):
+        return SEQUENCE
+    if kind.name == "category":
+        return CLASSIFICATION
     # A column such as class_id is named like an id, but its values repeat.
-    if kind.name == "category" or (kind.name == "id" and _repeats(fields, target)):
+    if kind.name == "id" and _values_repeat(fields, target):
         return CLASSIFICATION
     if kind.name in ("number", "date") or kind.all_numbers:
-        values = np.unique(fields.numbers(target))
-        values = values[~np.isnan(values)]
-        numbered = len(values) <= _MOST_NUMBERED_CLASSES and not (values % 1).any()
-        return CLASSIFICATION if numbered or target in reading.factors else REGRESSION
+        if _holds_few_integers(fields, target) or target in inputs.factors:
+            return CLASSIFICATION
+        return REGRESSION
     raise GradgapError(
         f"The target {excerpt(target)} looks like an {kind.name} column ({kind.reason}). "
         "Pass another --target, or say what it is with --task."
     )
 
 
-def _repeats(fields: Fields, name: str) -> bool:
+def _holds_few_integers(fields: Fields, name: str) -> bool:
+    values = np.unique(fields.numbers(name))
+    values = values[~np.isnan(values)]
+    return len(values) <= _MAX_INTEGER_CLASSES and not (values % 1).any()
+
+
+def _values_repeat(fields: Fields, name: str) -> bool:
+    """Whether the column has at least two rows for each different value, on average."""
     return 2 * len(fields.levels(name).names) <= len(fields)
 
 
-def _holds_outputs(fields: Fields, name: str) -> bool:
-    """Rather than classes: phrases, even if many sources share one, or a word for each source."""
-    if (kind := fields.kind(name)).name != "category":
+def _holds_output_sequences(fields: Fields, name: str) -> bool:
+    """Whether a target is not classes: it has many phrases, or about one word for each row."""
+    kind = fields.kind(name)
+    if kind.name != "category":
         return kind.name == "id" and not kind.all_numbers
     levels = fields.levels(name).names
+    if len(levels) <= _MAX_PHRASE_CLASSES:
+        return False
     phrases = sum(" " in level for level in levels)
-    return len(levels) > 20 and (2 * phrases > len(levels) or not _repeats(fields, name))
+    return 2 * phrases > len(levels) or not _values_repeat(fields, name)
 
 
-def _only_text(reading: Reading, others: list[str]) -> str:
-    others = list(reading.features) or [name for name in others if name not in reading.ignore]
-    texts = [name for name in others if reading.fields.kind(name).name == "text"]
-    if len(texts or others) != 1:
+def _infer_source_column(inputs: Inputs, others: list[str]) -> str:
+    """Return the only text column among those allowed, or else the only column."""
+    if inputs.features:
+        candidates = list(inputs.features)
+    else:
+        candidates = [name for name in others if name not in inputs.ignore]
+    if not candidates:
+        raise GradgapError(
+            "There is no column besides the target to predict it from. Check the separator."
+        )
+    texts = [name for name in candidates if inputs.fields.kind(name).name == "text"]
+    if texts:
+        candidates = texts
+    if len(candidates) > 1:
         raise GradgapError(
             "The target is text, so it is learnt as a sequence, but from which column? Name one of "
-            f"{some(texts or others)} with --source. If the target holds classes, pass "
+            f"{quoted_names(candidates)} with --source. If the target holds classes, pass "
             "--task classification."
-            if others
-            else "There is no column besides the target to predict it from. Check the separator."
         )
-    return (texts or others)[0]
+    return candidates[0]
 
 
-def _features(reading: Reading, others: list[str]) -> tuple[dict[str, str], dict[str, str]]:
-    fields, features, unused = reading.fields, {}, {}
-    named, ignored = set(reading.features), set(reading.ignore)
-    for name in others:
-        if name in ignored or (named and name not in named):
-            unused[name] = "by --ignore" if name in ignored else "not in --features"
-        elif not named and name == reading.cluster:
-            unused[name] = "the clusters"
-        elif not named and not fields.has(name):
-            unused[name] = "not in the held-out file"
-        elif (kind := fields.kind(name)).name in ("empty", "constant"):
-            unused[name] = kind.name
-        elif name in reading.factors:
-            features[name] = "number" if kind.all_numbers and kind.name != "id" else "category"
-        elif kind.name == "id" or not kind.usable:
-            if named:
-                features[name] = "number" if kind.all_numbers else "category"
-            else:
-                unused[name] = f"{'an id' if kind.name == 'id' else 'a date'}: {kind.reason}"
+def _choose_features(inputs: Inputs, columns: list[str]) -> tuple[dict[str, str], dict[str, str]]:
+    """Return the kind of each feature, and the reason why each other column is not used."""
+    features = {}
+    unused = {}
+    for name in columns:
+        reason = _reason_to_skip(inputs, name)
+        if reason is None:
+            features[name] = _feature_kind(inputs, name)
         else:
-            features[name] = kind.name
-    if not named and "image" in features.values():
+            unused[name] = reason
+
+    if not inputs.features and "image" in features.values():
         # The other columns of such a table are labels, which a model in use would not be given.
-        for name in [name for name, kind in features.items() if kind != "image"]:
-            del features[name]
-            unused[name] = "beside images, unless it is in --features"
+        for name, kind in list(features.items()):
+            if kind != "image":
+                del features[name]
+                unused[name] = "beside images, unless it is in --features"
+
     if not features:
-        why = "; ".join(f"{excerpt(name)}: {reason}" for name, reason in list(unused.items())[:6])
-        raise GradgapError(
-            f"No column is left to predict the target from{f' ({why})' if why else ''}. "
-            "Name the columns to use with --features."
-        )
+        problem = "No column is left to predict the target from"
+        if unused:
+            reasons = [f"{excerpt(name)}: {reason}" for name, reason in unused.items()]
+            problem += f" ({'; '.join(reasons[:_MAX_REASONS])})"
+        raise GradgapError(f"{problem}. Name the columns to use with --features.")
     return features, unused
+
+
+def _reason_to_skip(inputs: Inputs, name: str) -> str | None:
+    if name in inputs.ignore:
+        return "by --ignore"
+    if inputs.features:
+        if name not in inputs.features:
+            return "not in --features"
+    elif name == inputs.cluster:
+        return "the clusters"
+    elif not inputs.fields.has(name):
+        return "not in the held-out file"
+
+    kind = inputs.fields.kind(name)
+    if kind.name in ("empty", "constant"):
+        return kind.name
+    if name in inputs.features or name in inputs.factors:
+        return None
+    if kind.name == "id":
+        return f"an id: {kind.reason}"
+    if not kind.usable:
+        return f"a date: {kind.reason}"
+    return None
+
+
+def _feature_kind(inputs: Inputs, name: str) -> str:
+    kind = inputs.fields.kind(name)
+    if name in inputs.factors:
+        is_number = kind.all_numbers and kind.name != "id"
+    elif kind.name == "id" or not kind.usable:  # the user has asked for it with --features
+        is_number = kind.all_numbers
+    else:
+        return kind.name
+    return "number" if is_number else "category"

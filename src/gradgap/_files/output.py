@@ -1,9 +1,8 @@
-"""Where commands write. No result is overwritten unasked."""
+"""Writing a command's files. No earlier result is overwritten unasked."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
 from pathlib import Path
 
 from gradgap._errors import GradgapError
@@ -13,26 +12,31 @@ PAGE = "report.html"
 
 def fresh_folder(stem: str) -> Path:
     """Create ``stem`` in the working directory or, if that is taken, ``stem-2`` and so on."""
-    folder, numbers = Path(stem), count(2)
+    folder = Path(stem)
+    number = 1
     while True:
         with writing(folder), suppress(FileExistsError):
             folder.mkdir()
             return folder
-        folder = Path(f"{stem}-{next(numbers)}")
+        number += 1
+        folder = Path(f"{stem}-{number}")
 
 
 def require_free(path: Path, fix: str) -> None:
+    """Raise an error that ends with the sentence ``fix`` if anything exists at ``path``."""
     if os.path.lexists(path):
         raise GradgapError(f"{path} already exists. {fix}")
 
 
 def write_whole(path: Path, contents: str | bytes) -> None:
-    """Replace the file in one step, so that a failure leaves an earlier one as it was."""
+    """Write a file atomically, so that a failure leaves an earlier one as it was."""
+    if isinstance(contents, str):
+        contents = contents.encode()
     draft = path.with_name(f"{path.name}.{os.getpid()}.part")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            draft.write_bytes(contents.encode() if isinstance(contents, str) else contents)
+            draft.write_bytes(contents)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
@@ -40,6 +44,7 @@ def write_whole(path: Path, contents: str | bytes) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turn an ``OSError`` inside the block into an error that names ``path`` and ``--out``."""
     try:
         yield
     except OSError as error:

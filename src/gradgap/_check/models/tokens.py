@@ -1,4 +1,4 @@
-"""Texts as numbered tokens, and vocabularies that know only the training rows."""
+"""Tokenizing texts, and building vocabularies from the training rows alone."""
 
 import re
 from array import array
@@ -6,17 +6,20 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import count, pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gradgap._datasets.rows import Indices
+from gradgap._check.readers.tables import Indices
 from gradgap._training.sequences import PAD
 
-MOST_WORDS = 256
-"""A text that is classified counts up to here."""
+MAX_WORDS_PER_TEXT = 256
+"""A bag of words holds the start of a longer text."""
+
+Vocabulary = NDArray[np.int64]
+"""A lookup table from a token, level or class of the data to the id that the model knows it by."""
 
 # Chinese, Japanese and Thai have no spaces, so each of their characters is a word.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
@@ -24,59 +27,67 @@ _WORD = re.compile(rf"[^\W{_UNSPACED}]+|\S")
 
 
 def words_and_pairs(text: str) -> list[str]:
-    """What a bag of words holds.
+    """Tokenize a text for a bag of words: into its words, and its pairs of adjacent words.
 
     >>> words_and_pairs("Not good!")
     ['not', 'good', '!', 'not good', 'good !']
     """
-    words = _WORD.findall(text.casefold())[:MOST_WORDS]
+    words = _WORD.findall(text.casefold())[:MAX_WORDS_PER_TEXT]
     return words + [f"{first} {second}" for first, second in pairwise(words)]
 
 
 @dataclass(frozen=True, eq=False)
-class Tokens:
-    """All rows end to end, so that one long text does not pad the others."""
+class TokenizedTexts:
+    """A column of texts as token numbers, stored end to end so that no row needs padding."""
 
-    ids: NDArray[np.int32]
+    tokens: NDArray[np.int32]
     starts: NDArray[np.int64]
+    """Where each row begins in ``tokens``."""
     lengths: NDArray[np.int64]
-    kinds: int
+    distinct_tokens: int
 
     @classmethod
-    def of(cls, texts: Iterable[str | None], cut: Callable[[str], list[str]]) -> Self:
+    def from_texts(cls, texts: Iterable[str | None], tokenize: Callable[[str], list[str]]) -> Self:
+        """Number the tokens in order of first appearance. A missing text has no tokens."""
         numbering: defaultdict[str, int] = defaultdict(count().__next__)
-        ids, lengths = array("i"), array("q")
+        # These take far less memory than lists of Python's integers.
+        tokens = array("i")
+        row_lengths = array("q")
         for text in texts:
-            tokens = cut(text or "")
-            ids.extend(map(numbering.__getitem__, tokens))
-            lengths.append(len(tokens))
-        sizes = np.asarray(lengths, np.int64)
-        return cls(np.asarray(ids, np.int32), sizes.cumsum() - sizes, sizes, len(numbering))
+            words = tokenize(text or "")
+            tokens.extend(map(numbering.__getitem__, words))
+            row_lengths.append(len(words))
+        lengths = np.asarray(row_lengths, np.int64)
+        starts = lengths.cumsum() - lengths
+        return cls(np.asarray(tokens, np.int32), starts, lengths, len(numbering))
 
     def counts(self, rows: Indices) -> NDArray[np.intp]:
-        """How often each token occurs in these rows."""
-        chosen = np.zeros(len(self.lengths), bool)
-        chosen[rows] = True
-        return np.bincount(self.ids[chosen.repeat(self.lengths)], minlength=self.kinds)
+        """Count how often each token occurs in these rows."""
+        is_chosen = np.zeros(len(self.lengths), bool)
+        is_chosen[rows] = True
+        chosen_tokens = self.tokens[is_chosen.repeat(self.lengths)]
+        return np.bincount(chosen_tokens, minlength=self.distinct_tokens)
 
-    def padded(self, rows: Indices, vocabulary: NDArray[np.int64], spare: int = 0) -> torch.Tensor:
-        """Rows × (the longest + ``spare``), in the vocabulary's numbering."""
-        places = np.arange(self.lengths[rows].max() + spare)
-        filled = places < self.lengths[rows, None]
-        tokens = np.full(filled.shape, PAD)
-        tokens[filled] = vocabulary[self.ids[(self.starts[rows, None] + places)[filled]]]
-        return torch.from_numpy(tokens)
+    def padded(self, rows: Indices, vocabulary: Vocabulary, extra: int = 0) -> torch.Tensor:
+        """Return the rows as ids of the vocabulary, padded to the longest row plus ``extra``."""
+        positions = np.arange(self.lengths[rows].max() + extra)
+        is_token = positions < self.lengths[rows, None]
+        offsets = self.starts[rows, None] + positions
+        ids = np.full(is_token.shape, PAD)
+        ids[is_token] = vocabulary[self.tokens[offsets[is_token]]]
+        return torch.from_numpy(ids)
 
 
-def vocabulary(
-    counts: NDArray[Any], *, first: int, most: int, unknown: int, least: int = 1
-) -> NDArray[np.int64]:
-    """Number the ``most`` commonest kinds from ``first`` up. Any other kind is ``unknown``.
+def build_vocabulary(
+    counts: NDArray[np.intp], *, first_id: int, unknown_id: int, max_size: int, min_count: int = 1
+) -> Vocabulary:
+    """Give the commonest values the ids from ``first_id`` up, and all others ``unknown_id``.
 
-    >>> vocabulary(np.array([1, 0, 5]), first=1, most=9, unknown=0).tolist()
+    >>> build_vocabulary(np.array([1, 0, 5]), first_id=1, unknown_id=0, max_size=9).tolist()
     [2, 0, 1]
     """
-    kept = np.argsort(-counts, kind="stable")[: min(most, int((counts >= least).sum()))]
-    numbering = np.full(len(counts), unknown, np.int64)
-    numbering[kept] = first + np.arange(len(kept))
-    return numbering
+    size = min(max_size, int((counts >= min_count).sum()))
+    commonest = np.argsort(-counts, kind="stable")[:size]
+    vocabulary = np.full(len(counts), unknown_id, np.int64)
+    vocabulary[commonest] = first_id + np.arange(size)
+    return vocabulary
