@@ -25,20 +25,30 @@ def sequences(pairs):
     return splits.Sequences(*zip(*pairs, strict=True))
 
 
-def span(values, form):
-    low, high = format(min(values), form), format(max(values), form)
-    return low if low == high else f"{low}–{high}"
+def format_range(values, form):
+    low = format(min(values), form)
+    high = format(max(values), form)
+    if low == high:
+        return low
+    return f"{low}–{high}"
 
 
-def show(name, train, held_out, atom, compound, seconds=""):
-    cells = span(train, ","), span(held_out, ","), span(atom, ".5f"), span(compound, ".4f")
+def print_row(name, train, held_out, atom, compound, seconds=""):
+    """Print a row of the table. Each of the four columns of numbers has a value per seed."""
+    cells = [
+        format_range(train, ","),
+        format_range(held_out, ","),
+        format_range(atom, ".5f"),
+        format_range(compound, ".4f"),
+    ]
     print(f"| {name} | {' | '.join(cells)} | {seconds} |", flush=True)
 
 
-def ours(name, rule, data, seeds, **options):
+def run_rule(name, rule, data, seeds, **options):
+    """Split the data with one of our rules for each seed, and print the row of results."""
     start = time.process_time()
     results = [rule(data, seed=seed, **options) for seed in range(seeds)]
-    show(
+    print_row(
         name,
         [len(split.train) for split in results],
         [len(split.held_out) for split in results],
@@ -58,20 +68,21 @@ def compare(data_dir, seeds):
         found = splits.divergence(sequences(pairs.train), sequences(pairs.test))
         atoms[name] = found.atom
         sizes = [len(pairs.train)], [len(pairs.test)]
-        show(f"published: {name}", *sizes, [found.atom], [found.compound])
+        print_row(f"published: {name}", *sizes, [found.atom], [found.compound])
 
     data = sequences([*files["simple"].train, *files["simple"].test])
-    rows, mcd = len(data.source), files["mcd1"]
+    rows = len(data.source)
+    mcd = files["mcd1"]
     sizes = {"share": len(mcd.test) / rows, "train_share": len(mcd.train) / rows}
     bound = {"atom_divergence": min(atoms[name] for name in PUBLISHED[1:])}
-    ours("ours: random", splits.random, data, seeds)
+    run_rule("ours: random", splits.random, data, seeds)
     for name, options in {
         "defaults": {},
         "their least atom divergence": bound,
         "their sizes": sizes,
         "their sizes and least atom divergence": sizes | bound,
     }.items():
-        ours(f"ours: {name}", splits.max_divergence, data, seeds, **options)
+        run_rule(f"ours: {name}", splits.max_divergence, data, seeds, **options)
 
 
 def time_sizes():

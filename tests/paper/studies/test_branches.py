@@ -1,4 +1,4 @@
-"""The per-factor models see one factor each, and the studies tell them from their twins."""
+"""The per-factor models see one factor each, and the studies tell them from the others."""
 
 import json
 from dataclasses import replace
@@ -9,7 +9,6 @@ import pytest
 import torch
 
 from gradgap._paper.experiments.corpus import Corpus
-from gradgap._paper.experiments.figures import png
 from gradgap._paper.experiments.models.branches import shape_and_colour
 from gradgap._paper.studies.structure.branches import FASHION, ONE_HOT
 
@@ -33,17 +32,17 @@ def quick(study, data_dir=None, **changes):
 
 
 def test_on_one_hot_labels_only_the_per_factor_model_meets_the_requirement():
-    seed = quick(ONE_HOT, rate=0.01)
+    seed = quick(ONE_HOT, rate=0.01, steps=60, samples=128)
     assert [model["meets"] for model in seed["models"].values()] == [False, False, True]
     assert seed["models"]["per_factor"]["accuracy"]["held_out"] >= 0.99
     assert seed["models"]["standard"]["breaking"][0] == "body.0"
     findings = ONE_HOT.findings([seed, seed])
     assert [row[3] for row in findings.table[1:]] == ["0 of 2", "0 of 2", "2 of 2"]
-    assert png(ONE_HOT.draw([seed, seed]))
+    assert ONE_HOT.draw([seed, seed]).axes
 
 
 def test_on_fashion_the_per_factor_model_does_as_well_on_unseen_pairs(fashion_dir):
-    models = quick(FASHION, fashion_dir, rate=0.01, steps=100, samples=256)["models"]
+    models = quick(FASHION, fashion_dir, rate=0.01, steps=60, samples=128)["models"]
     ours, standard = models["per_factor"]["accuracy"], models["standard"]["accuracy"]
     assert models["per_factor"]["meets"]
     assert ours["held_out"] == pytest.approx(ours["control"], abs=0.04)

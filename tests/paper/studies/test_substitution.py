@@ -1,3 +1,5 @@
+"""Primitive substitution: its models, its rows of SCAN, and the summary of its seeds."""
+
 import json
 from dataclasses import replace
 from itertools import islice
@@ -32,7 +34,8 @@ def corpus(shared_data):
     return STUDY.load(shared_data)
 
 
-def written(folder, train, test):
+def toy_corpus(folder, train, test):
+    """Write these commands as SCAN's jump split, and load them."""
     for part, commands in (("train", train), ("test", test)):
         lines = [f"IN: {words} OUT: {actions}\n" for words, actions in commands]
         (folder / f"tasks_{part}_addprim_jump.txt").write_text("".join(lines))
@@ -58,7 +61,7 @@ def test_the_reader_equals_a_bidirectional_lstm_on_each_row_alone():
 @pytest.mark.parametrize(
     "build",
     [lambda: StandardSeq2Seq(8, 6, 4), lambda: Substitution(8, 6, 4, 1.0)],
-    ids=["twin", "ours"],
+    ids=["standard", "ours"],
 )
 def test_a_token_depends_on_neither_padding_nor_later_tokens(build):
     model = build().eval()
@@ -91,7 +94,7 @@ def test_looking_at_the_end_of_the_command_favours_ending_the_actions():
 
 
 def test_no_command_of_the_control_is_trained_on_and_jump_keeps_its_copies(corpus):
-    rows = substitution.deal(corpus, "test", np.random.default_rng(0))
+    rows = substitution.split_rows(corpus, "test", np.random.default_rng(0))
     train, control, held_out = (commands(corpus, rows[n]) for n in ("train", "control", "held_out"))
     assert len(train | control | held_out) == len(train) + len(control) + len(held_out)
     assert len(control) == len(rows["control"]) == 1320
@@ -100,14 +103,14 @@ def test_no_command_of_the_control_is_trained_on_and_jump_keeps_its_copies(corpu
 
 
 def test_no_row_that_one_seed_is_tuned_on_is_reported_by_another(corpus):
-    tuned = substitution.deal(corpus, "validation", np.random.default_rng(100))["held_out"]
-    reported = substitution.deal(corpus, "test", np.random.default_rng(0))["held_out"]
+    tuned = substitution.split_rows(corpus, "validation", np.random.default_rng(100))["held_out"]
+    reported = substitution.split_rows(corpus, "test", np.random.default_rng(0))["held_out"]
     assert len(tuned) == 1000
     assert sorted([*tuned, *reported]) == np.flatnonzero(corpus.held_out).tolist()
 
 
 def test_files_with_few_rows_are_refused(tmp_path):
-    few = written(tmp_path, [("walk", "I_WALK")], [("jump twice", "I_JUMP I_JUMP")])
+    few = toy_corpus(tmp_path, [("walk", "I_WALK")], [("jump twice", "I_JUMP I_JUMP")])
     with pytest.raises(GradgapError, match=r"only 1 training and 1 test rows.*whole files"):
         STUDY.run(Setting(), 0, few, lambda _: None)
 
@@ -115,14 +118,14 @@ def test_files_with_few_rows_are_refused(tmp_path):
 def test_sorted_batches_draw_long_and_short_rows_as_often_as_they_occur(corpus):
     rows, lengths = np.arange(0, 14_670, 2), (corpus.targets != PAD).sum(axis=1)
     rng = np.random.default_rng(0)
-    drawn = np.stack(list(islice(substitution.batches(corpus, rows, 64, rng), 400)))
+    drawn = np.stack(list(islice(substitution.endless_batches(corpus, rows, 64, rng), 400)))
     assert np.isin(drawn, rows).all()
     assert lengths[drawn].mean() == pytest.approx(lengths[rows].mean(), rel=0.02)
     shuffled = rng.permutation(drawn.ravel()).reshape(drawn.shape)
     assert lengths[drawn].max(axis=1).mean() < 0.7 * lengths[shuffled].max(axis=1).mean()
 
 
-def test_substitution_carries_a_word_seen_alone_into_commands_and_the_twin_does_not(tmp_path):
+def test_substitution_carries_a_word_seen_alone_into_commands_and_the_standard_cannot(tmp_path):
     def forms(verb):
         action = verb.upper()
         return [
@@ -133,18 +136,20 @@ def test_substitution_carries_a_word_seen_alone_into_commands_and_the_twin_does_
 
     verbs = ["walk", "run", "look"]
     alone = [(verb, verb.upper()) for verb in [*verbs, "jump", "jump"]]
-    toy = written(tmp_path, alone + [each for verb in verbs for each in forms(verb)], forms("jump"))
+    toy = toy_corpus(
+        tmp_path, alone + [each for verb in verbs for each in forms(verb)], forms("jump")
+    )
     seen, unseen = np.flatnonzero(~toy.held_out), np.flatnonzero(toy.held_out)
     shape, setting = (toy.vocabulary, toy.outputs, 8), Setting(steps=300, learning_rate=0.03)
-    twin, ours = StandardSeq2Seq(*shape), Substitution(*shape, 1.0)
-    for model in (twin, ours):
+    standard, ours = StandardSeq2Seq(*shape), Substitution(*shape, 1.0)
+    for model in (standard, ours):
         substitution.fit(model, setting, toy, seen, 0, lambda _: None)
         assert substitution.exact_match(model, toy, seen) == 1
     assert substitution.exact_match(ours, toy, unseen) == 1
-    assert substitution.exact_match(twin, toy, unseen) < 0.5
+    assert substitution.exact_match(standard, toy, unseen) < 0.5
 
     codes, rows = ours.role.table.weight.clone(), {"train": seen, "held_out": unseen}
-    discrete = substitution.made_discrete(ours, toy, seen, 0)
+    discrete = substitution.make_discrete(ours, toy, seen, 0)
     assert substitution.exact_match(discrete, toy, unseen) == 1
     assert substitution.shared_roles(discrete, toy, rows)["repeated"] == 1
     assert substitution.shared_roles(ours, toy, rows)["repeated"] == 0
@@ -183,7 +188,7 @@ def test_whole_rows_are_equal_where_all_their_values_are():
 
 def test_role_distances_are_from_the_repeated_verb(tmp_path):
     train = [(verb, "A") for verb in ("walk", "jump", "run", "jump")] + [("walk twice", "A A")]
-    toy = written(tmp_path, train, [("jump twice", "A A")])
+    toy = toy_corpus(tmp_path, train, [("jump twice", "A A")])
     model = Substitution(toy.vocabulary, toy.outputs, 4, 0.5)
     jump, _, run, walk = toy.inputs[:4, 0]  # the rows are sorted
     with torch.no_grad():
@@ -210,10 +215,10 @@ def test_the_findings_give_the_median_and_name_only_the_layers_that_break():
     def seed(score, ratio):
         ratios = {"syntax": 9.0, "syntax.key": ratio, "action": 1.0}
         ours = {"held_out": score, "control": 1.0, "meets": False, "breaking": ["syntax.key"]}
-        twin = {"held_out": 0.0, "control": 0.5, "meets": True, "breaking": []}
+        standard = {"held_out": 0.0, "control": 0.5, "meets": True, "breaking": []}
         return {
             "substitution": ours | {"ratios": ratios},
-            "standard": twin | {"ratios": ratios},
+            "standard": standard | {"ratios": ratios},
             "roles": {"jump_to_verbs": 2.0, "among_verbs": 0.1, "noise": 2.8},
         }
 

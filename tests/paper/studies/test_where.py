@@ -10,7 +10,9 @@ from scipy.stats import beta
 import gradgap
 from gradgap._paper.data import cogs as cogs_files
 from gradgap._paper.data.locate import MissingData
-from gradgap._paper.studies.where import cogs, common, groups, images, layers, parser, sources
+from gradgap._paper.studies.study import mean_of_defined
+from gradgap._paper.studies.training import Labelled
+from gradgap._paper.studies.where import cogs, groups, images, layers, parser, sources
 from gradgap._training.sequences import END, PAD, START, UNKNOWN
 
 
@@ -21,21 +23,22 @@ def small_images(fashion_dir):
 
 def quick(module, data, seed=0, **changes):
     setting = replace(module.STUDY.settings["quick"], **changes)
+    torch.manual_seed(seed)
     return module.run(setting, seed, data, lambda share: None)
 
 
-def test_dealt_data_sets_share_no_row_and_can_be_changed():
-    data = torch.arange(50.0), torch.arange(50)
-    dealt = images.deal(data, [10, 30, 5])
-    assert [len(classes) for _, classes in dealt] == [10, 30, 5]
-    assert len(torch.cat([classes for _, classes in dealt]).unique()) == 45
-    assert all(pixels.equal(classes.float()) for pixels, classes in dealt)
-    dealt[0][0].fill_(-1)
+def test_disjoint_samples_share_no_row_and_can_be_changed():
+    data = Labelled(torch.arange(50.0), torch.arange(50))
+    samples = images.disjoint_samples(data, [10, 30, 5])
+    assert [len(classes) for _, classes in samples] == [10, 30, 5]
+    assert len(torch.cat([classes for _, classes in samples]).unique()) == 45
+    assert all(pixels.equal(classes.float()) for pixels, classes in samples)
+    samples[0][0].fill_(-1)
     assert data[0].equal(torch.arange(50.0))
 
 
 def test_the_sources_with_shuffled_labels_rank_last(small_images):
-    found = quick(sources, small_images)
+    found = quick(sources, small_images, steps=60, every=30)
     assert [source["shuffled"] for source in found["ranked"]] == [False] * 8 + [True] * 2
     missed = found | {"ranked": found["ranked"][1:] + found["ranked"][:1]}
     numbers = sources.findings([found, missed]).numbers
@@ -45,7 +48,7 @@ def test_the_sources_with_shuffled_labels_rank_last(small_images):
 @pytest.mark.parametrize(("seed", "side"), [(0, "left"), (1, "right")])
 def test_a_layer_of_the_shifted_branch_is_first(small_images, monkeypatch, seed, side):
     monkeypatch.setattr(images, "SHIFTS", {"inverted": images.SHIFTS["inverted"]})
-    found = quick(layers, small_images, seed)
+    found = quick(layers, small_images, seed, steps=60, every=20)
     assert found["shifts"]["inverted"]["ranked"][0]["name"].startswith(side)
     mistaken = found | {"shifted": "right" if side == "left" else "left"}
     assert layers.findings([found, mistaken]).numbers["first"] == 1
@@ -62,9 +65,9 @@ def test_a_false_alarm_is_a_repeat_that_flags_any_group_without_a_shift():
     }
     numbers = groups.findings([seed, seed]).numbers
     counts = {
-        (condition, scope): (tally["false_alarms"], tally["found"], tally["exact"])
-        for condition, tallies in numbers.items()
-        for scope, tally in tallies.items()
+        (condition, scope): (outcome["false_alarms"], outcome["found"], outcome["exact"])
+        for condition, outcomes in numbers.items()
+        for scope, outcome in outcomes.items()
     }
     assert counts == {
         ("none", "probe"): (2, 0, 4),
@@ -77,10 +80,11 @@ def test_a_false_alarm_is_a_repeat_that_flags_any_group_without_a_shift():
 
 
 def test_a_failed_probe_does_not_count_as_nothing_found():
-    model, rows = images.perceptron(2), (torch.rand(32, 14, 14), torch.randint(10, (32,)))
-    spoilt = torch.full_like(rows[0], torch.nan), rows[1]
+    model = images.perceptron(2)
+    rows = (torch.rand(32, 14, 14), torch.randint(10, (32,)))
+    spoilt = Labelled(torch.full_like(rows[0], torch.nan), rows[1])
     with pytest.warns(gradgap.GradgapWarning), pytest.raises(gradgap.GradgapError, match="step 1"):
-        images.watched(model, spoilt, 1, train=rows, held_out=(-rows[0], rows[1]), every=1)
+        images.fit(model, spoilt, 1, train=rows, held_out=(-rows[0], rows[1]), every=1)
 
 
 def test_a_high_cosine_and_a_low_loss_both_agree_with_a_high_score():
@@ -90,7 +94,7 @@ def test_a_high_cosine_and_a_low_loss_both_agree_with_a_high_score():
     assert cogs.correlation(cases, "loss", "exact") == pytest.approx(1 - 6 * 2 / (4 * 15))
     all_wrong = {name: case | {"exact": 0} for name, case in cases.items()}
     assert cogs.correlation(all_wrong, "cosine", "exact") is None
-    assert common.known_mean(case["cosine"] for case in cases.values()) == pytest.approx(0.2)
+    assert mean_of_defined(case["cosine"] for case in cases.values()) == pytest.approx(0.2)
 
 
 @pytest.fixture
@@ -104,7 +108,7 @@ def cogs_dir(tmp_path):
     return tmp_path
 
 
-def test_cogs_is_read_so_that_a_word_and_a_place_can_be_copied(cogs_dir):
+def test_cogs_is_read_so_that_a_word_and_a_position_can_be_copied(cogs_dir):
     data = parser.load(cogs_dir)
     [sentence], [form] = (side.tolist() for side in data.cases["new"])
     run, agent = data.train[1][0, 1:3].tolist()
@@ -112,7 +116,7 @@ def test_cogs_is_read_so_that_a_word_and_a_place_can_be_copied(cogs_dir):
     assert form[:3] + form[4:] == [START, sentence[1], one, run, agent, two, one, END]
 
 
-def test_missing_and_damaged_cogs_are_told_apart(cogs_dir):
+def test_missing_and_damaged_cogs_are_reported_differently(cogs_dir):
     with pytest.raises(MissingData, match="najoungkim/COGS"):
         cogs_files.read(None)
     (cogs_dir / "COGS" / "data" / "dev.tsv").write_text("one column\n")
@@ -137,8 +141,8 @@ def test_the_parser_copies_what_it_attends_to_and_ignores_padding():
     assert torch.allclose(model(source, target)[0].exp(), expected.expand(2, 20))
 
 
-def test_a_pass_of_batches_holds_each_row_once():
+def test_an_epoch_of_batches_holds_each_row_once():
     rows = torch.arange(70)[:, None], torch.randint(2, (70, 5))
-    endless = parser.batches(rows, 2)
+    endless = parser.endless_batches(rows, 2)
     seen = torch.cat([next(endless)[0] for _ in range(35)])
     assert sorted(seen.flatten().tolist()) == list(range(70))

@@ -1,4 +1,4 @@
-"""The studies by name. Nothing here imports one, or torch, so listing them is quick."""
+"""The list of all studies. It imports none of them, nor torch, so that listing them is quick."""
 
 from dataclasses import dataclass
 from importlib import import_module
@@ -8,13 +8,16 @@ from gradgap._paper.studies.study import Study
 
 @dataclass(frozen=True)
 class Entry:
+    """A study's name and title, and where its ``Study`` is defined."""
+
     name: str
     title: str
     module: str
-    """Relative to this package, if it begins with a dot."""
+    """The module that defines it. A name that begins with a dot is relative to this package."""
     attribute: str = "STUDY"
 
     def study(self) -> Study:
+        """Import the study."""
         study: Study = getattr(import_module(self.module, __package__), self.attribute)
         return study
 

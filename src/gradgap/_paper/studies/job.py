@@ -1,4 +1,4 @@
-"""One seed of one study: what is asked for, and how it is run."""
+"""Runs one seed of one study, and returns the contents of that seed's file."""
 
 import json
 import warnings
@@ -8,16 +8,19 @@ from typing import Any
 
 from gradgap._errors import GradgapWarning
 from gradgap._paper.studies.catalogue import Entry
-from gradgap._paper.studies.study import Report
+from gradgap._paper.studies.study import OnProgress
 from gradgap._version import __version__
 
-FORMAT, VERSION = "gradgap-study", 1
+FORMAT = "gradgap-study"
+VERSION = 1
 
 _USUAL_SECONDS = {"quick": 3, "paper": 60}
 
 
 @dataclass(frozen=True)
 class StudyJob:
+    """The request to run one seed of a study with a given setting."""
+
     entry: Entry
     preset: str
     setting: Any
@@ -25,29 +28,34 @@ class StudyJob:
 
     @property
     def key(self) -> str:
-        """With .json, also the seed's file, under the command's folder."""
+        """The job's name. With ``.json``, it is also the file's path within the output folder."""
         return f"{self.entry.name}/seed-{self.seed}"
 
     @property
     def cost(self) -> float:
+        """A rough number of seconds, from which the time left is estimated."""
         return _USUAL_SECONDS[self.preset]
 
 
-def run(job: StudyJob, data: Any, report: Report) -> dict[str, Any]:
-    """The fields of the seed's file. They do not depend on what ran in this process before."""
+def run(job: StudyJob, data: Any, on_progress: OnProgress) -> dict[str, Any]:
+    """Run the job, and return the fields of its file.
+
+    The results do not depend on what ran in this process before.
+    """
     import torch  # only now, since --list imports this module
 
-    study, threads = job.entry.study(), torch.get_num_threads()
+    study = job.entry.study()
+    threads = torch.get_num_threads()
     torch.set_num_threads(1)
     torch.manual_seed(job.seed)
     start = perf_counter()
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", GradgapWarning)
-            numbers = study.run(job.setting, job.seed, data, report)
+            numbers = study.run(job.setting, job.seed, data, on_progress)
     finally:
         torch.set_num_threads(threads)
-    ours = (str(each.message) for each in caught if issubclass(each.category, GradgapWarning))
+    notes = [str(each.message) for each in caught if issubclass(each.category, GradgapWarning)]
     return {
         "format": FORMAT,
         "format_version": VERSION,
@@ -56,11 +64,12 @@ def run(job: StudyJob, data: Any, report: Report) -> dict[str, Any]:
         "seed": job.seed,
         "setting": as_stored(job.setting),
         "seconds": round(perf_counter() - start, 1),
-        "notes": list(dict.fromkeys(ours)),
-        # What JSON cannot hold fails this run, and not the command that saves it.
+        "notes": list(dict.fromkeys(notes)),
+        # A value that JSON cannot hold should fail this job, and not the command that saves it.
         "numbers": json.loads(json.dumps(numbers, allow_nan=False)),
     }
 
 
 def as_stored(setting: Any) -> dict[str, Any]:
+    """Return a setting as it reads back from JSON, so that it can be compared with a file's."""
     return dict(json.loads(json.dumps(asdict(setting))))

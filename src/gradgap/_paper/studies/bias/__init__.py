@@ -1,7 +1,1 @@
-"""Which fit gradient descent picks, how far that fit can be trusted, and what it never reaches."""
-
-from pathlib import Path
-
-
-def no_data(_data_dir: Path | None) -> None:
-    """These studies draw their own."""
+"""Studies of ``gradgap.implicit_bias``: which fit gradient descent picks, and how good it is."""

@@ -1,4 +1,4 @@
-"""Does a Mixer beat simpler ways to use groups and a small target set?
+"""Does a Mixer beat simpler ways to use several sources and a small target set?
 
 The Mixer has its defaults in all three tasks. Learning rates, and what early stopping watches, were
 chosen per method and task on the validation rows of seeds 100 and up.
@@ -16,18 +16,26 @@ from gradgap._paper.data import adult
 from gradgap._paper.studies.mixing import tasks
 from gradgap._paper.studies.mixing.methods import Setting, compare
 from gradgap._paper.studies.mixing.summary import draw, findings
-from gradgap._paper.studies.study import Numbers, Report, Study
+from gradgap._paper.studies.study import Numbers, OnProgress, Study
 
-_Deal = Callable[[Any, np.random.Generator], tasks.Task]
-
-
-def _run(deal: _Deal, setting: Setting, seed: int, data: Any, report: Report) -> Numbers:
-    return compare(deal(data, np.random.default_rng(seed)), setting, seed, report)
+_BuildTask = Callable[[Any, np.random.Generator], tasks.MixingTask]
 
 
-def _study(load: Callable[[Path | None], Any], deal: _Deal, paper: Setting) -> Study:
-    settings = {"quick": replace(paper, steps=100, target_steps=50), "paper": paper}
-    return Study(settings, load, partial(_run, deal), findings, draw)
+def _run(
+    build_task: _BuildTask, setting: Setting, seed: int, data: Any, on_progress: OnProgress
+) -> Numbers:
+    task = build_task(data, np.random.default_rng(seed))
+    return compare(task, setting, seed, on_progress)
+
+
+def _study(load: Callable[[Path | None], Any], build_task: _BuildTask, paper: Setting) -> Study:
+    return Study(
+        settings={"quick": replace(paper, steps=100, target_steps=50), "paper": paper},
+        load=load,
+        run=partial(_run, build_task),
+        findings=findings,
+        draw=draw,
+    )
 
 
 SHIRTS = _study(

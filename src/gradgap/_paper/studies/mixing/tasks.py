@@ -1,126 +1,147 @@
 """Three tasks in which some training sources serve the target better than others.
 
-The test rows are the same for every seed. The seed deals the other rows out to the sources, the
+The test rows are the same for every seed. The seed divides the other rows among the sources, the
 target set and the validation rows, on which settings are chosen.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from gradgap._paper.data import fashion
+from gradgap._paper.studies.training import Labelled
 
-TARGET_ROWS = 200
-CLASSES = (
-    *("T-shirt", "trouser", "pullover", "dress", "coat"),
-    *("sandal", "shirt", "sneaker", "bag", "ankle boot"),
-)
+_TARGET_ROWS = 200
+"""The size of the target set. All its groups have equally many rows."""
 
-_T_SHIRT, _SHIRT = CLASSES.index("T-shirt"), CLASSES.index("shirt")
-_FASHION_TRAINING_PART = 60_000
+_CLASSES = [
+    "T-shirt",
+    "trouser",
+    "pullover",
+    "dress",
+    "coat",
+    "sandal",
+    "shirt",
+    "sneaker",
+    "bag",
+    "ankle boot",
+]
+_T_SHIRT = _CLASSES.index("T-shirt")
+_SHIRT = _CLASSES.index("shirt")
+_FASHION_TRAINING_ROWS = 60_000
+_FASHION_VALIDATION_ROWS_PER_CLASS = 1000
 _ADULT_TEST_ROWS = 10_000
-
-_Indices = NDArray[np.intp]
-
-
-class Labelled(NamedTuple):
-    inputs: Tensor
-    labels: Tensor
-
-    def take(self, rows: _Indices | Tensor) -> "Labelled":
-        return Labelled(self.inputs[rows], self.labels[rows])
+_ADULT_VALIDATION_ROWS = 8000
 
 
 @dataclass(frozen=True)
-class Task:
-    """All but ``sources`` are by group."""
+class MixingTask:
+    """The data of one comparison: training rows by source, and all other rows by group."""
 
-    sources: dict[str, Labelled]
-    target: dict[str, Labelled]
-    validation: dict[str, Labelled]
-    test: dict[str, Labelled]
     classes: int
+    sources: dict[str, Labelled] = field(default_factory=dict)
+    target: dict[str, Labelled] = field(default_factory=dict)
+    """The few rows that a method may use to steer its training."""
+    validation: dict[str, Labelled] = field(default_factory=dict)
+    test: dict[str, Labelled] = field(default_factory=dict)
 
 
 def load_fashion(data_dir: Path | None) -> Labelled:
-    """At 14×14, in [−0.5, 0.5]."""
-    small, classes = fashion.read_small(data_dir, 14)
-    return Labelled(torch.from_numpy(small).flatten(1), torch.from_numpy(classes))
+    """Read Fashion-MNIST as flattened images of 14 × 14 pixels, with values in [−0.5, 0.5]."""
+    images, classes = fashion.read_small(data_dir, 14)
+    return Labelled(torch.from_numpy(images).flatten(1), torch.from_numpy(classes))
 
 
-def shirts(data: Labelled, generator: np.random.Generator) -> Task:
-    """Shirt against T-shirt. In 98% of the training rows, shirts are blue and T-shirts red."""
+def shirts(data: Labelled, rng: np.random.Generator) -> MixingTask:
+    """Build the task of telling shirts from T-shirts, where colour gives the label away.
 
-    def painted(rows: _Indices, blue: bool) -> Labelled:
-        grey, classes = data.take(rows)
-        channels = [torch.zeros_like(grey), grey] if blue else [grey, torch.zeros_like(grey)]
-        return Labelled(torch.cat(channels, dim=1), (classes == _SHIRT).long())
-
-    task = Task({}, {}, {}, {}, classes=2)
-    for label in (_T_SHIRT, _SHIRT):
-        rows, test = _fashion_rows(data, label, generator)
-        validation, target, train = np.split(rows, [1000, 1000 + TARGET_ROWS // 2])
+    In 98% of the training rows, shirts are blue and T-shirts are red.
+    """
+    task = MixingTask(classes=2)
+    for label, usual_colour in [(_T_SHIRT, "red"), (_SHIRT, "blue")]:
+        rows, validation, test = _rows_of_class(data, label, rng)
+        red_target, blue_target, train = np.split(rows, [_TARGET_ROWS // 4, _TARGET_ROWS // 2])
         rare, common = np.split(train, [round(0.02 * len(train))])
-        for blue, own in zip((False, True), np.split(target, 2), strict=True):
-            name = f"{'blue' if blue else 'red'} {CLASSES[label]}"
-            task.sources[name] = painted(common if blue == (label == _SHIRT) else rare, blue)
-            task.target[name] = painted(own, blue)
-            task.validation[name], task.test[name] = painted(validation, blue), painted(test, blue)
+        for colour, target in [("red", red_target), ("blue", blue_target)]:
+            name = f"{colour} {_CLASSES[label]}"
+            source = common if colour == usual_colour else rare
+            task.sources[name] = _paint(data.take(source), colour)
+            task.target[name] = _paint(data.take(target), colour)
+            task.validation[name] = _paint(data.take(validation), colour)
+            task.test[name] = _paint(data.take(test), colour)
     return task
 
 
-def adult(table: pd.DataFrame, generator: np.random.Generator) -> Task:
-    """Income above $50,000, from the other 14 columns. The groups are sex × income."""
-    test, others = np.split(np.random.default_rng(0).permutation(len(table)), [_ADULT_TEST_ROWS])
-    validation, rest = np.split(generator.permutation(others), [8000])
+def _paint(data: Labelled, colour: str) -> Labelled:
+    """Put each image into the red or the blue channel, and label it 1 if it is a shirt."""
+    blank = torch.zeros_like(data.inputs)
+    channels = {"red": [data.inputs, blank], "blue": [blank, data.inputs]}[colour]
+    return Labelled(torch.cat(channels, dim=1), (data.labels == _SHIRT).long())
+
+
+def adult(table: pd.DataFrame, rng: np.random.Generator) -> MixingTask:
+    """Build the task of predicting an income above $50,000 from Adult's other 14 columns.
+
+    The sources and the groups are the four combinations of sex and income.
+    """
+    fixed_order = np.random.default_rng(0).permutation(len(table))
+    test, others = np.split(fixed_order, [_ADULT_TEST_ROWS])
+    validation, rest = np.split(rng.permutation(others), [_ADULT_VALIDATION_ROWS])
+
     features = table.drop(columns="income")
-    numbers = features.select_dtypes("number")
-    scaled = (numbers - numbers.iloc[rest].mean()) / numbers.iloc[rest].std()
-    levels = pd.get_dummies(features.drop(columns=numbers.columns))
-    inputs = np.hstack([scaled.to_numpy(np.float32), levels.to_numpy(np.float32)])
+    numeric = features.select_dtypes("number")
+    scaled = (numeric - numeric.iloc[rest].mean()) / numeric.iloc[rest].std()
+    one_hot = pd.get_dummies(features.drop(columns=numeric.columns))
+    inputs = np.hstack([scaled.to_numpy(np.float32), one_hot.to_numpy(np.float32)])
     labels = torch.tensor((table["income"] == ">50K").to_numpy()).long()
     data = Labelled(torch.from_numpy(inputs), labels)
 
-    task = Task({}, {}, {}, {}, classes=2)
-    groups = (table["sex"].str.lower() + ", " + table["income"]).to_numpy()
-    for name in sorted(set(groups)):
-        target, train = np.split(rest[groups[rest] == name], [TARGET_ROWS // 4])
-        task.sources[name], task.target[name] = data.take(train), data.take(target)
-        task.validation[name] = data.take(validation[groups[validation] == name])
-        task.test[name] = data.take(test[groups[test] == name])
+    task = MixingTask(classes=2)
+    group_of_row = (table["sex"].str.lower() + ", " + table["income"]).to_numpy()
+    for name in sorted(set(group_of_row)):
+        in_group = group_of_row == name
+        target, train = np.split(rest[in_group[rest]], [_TARGET_ROWS // 4])
+        task.sources[name] = data.take(train)
+        task.target[name] = data.take(target)
+        task.validation[name] = data.take(validation[in_group[validation]])
+        task.test[name] = data.take(test[in_group[test]])
     return task
 
 
-def swapped(data: Labelled, generator: np.random.Generator) -> Task:
-    """Ten classes from ten sources, of which four call shirts T-shirts, and T-shirts shirts."""
-    task, train = Task({}, {}, {}, {}, classes=len(CLASSES)), []
-    for label, name in enumerate(CLASSES):
-        rows, test = _fashion_rows(data, label, generator)
-        validation, target, own, _ = np.split(rows, np.cumsum([1000, TARGET_ROWS // 10, 2000]))
-        task.target[name], task.validation[name] = data.take(target), data.take(validation)
+def swapped(data: Labelled, rng: np.random.Generator) -> MixingTask:
+    """Build the task of ten classes from ten sources, of which four swap shirts and T-shirts."""
+    task = MixingTask(classes=len(_CLASSES))
+    train_per_class = []
+    for label, name in enumerate(_CLASSES):
+        rows, validation, test = _rows_of_class(data, label, rng)
+        target, train = np.split(rows, [_TARGET_ROWS // len(_CLASSES)])
+        task.target[name] = data.take(target)
+        task.validation[name] = data.take(validation)
         task.test[name] = data.take(test)
-        train.append(own)
-    wrong = torch.arange(len(CLASSES))
-    wrong[_T_SHIRT], wrong[_SHIRT] = _SHIRT, _T_SHIRT
-    for number, rows in enumerate(np.split(generator.permutation(np.concatenate(train)), 10)):
+        train_per_class.append(train[:2000])
+
+    swapped_label = torch.arange(len(_CLASSES))
+    swapped_label[_T_SHIRT] = _SHIRT
+    swapped_label[_SHIRT] = _T_SHIRT
+    parts = np.split(rng.permutation(np.concatenate(train_per_class)), 10)
+    for number, rows in enumerate(parts[:6], start=1):
+        task.sources[f"clean {number}"] = data.take(rows)
+    for number, rows in enumerate(parts[6:], start=1):
         inputs, labels = data.take(rows)
-        if number < 6:
-            task.sources[f"clean {number + 1}"] = Labelled(inputs, labels)
-        else:
-            task.sources[f"swapped {number - 5}"] = Labelled(inputs, wrong[labels])
+        task.sources[f"swapped {number}"] = Labelled(inputs, swapped_label[labels])
     return task
 
 
-def _fashion_rows(
-    data: Labelled, label: int, generator: np.random.Generator
-) -> tuple[_Indices, _Indices]:
-    """A class's rows in the data set's training part, shuffled, and those in its test part."""
+def _rows_of_class(
+    data: Labelled, label: int, rng: np.random.Generator
+) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.intp]]:
+    """Return one Fashion-MNIST class's shuffled training rows, validation rows and test rows."""
     rows = np.flatnonzero(data.labels.numpy() == label)
-    in_training = rows < _FASHION_TRAINING_PART
-    return generator.permutation(rows[in_training]), rows[~in_training]
+    is_test = rows >= _FASHION_TRAINING_ROWS
+    shuffled = rng.permutation(rows[~is_test])
+    validation, train = np.split(shuffled, [_FASHION_VALIDATION_ROWS_PER_CLASS])
+    return train, validation, rows[is_test]

@@ -1,5 +1,10 @@
-"""One branch per factor beside its standard twin: accuracy, the structure check and the cosines."""
+"""Does one branch per factor generalise to new combinations, and does the structure check see it?
 
+Three models train on the same batches. Each is scored by its accuracy, by ``check_structure`` and
+by its cosines.
+"""
+
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,14 +14,17 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, PercentFormatter
+from numpy.typing import NDArray
 from torch import nn
 
 import gradgap
 from gradgap._paper.experiments import data_sets, drawing
 from gradgap._paper.experiments.corpus import PRECISE_FACTORS, Corpus
 from gradgap._paper.experiments.models import branches
-from gradgap._paper.studies.structure import SEEN_UP_TO
-from gradgap._paper.studies.study import Findings, Numbers, Report, Study, spread
+from gradgap._paper.studies.study import Findings, Numbers, OnProgress, Study, pluck, spread
+from gradgap._paper.studies.training import count_parameters
+from gradgap._results import SYSTEMATIC
+from gradgap._results.structure import LIMIT
 from gradgap._training.loop import train
 from gradgap._training.objectives import Batch
 
@@ -25,156 +33,174 @@ _MODELS = {
     "unseparated": "two branches, whole input",
     "per_factor": "one branch per factor",
 }
-_PRIORS = {
+_PRIOR_KNOWLEDGE = {
     "one_hot": "which ten inputs hold which label",
     "grey": "that an image is a colour times a grey shape, and a fixed rule that parts the two",
 }
-_HELD_OUT, _CONTROL = drawing.RED, drawing.BLUE
+"""What the model with one branch per factor knows in advance, for each form of data."""
 
 
 @dataclass(frozen=True)
 class Setting:
+    """The options of the study on one-hot labels."""
+
     steps: int
     layers: int = field(metadata={"most": 32})
     width: int = field(metadata={"most": 1024})
-    """Of one branch. The standard network is twice as wide."""
+    """The width of one branch. The standard network is twice as wide."""
     samples: int = field(metadata={"least": 8})
-    """Rows per data set, for the check and the cosines."""
+    """The number of rows per data set, for the check and the cosines."""
     batch_size: int = field(default=128, metadata={"most": 8192})
     rate: float = field(default=0.001, metadata={"most": 1})
 
 
 @dataclass(frozen=True)
 class ImageSetting(Setting):
+    """The options of the study on images, which are resized to ``side`` × ``side`` pixels."""
+
     side: int = field(default=14, metadata={"most": 28})
 
 
-def run(setting: Setting, seed: int, corpus: Corpus, report: Report) -> Numbers:
+def run(setting: Setting, seed: int, corpus: Corpus, on_progress: OnProgress) -> Numbers:
     if isinstance(setting, ImageSetting):
         corpus = replace(corpus, width=setting.side)
-    rows = corpus.split_rows("paper", np.random.default_rng(seed))
-    data = {name: _columns(corpus, chosen) for name, chosen in rows.items()}
-    found: Numbers = {}
-    for done, name in enumerate(_MODELS, start=1):
+    rows_per_part = corpus.split_rows("paper", np.random.default_rng(seed))
+    parts = {name: _as_tensors(corpus, rows) for name, rows in rows_per_part.items()}
+    results: Numbers = {}
+    for name in _MODELS:
         torch.manual_seed(seed)
-        model = _model(name, corpus, setting)
+        model = _build_model(name, corpus, setting)
         optimizer = torch.optim.Adam(model.parameters(), setting.rate, fused=True)
-        batches = _batches(data["train"], setting, seed)
-        train(model, PRECISE_FACTORS.loss_fn, optimizer, batches)
-        found[name] = _examined(model.eval(), data, setting.samples, seed)
-        report(done / len(_MODELS))
-    return {"prior": _PRIORS[corpus.form], "models": found}
+        train(model, PRECISE_FACTORS.loss_fn, optimizer, _batches(parts["train"], setting, seed))
+        results[name] = _evaluate(model.eval(), parts, setting.samples, seed)
+        on_progress(len(results) / len(_MODELS))
+    return {"prior": _PRIOR_KNOWLEDGE[corpus.form], "models": results}
 
 
-def _columns(corpus: Corpus, rows: np.ndarray) -> Batch:
-    pieces = [corpus.batch(piece) for piece in np.array_split(rows, -(-len(rows) // 1024))]
+def _as_tensors(corpus: Corpus, rows: NDArray[np.intp]) -> Batch:
+    """Return all these rows as one batch. It is built in pieces, to save memory."""
+    pieces = [corpus.batch(piece) for piece in np.array_split(rows, math.ceil(len(rows) / 1024))]
     return tuple(torch.cat(column) for column in zip(*pieces, strict=True))
 
 
-def _model(name: str, corpus: Corpus, setting: Setting) -> nn.Module:
+def _build_model(name: str, corpus: Corpus, setting: Setting) -> nn.Module:
     example = corpus.batch([0])[0]
-    shape = {"layers": setting.layers, "width": setting.width, "levels": corpus.outputs}
+    sizes = {"layers": setting.layers, "width": setting.width, "levels": corpus.outputs}
     if name == "standard":
-        return branches.SharedNetwork(example, **shape)
-    rule = branches.halves if corpus.form == "one_hot" else branches.shape_and_colour
-    separate = rule if name == "per_factor" else branches.unseparated
-    return branches.Branches(example, separate, **shape)
+        return branches.SharedNetwork(example, **sizes)
+    if name == "unseparated":
+        return branches.Branches(example, branches.unseparated, **sizes)
+    if corpus.form == "one_hot":
+        return branches.Branches(example, branches.halves, **sizes)
+    return branches.Branches(example, branches.shape_and_colour, **sizes)
 
 
-def _batches(columns: Batch, setting: Setting, seed: int) -> Iterator[Batch]:
-    """The same for every model of a seed."""
+def _batches(data: Batch, setting: Setting, seed: int) -> Iterator[Batch]:
+    """Yield random batches, which are the same for every model of a seed."""
     generator = torch.Generator().manual_seed(seed)
     for _ in range(setting.steps):
-        rows = torch.randint(len(columns[0]), (setting.batch_size,), generator=generator)
-        yield tuple(column[rows] for column in columns)
+        rows = torch.randint(len(data[0]), (setting.batch_size,), generator=generator)
+        yield tuple(column[rows] for column in data)
 
 
-def _examined(model: nn.Module, data: dict[str, Batch], samples: int, seed: int) -> Numbers:
-    loss_fn = PRECISE_FACTORS.loss_fn
-    options: Numbers = {**data, "samples": samples, "batch_size": 256, "seed": seed}
-    structure = gradgap.check_structure(model, loss_fn, **options)
-    ratios = {name: module.ratio for name, module in structure.modules.items()}
-    entries = [ratios[name] for name, _ in model.named_children()]
-    measured = gradgap.measure(model, loss_fn, **options).to_dict()
-    accuracy = {
-        name: PRECISE_FACTORS.accuracy(
-            model, zip(*(c.split(4096) for c in data[name]), strict=True)
-        )[0]
-        for name in ("held_out", "control")
-    }
+def _evaluate(model: nn.Module, parts: dict[str, Batch], samples: int, seed: int) -> Numbers:
+    options: Numbers = {**parts, "samples": samples, "batch_size": 256, "seed": seed}
+    structure = gradgap.check_structure(model, PRECISE_FACTORS.loss_fn, **options)
+    input_ratios = [structure.modules[name].ratio for name, _ in model.named_children()]
+    measurement = gradgap.measure(model, PRECISE_FACTORS.loss_fn, **options).to_dict()
     return {
-        "parameters": sum(parameter.numel() for parameter in model.parameters()),
-        "accuracy": accuracy,
+        "parameters": count_parameters(model),
+        "accuracy": {name: _accuracy(model, parts[name]) for name in ("held_out", "control")},
         "meets": structure.meets,
         "breaking": list(structure.breaking),
-        "ratio": max(ratio for ratio in entries if ratio is not None),
-        **{
-            key: measured[key] for key in ("cosine", "control_cosine", "verdict", "fired", "losses")
-        },
+        "ratio": max(ratio for ratio in input_ratios if ratio is not None),
+        "cosine": measurement["cosine"],
+        "control_cosine": measurement["control_cosine"],
+        "verdict": measurement["verdict"],
+        "fired": measurement["fired"],
+        "losses": measurement["losses"],
     }
+
+
+def _accuracy(model: nn.Module, data: Batch) -> float:
+    batches = zip(*[column.split(4096) for column in data], strict=True)
+    both_factors_right, _ = PRECISE_FACTORS.accuracy(model, batches)
+    return both_factors_right
 
 
 def findings(seeds: Sequence[Numbers]) -> Findings:
     table = [["model", "held-out", "control", "meets", "ratio", "cosine", "control's cosine"]]
     numbers: Numbers = {}
+    verdicts = []
     for name, title in _MODELS.items():
-        runs = [seed["models"][name] for seed in seeds]
-        held_out, control = (
-            [r["accuracy"][part] for r in runs] for part in ("held_out", "control")
-        )
-        ratios, meeting = [r["ratio"] for r in runs], sum(r["meets"] for r in runs)
-        table.append(
-            [
-                title,
-                spread(held_out, ".1%"),
-                spread(control, ".1%"),
-                f"{meeting} of {len(runs)}",
-                spread(ratios, ",.2f" if max(ratios) < 100 else ",.0f"),
-                *(_cosines([r[key] for r in runs]) for key in ("cosine", "control_cosine")),
-            ]
-        )
+        results = [seed["models"][name] for seed in seeds]
+        held_out = [result["accuracy"]["held_out"] for result in results]
+        control = [result["accuracy"]["control"] for result in results]
+        ratios = pluck(results, "ratio")
+        ratio_format = ",.2f" if max(ratios) < 100 else ",.0f"
+        n_meeting = sum(pluck(results, "meets"))
+        n_systematic = pluck(results, "verdict").count(SYSTEMATIC)
+        row = [
+            title,
+            spread(held_out, ".1%"),
+            spread(control, ".1%"),
+            f"{n_meeting} of {len(results)}",
+            spread(ratios, ratio_format),
+            _format_cosines(pluck(results, "cosine")),
+            _format_cosines(pluck(results, "control_cosine")),
+        ]
+        table.append(row)
+        verdicts.append(f"{n_systematic} ({title})")
         numbers[name] = {
             "held_out": fmean(held_out),
             "control": fmean(control),
-            "meets": meeting,
+            "meets": n_meeting,
             "ratio": fmean(ratios),
-            "systematic": sum(r["verdict"] == "systematic" for r in runs),
+            "systematic": n_systematic,
         }
-    verdicts = ", ".join(f"{numbers[n]['systematic']} ({title})" for n, title in _MODELS.items())
     remarks = [
         "Accuracy counts a row if both factors are right. The ratio is the largest at the input "
-        f"of a body or branch; up to {SEEN_UP_TO}, that input counts as seen.",
+        f"of a body or branch; up to {LIMIT}, that input counts as seen.",
         "The standard network is told nothing of the factors but their labels. Two branches are "
         "also told that the outputs need no common features. One branch per factor is told as "
         f"well {seeds[0]['prior']}.",
-        f"Runs of {len(seeds)} in which the gradients' verdict is systematic: {verdicts}.",
+        f"Runs of {len(seeds)} in which the gradients' verdict is systematic: "
+        f"{', '.join(verdicts)}.",
     ]
     return Findings(table, remarks, numbers)
 
 
-def _cosines(estimates: Sequence[Numbers | None]) -> str:
-    values = [e["value"] for e in estimates if e and e["resolved"] and e["value"] is not None]
+def _format_cosines(estimates: Sequence[Numbers | None]) -> str:
+    """Summarise the cosines that are resolved, and say how many that is unless it is all."""
+    values = []
+    for estimate in estimates:
+        if estimate and estimate["resolved"] and estimate["value"] is not None:
+            values.append(estimate["value"])
     if not values:
         return "not resolved"
-    return spread(values) + f" ({len(values)} resolved)" * (len(values) < len(estimates))
+    if len(values) < len(estimates):
+        return f"{spread(values)} ({len(values)} resolved)"
+    return spread(values)
 
 
 def draw(seeds: Sequence[Numbers]) -> Figure:
+    bars = [("held_out", drawing.RED, -0.19), ("control", drawing.BLUE, 0.19)]
     figure = Figure(figsize=(9, 3), layout="constrained")
     left, right = figure.subplots(1, 2, sharey=True)
-    for place, name in enumerate(_MODELS):
-        runs = [seed["models"][name] for seed in seeds]
-        for part, colour, shift in (("held_out", _HELD_OUT, -0.19), ("control", _CONTROL, 0.19)):
-            values = [run["accuracy"][part] for run in runs]
-            label = None if place else part.replace("_", "-")
-            left.barh(place + shift, fmean(values), 0.36, color=colour, label=label)
-            left.plot(values, [place + shift] * len(runs), "k|", markersize=6)
-        right.plot([run["ratio"] for run in runs], [place] * len(runs), "ko", alpha=0.5)
+    for y, name in enumerate(_MODELS):
+        results = [seed["models"][name] for seed in seeds]
+        for part, colour, offset in bars:
+            values = [result["accuracy"][part] for result in results]
+            label = part.replace("_", "-") if y == 0 else None  # each appears once in the legend
+            left.barh(y + offset, fmean(values), 0.36, color=colour, label=label)
+            left.plot(values, [y + offset] * len(results), "k|", markersize=6)
+        right.plot(pluck(results, "ratio"), [y] * len(results), "ko", alpha=0.5)
     left.set_yticks(range(len(_MODELS)), list(_MODELS.values()))
     left.set(xlabel="both factors right (a mark per seed)", xlim=(0, 1.02))
     left.xaxis.set_major_formatter(PercentFormatter(1))
     left.invert_yaxis()
-    right.axvline(SEEN_UP_TO, color="#555555", linestyle=":", label=f"seen up to {SEEN_UP_TO}")
+
+    right.axvline(LIMIT, color="#555555", linestyle=":", label=f"seen up to {LIMIT}")
     right.set_xlabel("ratio at the body's or branches' input")
     if right.get_xlim()[1] > 20:
         right.set_xscale("log")
@@ -187,16 +213,22 @@ def draw(seeds: Sequence[Numbers]) -> Figure:
 
 
 ONE_HOT = Study(
-    {"quick": Setting(100, 2, 32, 256), "paper": Setting(500, 5, 128, 1024)},
-    partial(data_sets.load, "onehot"),
-    run,
-    findings,
-    draw,
+    settings={
+        "quick": Setting(steps=100, layers=2, width=32, samples=256),
+        "paper": Setting(steps=500, layers=5, width=128, samples=1024),
+    },
+    load=partial(data_sets.load, "onehot"),
+    run=run,
+    findings=findings,
+    draw=draw,
 )
 FASHION = Study(
-    {"quick": ImageSetting(300, 2, 32, 2048, side=7), "paper": ImageSetting(2000, 2, 128, 2048)},
-    partial(data_sets.load, "fashion"),
-    run,
-    findings,
-    draw,
+    settings={
+        "quick": ImageSetting(steps=300, layers=2, width=32, samples=2048, side=7),
+        "paper": ImageSetting(steps=2000, layers=2, width=128, samples=2048),
+    },
+    load=partial(data_sets.load, "fashion"),
+    run=run,
+    findings=findings,
+    draw=draw,
 )

@@ -1,5 +1,10 @@
-"""Primitive substitution, as trained and made discrete, beside its standard twin on SCAN."""
+"""Does primitive substitution solve SCAN's jump split, and does the structure check see it?
 
+In that split, training has the word ``jump`` only as a command by itself. Three models are
+compared: a standard one, primitive substitution as trained, and the same made discrete.
+"""
+
+import math
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -18,49 +23,55 @@ from gradgap._paper.experiments import data_sets
 from gradgap._paper.experiments.corpus import Corpus
 from gradgap._paper.experiments.models.roles import merge_roles, roles_of, rows_as_scalars
 from gradgap._paper.experiments.models.substitution import StandardSeq2Seq, Substitution
-from gradgap._paper.studies.structure.substitution_findings import draw, findings
-from gradgap._paper.studies.study import Numbers, Report, Study
+from gradgap._paper.studies.structure.substitution_summary import draw, findings
+from gradgap._paper.studies.study import Numbers, OnProgress, Study
+from gradgap._paper.studies.training import clipped_adam, count_parameters, with_rate_schedule
 from gradgap._training.loop import train
 from gradgap._training.objectives import SEQUENCES, Batch
 from gradgap._training.sequences import PAD
 
 _VALIDATION_ROWS = 1000
 _LEAST_ROWS = 8
-_POOLED_BATCHES = 4
-_SCORED_AT_ONCE = 512
+_BATCHES_PER_POOL = 4
+_ROWS_SCORED_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
 class Setting:
+    """The options of this study."""
+
     steps: int = 2000
-    """Of each model."""
+    """The number of steps for each model."""
     batch_size: int = field(default=64, metadata={"most": 2**12})
     learning_rate: float = field(default=0.01, metadata={"most": 1})
-    """For the first half of the steps. It then falls in a line to zero."""
+    """The rate for the first half of the steps. It then falls linearly to zero."""
     width: int = field(default=32, metadata={"most": 512})
-    """Of each direction of the encoder. The decoder has twice as many units."""
+    """The width of each direction of the encoder. The decoder has twice as many units."""
     noise: float = field(default=1.0, metadata={"most": 100})
+    """The standard deviation of the noise that is added to the words' codes in training."""
     penalty: float = field(default=0.1, metadata={"most": 100})
+    """The weight of the penalty on the size of those codes."""
     scored: Literal["test", "validation"] = "test"
     """Which part of the published test rows is held out. Settings are chosen on the second."""
     samples: int = field(default=2048, metadata={"least": _LEAST_ROWS})
-    """Rows per data set for ``check_structure``."""
+    """The number of rows per data set for ``check_structure``."""
 
 
 def load(data_dir: Path | None) -> Corpus:
     return data_sets.load("scan-jump", data_dir)
 
 
-def deal(corpus: Corpus, scored: str, rng: np.random.Generator) -> dict[str, Indices]:
-    """The control is a tenth of the training commands that occur once.
+def split_rows(corpus: Corpus, scored: str, rng: np.random.Generator) -> dict[str, Indices]:
+    """Divide the rows among ``train``, ``held_out`` and ``control``.
 
-    A tenth of the rows are the bare ``jump``. A copy in the control would have been trained on.
+    The control is a tenth of the training commands that occur only once. That leaves out the bare
+    ``jump``, whose many copies would be in training too.
     """
     seen = np.flatnonzero(~corpus.held_out)
     _, first, copies = np.unique(corpus.inputs[seen], axis=0, return_index=True, return_counts=True)
-    single = rng.permutation(seen[first[copies == 1]])
-    control = single[: len(single) // 10]
-    # The same for every seed, so that no row is both tuned on and reported.
+    occurring_once = rng.permutation(seen[first[copies == 1]])
+    control = occurring_once[: len(occurring_once) // 10]
+    # This order is the same for every seed, so that no row is both tuned on and reported.
     unseen = np.random.default_rng(0).permutation(np.flatnonzero(corpus.held_out))
     validation, test = np.split(unseen, [_VALIDATION_ROWS])
     if min(len(control), len(test)) < _LEAST_ROWS:
@@ -72,84 +83,97 @@ def deal(corpus: Corpus, scored: str, rng: np.random.Generator) -> dict[str, Ind
     return {"train": np.setdiff1d(seen, control), "held_out": held_out, "control": control}
 
 
-def batches(
+def endless_batches(
     corpus: Corpus, rows: Indices, size: int, rng: np.random.Generator
 ) -> Iterator[Indices]:
-    """Without end. A few batches are drawn at once and sorted by length, to save on padding."""
+    """Yield the indices of random batches. A few at a time are sorted by length, to pad less."""
     lengths = (corpus.targets != PAD).sum(axis=1)
     while True:
-        pool = rng.choice(rows, _POOLED_BATCHES * size)
-        yield from rng.permutation(pool[np.argsort(lengths[pool], kind="stable")].reshape(-1, size))
+        pool = rng.choice(rows, _BATCHES_PER_POOL * size)
+        by_length = pool[np.argsort(lengths[pool], kind="stable")]
+        yield from rng.permutation(by_length.reshape(-1, size))
 
 
 def fit(
-    model: nn.Module, setting: Setting, corpus: Corpus, rows: Indices, seed: int, report: Report
+    model: nn.Module,
+    setting: Setting,
+    corpus: Corpus,
+    rows: Indices,
+    seed: int,
+    on_progress: OnProgress,
 ) -> None:
-    def loss_fn(model: nn.Module, batch: Any) -> torch.Tensor:
-        """Per row and not per token, so that short rows weigh the same in any batch."""
+    """Train a model on these rows, and leave it in evaluation mode."""
+
+    def loss_fn(model: nn.Module, batch: Batch) -> torch.Tensor:
+        commands = batch[0]
         loss = SEQUENCES.loss_fn(model, batch)
         assert isinstance(loss, gradgap.Sum)
-        size = model.penalty(batch[0]) if isinstance(model, Substitution) else 0
-        return (loss.total + setting.penalty * size) / len(batch[0])
+        total = loss.total
+        if isinstance(model, Substitution):
+            total = total + setting.penalty * model.penalty(commands)
+        # The mean is per row and not per token, so that short rows weigh the same in any batch.
+        return total / len(commands)
 
-    def clip(*_: Any) -> None:
-        nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
-
-    def scheduled() -> Iterator[Batch]:
-        drawn = batches(corpus, rows, setting.batch_size, np.random.default_rng(seed))
-        for step in range(setting.steps):
-            done = step / setting.steps
-            optimizer.param_groups[0]["lr"] = setting.learning_rate * min(1, 2 - 2 * done)
-            report(done)
-            yield corpus.batch(next(drawn))
-
-    optimizer = torch.optim.Adam(model.parameters(), fused=True)
-    optimizer.register_step_pre_hook(clip)
-    train(model, loss_fn, optimizer, scheduled())
+    optimizer = clipped_adam(model)
+    indices = endless_batches(corpus, rows, setting.batch_size, np.random.default_rng(seed))
+    batches = with_rate_schedule(
+        map(corpus.batch, indices),
+        optimizer,
+        rate=setting.learning_rate,
+        steps=setting.steps,
+        on_progress=on_progress,
+    )
+    train(model, loss_fn, optimizer, batches)
     model.eval()
 
 
 def exact_match(model: nn.Module, corpus: Corpus, rows: Indices) -> float:
-    parts = np.array_split(rows, -(-len(rows) // _SCORED_AT_ONCE))
-    return SEQUENCES.accuracy(model, map(corpus.batch, parts))[0]
+    """Return the share of these commands for which the model gets every action right."""
+    parts = np.array_split(rows, math.ceil(len(rows) / _ROWS_SCORED_AT_ONCE))
+    share, _ = SEQUENCES.accuracy(model, map(corpus.batch, parts))
+    return share
 
 
-def made_discrete(trained: Substitution, corpus: Corpus, rows: Indices, seed: int) -> Substitution:
-    """A copy with hard attention, and with the roles merged that these training rows allow."""
+def make_discrete(trained: Substitution, corpus: Corpus, rows: Indices, seed: int) -> Substitution:
+    """Return a copy with hard attention, whose roles are merged as far as these rows allow."""
     model = deepcopy(trained)
     model.hard = True
-    merge_roles(
-        model.role.table.weight,
-        corpus.inputs[rows],
-        lambda tried: exact_match(model, corpus, rows[tried]),
-        np.random.default_rng(seed),
-    )
+
+    def score(subset: Indices) -> float:
+        return exact_match(model, corpus, rows[subset])
+
+    merge_roles(model.role.table.weight, corpus.inputs[rows], score, np.random.default_rng(seed))
     return model
 
 
-def shared_roles(model: Substitution, corpus: Corpus, rows: dict[str, Indices]) -> Numbers:
-    """Each role's words, and the share of held-out commands whose roles a training command has.
+def shared_roles(model: Substitution, corpus: Corpus, parts: dict[str, Indices]) -> Numbers:
+    """Return each role's words, and the share of held-out commands whose roles repeat training's.
 
-    That share counts all rows, where ``check_structure`` takes the median of a sample.
+    That share counts all rows, whereas ``check_structure`` takes the median of a sample.
     """
-    roles = roles_of(model.role.table.weight)
-    seen, unseen = (corpus.inputs[rows[name]] for name in ("train", "held_out"))
+    role_of_word = roles_of(model.role.table.weight)
+    seen = corpus.inputs[parts["train"]]
+    unseen = corpus.inputs[parts["held_out"]]
     words = np.unique(seen[seen != PAD])
+    roles = role_of_word[words]
+    repeated = np.isin(rows_as_scalars(role_of_word[unseen]), rows_as_scalars(role_of_word[seen]))
     return {
-        "words": [words[roles[words] == role].tolist() for role in np.unique(roles[words])],
-        "repeated": float(
-            np.isin(rows_as_scalars(roles[unseen]), rows_as_scalars(roles[seen])).mean()
-        ),
+        "words": [words[roles == role].tolist() for role in np.unique(roles)],
+        "repeated": float(repeated.mean()),
     }
 
 
 @torch.no_grad()
 def role_distances(model: Substitution, corpus: Corpus) -> Numbers:
-    """Mean distances between role codes. The verbs are the words that are a command alone."""
-    alone = corpus.inputs[~corpus.held_out & (corpus.inputs[:, 1] == PAD), 0]
-    verbs, copies = np.unique(alone, return_counts=True)
+    """Return the mean distances between the verbs' role codes, and the size of the noise.
+
+    The verbs are the words that are a command by themselves. The most frequent one is ``jump``.
+    """
+    is_one_word = corpus.inputs[:, 1] == PAD
+    verbs, copies = np.unique(corpus.inputs[~corpus.held_out & is_one_word, 0], return_counts=True)
     codes = model.role.table.weight[verbs[np.argsort(-copies)]]
-    jump, others = codes[0], codes[1:]
+    jump = codes[0]
+    others = codes[1:]
     return {
         "jump_to_verbs": float((others - jump).norm(dim=1).mean()),
         "among_verbs": float(torch.pdist(others).mean()),
@@ -157,39 +181,48 @@ def role_distances(model: Substitution, corpus: Corpus) -> Numbers:
     }
 
 
-def _judged(
-    model: nn.Module, corpus: Corpus, rows: dict[str, Indices], samples: int, seed: int
+def _evaluate(
+    model: nn.Module, corpus: Corpus, parts: dict[str, Indices], samples: int, seed: int
 ) -> Numbers:
     loaders: dict[str, Any] = {
-        name: DataLoader(chosen.tolist(), batch_size=128, collate_fn=corpus.batch)
-        for name, chosen in rows.items()
+        name: DataLoader(rows.tolist(), batch_size=128, collate_fn=corpus.batch)
+        for name, rows in parts.items()
     }
-    found = gradgap.check_structure(model, SEQUENCES.loss_fn, **loaders, samples=samples, seed=seed)
-    modules = found.to_dict()["modules"]
+    structure = gradgap.check_structure(
+        model, SEQUENCES.loss_fn, **loaders, samples=samples, seed=seed
+    )
+    modules = structure.to_dict()["modules"]
     return {
-        "parameters": sum(parameter.numel() for parameter in model.parameters()),
-        "held_out": exact_match(model, corpus, rows["held_out"]),
-        "control": exact_match(model, corpus, rows["control"]),
-        "meets": found.meets,
-        "breaking": list(found.breaking),
+        "parameters": count_parameters(model),
+        "held_out": exact_match(model, corpus, parts["held_out"]),
+        "control": exact_match(model, corpus, parts["control"]),
+        "meets": structure.meets,
+        "breaking": list(structure.breaking),
+        # The module without a name is the whole model.
         "ratios": {name: module["ratio"] for name, module in modules.items() if name},
     }
 
 
-def run(setting: Setting, seed: int, corpus: Corpus, report: Report) -> Numbers:
-    rows = deal(corpus, setting.scored, np.random.default_rng(seed))
-    shape = corpus.vocabulary, corpus.outputs, setting.width
-    standard, substitution = StandardSeq2Seq(*shape), Substitution(*shape, setting.noise)
-    fit(standard, setting, corpus, rows["train"], seed, lambda done: report(done / 2))
-    fit(substitution, setting, corpus, rows["train"], seed, lambda done: report((1 + done) / 2))
-    discrete = made_discrete(substitution, corpus, rows["train"], seed)
+def run(setting: Setting, seed: int, corpus: Corpus, on_progress: OnProgress) -> Numbers:
+    def first_half(done: float) -> None:
+        on_progress(done / 2)
+
+    def second_half(done: float) -> None:
+        on_progress((1 + done) / 2)
+
+    parts = split_rows(corpus, setting.scored, np.random.default_rng(seed))
+    standard = StandardSeq2Seq(corpus.vocabulary, corpus.outputs, setting.width)
+    substitution = Substitution(corpus.vocabulary, corpus.outputs, setting.width, setting.noise)
+    fit(standard, setting, corpus, parts["train"], seed, first_half)
+    fit(substitution, setting, corpus, parts["train"], seed, second_half)
+    discrete = make_discrete(substitution, corpus, parts["train"], seed)
     return {
-        "rows": {name: len(chosen) for name, chosen in rows.items()},
-        "standard": _judged(standard, corpus, rows, setting.samples, seed),
-        "substitution": _judged(substitution, corpus, rows, setting.samples, seed),
-        "discrete": _judged(discrete, corpus, rows, setting.samples, seed),
+        "rows": {name: len(rows) for name, rows in parts.items()},
+        "standard": _evaluate(standard, corpus, parts, setting.samples, seed),
+        "substitution": _evaluate(substitution, corpus, parts, setting.samples, seed),
+        "discrete": _evaluate(discrete, corpus, parts, setting.samples, seed),
         "roles": role_distances(substitution, corpus),
-        "merged": shared_roles(discrete, corpus, rows),
+        "merged": shared_roles(discrete, corpus, parts),
     }
 
 

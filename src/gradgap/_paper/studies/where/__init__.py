@@ -1,1 +1,1 @@
-"""Whether layers, groups and sources point at a cause that was planted, or is known."""
+"""Studies of whether the rankings of sources, layers and groups point at a known cause."""

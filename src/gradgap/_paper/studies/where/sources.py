@@ -1,112 +1,133 @@
-"""Ten sources, of which two have shuffled labels. Do those two rank last?"""
+"""Do sources with shuffled labels rank last? A model trains on ten sources, two of them so."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 import torch
 from matplotlib.figure import Figure
 
 from gradgap._paper.experiments import drawing
-from gradgap._paper.studies.study import Findings, Numbers, Report, Study, rounded, spread
-from gradgap._paper.studies.where import common, images
+from gradgap._paper.studies.study import (
+    Findings,
+    Numbers,
+    OnProgress,
+    Study,
+    gather,
+    mean_of_defined,
+    pluck,
+    rounded,
+    spread,
+)
+from gradgap._paper.studies.training import Labelled, accuracy, concatenate
+from gradgap._paper.studies.where import images
 
-_SOURCES, _SHUFFLED, _HELD_OUT = 10, 2, 2000
+_SOURCES = 10
+_SHUFFLED = 2
+_HELD_OUT_ROWS = 2000
 
 
 @dataclass(frozen=True)
 class Setting:
+    """The options of this study. ``every`` and ``samples`` are the ``Monitor``'s."""
+
     steps: int = 600
     every: int = 100
     samples: int = field(default=256, metadata={"least": 8})
     rows: int = field(default=2000, metadata={"least": 8, "most": 6000})
-    """Per source."""
+    """The number of rows in each source."""
     width: int = 64
 
 
-def run(setting: Setting, seed: int, data: images.Images, report: Report) -> Numbers:
-    held_out, *dealt = images.deal(data, [_HELD_OUT, *[setting.rows] * _SOURCES])
-    sources = {f"source {number}": rows for number, rows in enumerate(dealt)}
+def run(setting: Setting, seed: int, data: Labelled, _on_progress: OnProgress) -> Numbers:
+    held_out, *parts = images.disjoint_samples(data, [_HELD_OUT_ROWS] + [setting.rows] * _SOURCES)
+    sources = {f"source {number}": part for number, part in enumerate(parts)}
     shuffled = [f"source {number}" for number in torch.randperm(_SOURCES)[:_SHUFFLED].tolist()]
     for name in shuffled:
-        pixels, classes = sources[name]
-        sources[name] = pixels, classes[torch.randperm(len(classes))]
-    pixels, classes = map(torch.cat, zip(*sources.values(), strict=True))
+        inputs, labels = sources[name]
+        sources[name] = Labelled(inputs, labels[torch.randperm(len(labels))])
+
     model = images.perceptron(setting.width)
-    options = {"samples": setting.samples, "every": setting.every, "seed": seed}
-    found = images.watched(
-        model, (pixels, classes), setting.steps, train=sources, held_out=held_out, **options
+    result = images.fit(
+        model,
+        concatenate(sources.values()),
+        setting.steps,
+        train=sources,
+        held_out=held_out,
+        samples=setting.samples,
+        every=setting.every,
+        seed=seed,
     )
-    return {
-        "accuracy": rounded(images.accuracy(model, held_out)),
-        "ranked": [
-            {
-                "name": name,
-                "shuffled": name in shuffled,
-                "cosine": rounded(source.cosine.value),
-                "interval": [rounded(source.cosine.low), rounded(source.cosine.high)],
-                "effect": source.effect,
-                "loss": rounded(source.loss),
-            }
-            for name, source in found.sources.items()
-        ],
-        "probes": [
-            {"step": probe.step, "last": set(list(probe.sources)[-_SHUFFLED:]) == set(shuffled)}
-            for probe in found.probes
-        ],
-    }
+
+    ranked = [
+        {
+            "name": name,
+            "shuffled": name in shuffled,
+            "cosine": rounded(source.cosine.value),
+            "interval": [rounded(source.cosine.low), rounded(source.cosine.high)],
+            "effect": source.effect,
+            "loss": rounded(source.loss),
+        }
+        for name, source in result.sources.items()
+    ]
+    probes = []
+    for probe in result.probes:
+        lowest = list(probe.sources)[-_SHUFFLED:]
+        probes.append({"step": probe.step, "last": set(lowest) == set(shuffled)})
+    return {"accuracy": rounded(accuracy(model, held_out)), "ranked": ranked, "probes": probes}
 
 
 def findings(seeds: Sequence[Numbers]) -> Findings:
-    table = [("sources", "places", "cosine", "helps", "unclear", "harms", "loss")]
-    for shuffled, kind in [(False, "clean"), (True, "shuffled")]:
-        per_seed = [[s for s in seed["ranked"] if s["shuffled"] == shuffled] for seed in seeds]
-        places = [
-            place
-            for seed in seeds
-            for place, source in enumerate(seed["ranked"], start=1)
-            if source["shuffled"] == shuffled
-        ]
-        effects = [source["effect"] for sources in per_seed for source in sources]
-        cosine, loss = (
-            common.known_spread(common.known_mean(s[key] for s in sources) for sources in per_seed)
-            for key in ("cosine", "loss")
-        )
-        helps, unclear, harms = (str(effects.count(e)) for e in ("helps", "unclear", "harms"))
-        table.append((kind, f"{min(places)} to {max(places)}", cosine, helps, unclear, harms, loss))
-
-    probes = [probe["last"] for seed in seeds for probe in seed["probes"]]
-    by_loss = (sorted(seed["ranked"], key=lambda source: source["loss"]) for seed in seeds)
+    rankings = pluck(seeds, "ranked")
+    table = [
+        ("sources", "places", "cosine", "helps", "unclear", "harms", "loss"),
+        ("clean", *_table_cells(rankings, shuffled=False)),
+        ("shuffled", *_table_cells(rankings, shuffled=True)),
+    ]
+    rankings_by_loss = [sorted(ranking, key=itemgetter("loss")) for ranking in rankings]
+    probes = gather(seeds, "probes")
     numbers = {
-        "last_by_cosine": sum(_last(seed["ranked"]) for seed in seeds),
-        "last_by_loss": sum(map(_last, by_loss)),
-        "last_in_probes": sum(probes),
+        "last_by_cosine": sum(map(_shuffled_are_last, rankings)),
+        "last_by_loss": sum(map(_shuffled_are_last, rankings_by_loss)),
+        "last_in_probes": sum(pluck(probes, "last")),
         "probes": len(probes),
     }
     remarks = [
         f"The shuffled sources rank last in {numbers['last_by_cosine']} of {len(seeds)} runs, and "
-        f"in {sum(probes)} of {len(probes)} single probes.",
+        f"in {numbers['last_in_probes']} of {len(probes)} single probes.",
         f"By each source's own final loss, they are last in {numbers['last_by_loss']} of "
         f"{len(seeds)} runs.",
-        f"Held-out accuracy is {spread([seed['accuracy'] for seed in seeds], '.1%')}.",
+        f"Held-out accuracy is {spread(pluck(seeds, 'accuracy'), '.1%')}.",
     ]
     return Findings(table, remarks, numbers)
 
 
-def _last(ranked: Sequence[Numbers]) -> bool:
-    return all(source["shuffled"] for source in ranked[-_SHUFFLED:])
+def _table_cells(rankings: Sequence[Sequence[Numbers]], *, shuffled: bool) -> list[str]:
+    """Summarise the shuffled sources, or the clean ones, over all seeds."""
+    places, effects, cosines, losses = [], [], [], []
+    for ranking in rankings:
+        sources = [source for source in ranking if source["shuffled"] == shuffled]
+        places += [ranking.index(source) + 1 for source in sources]
+        effects += pluck(sources, "effect")
+        cosines.append(mean_of_defined(pluck(sources, "cosine")))
+        losses.append(mean_of_defined(pluck(sources, "loss")))
+    counts = [str(effects.count(effect)) for effect in ("helps", "unclear", "harms")]
+    return [f"{min(places)} to {max(places)}", spread(cosines), *counts, spread(losses)]
+
+
+def _shuffled_are_last(ranking: Sequence[Numbers]) -> bool:
+    return all(pluck(ranking[-_SHUFFLED:], "shuffled"))
 
 
 def draw(seeds: Sequence[Numbers]) -> Figure:
+    styles = {True: (drawing.RED, "X", "shuffled labels"), False: (drawing.BLUE, "o", "clean")}
     figure, [axes] = drawing.panels(1)
     axes.axhline(0, color="#BBBBBB", linewidth=0.8)
     for number, seed in enumerate(seeds):
+        offset = 0.6 * ((number + 0.5) / len(seeds) - 0.5)  # puts the seeds side by side
         for place, source in enumerate(seed["ranked"], start=1):
-            x = place + 0.6 * ((number + 0.5) / len(seeds) - 0.5)
-            colour, marker, label = (
-                (common.PLANTED, "X", "shuffled labels")
-                if source["shuffled"]
-                else (common.OTHER, "o", "clean")
-            )
+            x = place + offset
+            colour, marker, label = styles[source["shuffled"]]
             axes.plot([x, x], source["interval"], color=colour, linewidth=1)
             axes.plot([x], [source["cosine"]], marker, color=colour, markersize=5, label=label)
     axes.set(
