@@ -22,7 +22,7 @@ def changed(**changes):
     return json.dumps(json.loads(WHOLE) | changes)
 
 
-def scored(**changes):
+def with_errors(**changes):
     return changed(scores=[json.loads(WHOLE)["scores"][0] | changes])
 
 
@@ -64,13 +64,13 @@ def test_the_file_of_another_run_or_program_is_ignored(result, folder, text):
     [
         WHOLE[:200],
         "[" * 100_000,
-        changed(format_version=2),
         changed(finding="other"),
         changed(reason=None),
         changed(scores=[]),
-        scored(gain=1),
-        scored(control="nan"),
-        scored(held_out="inf"),
+        with_errors(gain=1),
+        with_errors(control="nan"),
+        with_errors(held_out="inf"),
+        with_errors(held_out=True),
     ],
     ids=range(9),
 )
@@ -80,6 +80,13 @@ def test_a_damaged_file_is_named_and_the_run_still_opens(result, folder, text):
     assert "finding" not in found
     assert "check.json is left out" in found["notes"][0]
     assert found["cosine"] == gradgap.load(folder).to_dict()["cosine"]
+
+
+def test_a_file_of_a_newer_version_asks_for_an_upgrade_and_the_run_still_opens(result, folder):
+    (folder / "check.json").write_text(changed(format_version=2))
+    found = result("show", folder)
+    assert "finding" not in found
+    assert "check.json is from a newer gradgap" in found["notes"][0]
 
 
 def test_the_page_says_that_a_finding_is_left_out(result, folder):

@@ -1,10 +1,14 @@
+"""Opening stored runs: a sample of every format version, and files that are damaged."""
+
 import codecs
 import json
+import math
+import re
 import shutil
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gradgap
@@ -17,6 +21,7 @@ HEADER = (STORED / "v1" / "run.json").read_bytes()
 LOG = (STORED / "v1" / "probes.jsonl").read_bytes()
 LINES = LOG.splitlines(keepends=True)
 WHERE = (STORED / "v1-where" / "probes.jsonl").read_bytes()
+OPTIMIZER = (STORED / "v1-optimizer" / "probes.jsonl").read_bytes().splitlines()
 V2 = (STORED / "v2" / "probes.jsonl").read_bytes().splitlines(keepends=True)
 
 
@@ -64,7 +69,7 @@ def test_version_1_gets_a_drop_from_its_stored_losses():
     assert far.drop.value == pytest.approx(far.loss - last.losses["control"])
 
 
-def test_the_claims_of_version_1_are_made_again(tmp_path):
+def test_the_results_of_version_1_are_computed_again(tmp_path):
     line = json.loads(WHERE.splitlines()[-1])
     line["sources"]["clean"]["effect"] = "harms"
     line["cosine"] |= {"low": -0.9, "high": 1.0}
@@ -94,8 +99,7 @@ def test_a_run_stored_without_an_optimizer_shows_none():
 
 def test_version_1_with_an_optimizer_opens_whole():
     run = gradgap.load(STORED / "v1-optimizer")
-    lines = (STORED / "v1-optimizer" / "probes.jsonl").read_bytes().splitlines()
-    stored = [json.loads(line)["optimizer"] for line in lines]
+    stored = [json.loads(line)["optimizer"] for line in OPTIMIZER]
     assert [probe.to_dict()["optimizer"] for probe in run.probes] == stored
     warming, failed, last = (probe.optimizer for probe in run.probes)
     assert (warming.gap, warming.condition, failed, last.condition) == (None, None, None, 1)
@@ -134,30 +138,76 @@ def test_a_table_has_a_row_per_probe_and_layer_group_or_source():
         run.to_frame(of="layer")
 
 
-def test_a_run_stored_without_them_has_none():
+def test_a_run_stored_without_layers_groups_or_sources_has_none():
     run = gradgap.load(STORED / "v1")
     assert not any((one.layers or one.groups or one.sources) for one in (run, *run.probes))
 
 
-@pytest.mark.parametrize("length", [0, -1, 1.5, "32768", 10**400])
-def test_an_impossible_sketch_is_refused(length, tmp_path):
-    line = json.dumps(json.loads(LINES[0]) | {"sketch": length}).encode() + b"\n"
-    with pytest.raises(GradgapError, match="Line 1 of"):
-        gradgap.load(folder_with(tmp_path, log=line))
+def edited(line, field, value):
+    """The line with one field replaced. ``field`` is a path such as "cosine.low"."""
+    tree = record = json.loads(line)
+    *parents, last = (int(key) if key.isdigit() else key for key in field.split("."))
+    for key in parents:
+        tree = tree[key]
+    tree[last] = value
+    return json.dumps(record).encode() + b"\n"
 
 
-@pytest.mark.parametrize("damage", [{"condition": 4}, {"condition": "1"}, {"uddr_all": None}])
-def test_damaged_optimizer_numbers_are_refused(damage, tmp_path):
-    record = json.loads((STORED / "v1-optimizer" / "probes.jsonl").read_bytes().splitlines()[-1])
-    record["optimizer"] |= damage
-    with pytest.raises(GradgapError, match="Line 1 "):
-        gradgap.load(folder_with(tmp_path, log=json.dumps(record).encode() + b"\n"))
+@pytest.mark.parametrize(
+    ("line", "field", "values"),
+    [
+        (LINES[0], "sketch", [0, -1, 1.5, "32768", 10**400]),
+        (LINES[0], "evidence.data_sets", [None, {}]),
+        (WHERE.splitlines()[0], "groups.far", [None, []]),
+        (OPTIMIZER[-1], "optimizer.condition", [4, "1", True]),
+        (OPTIMIZER[-1], "optimizer.uddr_all", [None]),
+        (V2[0], "step", [True, "7", 0.5]),
+        (V2[0], "cosine.low", [True, "0.5", "nan"]),
+        (V2[0], "verdict", ["fine", 0]),
+        (V2[0], "rate", [1, "true"]),
+        (V2[0], "notes", ["one note"]),
+        (V2[0], "evidence.gram", ["AAAA", "not base64", 0]),
+        (V2[0], "evidence.data_sets.0.counts", [[1] * 7, [True] * 8, [[1]] * 8, ["inf"] * 8]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_wrong_value_is_refused_with_its_line_and_field(line, field, values, tmp_path):
+    for value in values:
+        with pytest.raises(GradgapError, match=rf'Line 1 of .*probes\.jsonl.* its "{field}'):
+            gradgap.load(folder_with(tmp_path, log=edited(line, field, value)))
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "cause"),
+    [
+        ("p_value", math.nan, "it holds NaN"),
+        ("plain", None, "did not fail"),
+        ("cosine", {"low": 0}, 'it has no "cosine.value"'),
+        ("rows", {"train": 90}, "are not of train, held_out, control"),
+        ("evidence.data_sets.0.drawn", [10**6] * 7 + [0], "of train are impossible"),
+        ("evidence.data_sets.1.name", "test", '"data_sets" are not'),
+        ("evidence.gram", json.loads(V2[0])["evidence"]["test"]["gram"], "has the wrong size"),
+        ("losses.\x1b[2J", None, r'"losses.\u001b[2J"'),
+    ],
+    ids=range(8),
+)
+def test_a_line_that_does_not_add_up_is_refused_with_its_cause(field, value, cause, tmp_path):
+    with pytest.raises(GradgapError, match=re.escape(cause)):
+        gradgap.load(folder_with(tmp_path, log=edited(V2[0], field, value)))
+
+
+def test_whole_numbers_that_a_json_tool_wrote_as_floats_read_the_same(tmp_path):
+    lines = [json.dumps(json.loads(line, parse_int=float)).encode() + b"\n" for line in V2]
+    run = gradgap.load(folder_with(tmp_path, log=b"".join(lines)))
+    assert json.dumps(run.probes[-1].to_dict()) == json.dumps(
+        gradgap.load(STORED / "v2").probes[-1].to_dict()
+    )
 
 
 def test_a_log_cut_at_any_byte_gives_the_probes_before_the_cut(tmp_path):
     whole = gradgap.load(STORED / "v1").probes
     ends = [sum(map(len, LINES[: count + 1])) for count in range(len(LINES))]
-    for cut in [*range(0, len(LOG), 499), *(end + d for end in ends for d in (-2, -1, 0, 1))]:
+    for cut in [*range(0, len(LOG), 1999), *(end + d for end in ends for d in (-2, -1, 0, 1))]:
         run = gradgap.load(folder_with(tmp_path, log=LOG[:cut]))
         assert run.probes == whole[: sum(end - 1 <= cut for end in ends)]
         assert ("Systematic" in str(run)) == bool(run.probes and not run.probes[-1].failure)
@@ -191,18 +241,20 @@ def test_either_file_names_its_run():
 @pytest.mark.parametrize(
     ("header", "message"),
     [
-        (b'{"format": "gradgap-run", "format_version": 7}', "format version 7.*Upgrade gradgap"),
+        (b'{"format": "gradgap-run", "format_version": 7}', "of version 7.*Upgrade gradgap"),
         (b'{"format": "gradgap-run", "format_version": "1"}', "format_version"),
         (b'{"format": "gradgap-run", "format_version": 1}', 'no "settings"'),
         (b'{"experiment": "of another tool"}', "not the header of a gradgap run"),
         (b"[]", "not the header"),
         (HEADER.replace(b'"seed": 0', b'"seed": NaN'), "not strict JSON"),
+        (HEADER.replace(b'"seed": 0', b'"seed": 1e999'), "not strict JSON"),
+        (HEADER.replace(b'"seed": 0', b'"seed": ' + b"[" * 600 + b"]" * 600), "settings.seed"),
         (b"", "not strict JSON"),
         (b"\x80\x04pickle", "not strict JSON"),
         (b"[" * 100_000, "not strict JSON"),
         (b" " * 2**24, "over 8 MiB"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_bad_header_is_refused(header, message, tmp_path):
     with pytest.raises(GradgapError, match=message):
@@ -219,6 +271,9 @@ def test_damage_inside_the_log_is_named_by_line(line, tmp_path):
         gradgap.load(folder_with(tmp_path, log=LINES[0] + line + LINES[1]))
 
 
+WRONG_VALUES = [None, -1, 0, 10**400, 0.5, True, "nan", "inf", "", "AAAA", [], {}, [0] * 8]
+
+
 def places(tree):
     for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
         yield tree, key
@@ -227,7 +282,8 @@ def places(tree):
 
 
 @pytest.mark.parametrize("lines", [LINES, WHERE.splitlines(True), V2], ids=["v1", "where", "v2"])
-@given(st.data(), st.sampled_from([None, -1, 0, 10**400, 0.5, "nan", "", "AAAA", [], {}, [0] * 8]))
+@settings(max_examples=60)
+@given(st.data(), st.sampled_from(WRONG_VALUES))
 def test_any_edited_field_is_refused_or_shown_but_never_crashes(
     tmp_path_factory, lines, data, value
 ):

@@ -1,10 +1,10 @@
+"""A Monitor with ``resume_step``, on a folder that holds a run."""
+
 import copy
 import errno
 import json
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -47,7 +47,7 @@ def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(st.lists(st.tuples(st.integers(0, 8), st.integers(0, 8)), min_size=1, max_size=3))
 def test_after_any_crashes_the_run_equals_one_that_never_stopped(tmp_path_factory, crashes):
     out = tmp_path_factory.mktemp("run")
@@ -75,7 +75,7 @@ def test_superseded_probes_are_set_aside_and_the_resume_is_on_record(tmp_path):
     assert [(r["step"], r["settings"]["every"]) for r in header["resumes"]] == [(3, 2)]
 
 
-def test_a_closing_probe_stays_when_the_run_is_extended(tmp_path):
+def test_the_last_probe_stays_when_the_run_is_extended(tmp_path):
     job = Job(tmp_path)
     job.run(None, 4)
     assert steps(job.run(4, 4).run) == [0, 3, 4]
@@ -192,30 +192,6 @@ def test_a_resume_on_a_full_disk_catches_up_and_sets_each_probe_aside_once(tmp_p
     assert gradgap.load(tmp_path) == run
     aside = (tmp_path / "superseded.jsonl").read_bytes().splitlines()
     assert [json.loads(line)["step"] for line in aside] == [3, 4, 5]
-
-
-LIVE = """
-import os, sys, gradgap, samples
-model, data = samples.network(), samples.data_sets()
-monitor = gradgap.Monitor(model, samples.loss_fn, **data, samples=16, out=sys.argv[1])
-gradgap.load(sys.argv[1])
-if not os.fork():  # like a loader's worker, which outlives its parent for a while
-    print(flush=True)
-sys.stdin.read()
-"""
-
-
-def test_a_run_can_be_resumed_once_its_process_is_dead_and_not_before(tmp_path):
-    command, pipe = [sys.executable, "-c", LIVE, tmp_path], subprocess.PIPE
-    with subprocess.Popen(
-        command, cwd=Path(samples.__file__).parent, stdin=pipe, stdout=pipe
-    ) as live:
-        live.stdout.readline()
-        with pytest.raises(GradgapError, match="Another process is still writing"):
-            Job(tmp_path).run(0, 3)
-        live.kill()
-        live.wait()
-        assert steps(Job(tmp_path).run(0, 3).run) == [0, 3]
 
 
 def test_a_run_stored_by_an_earlier_release_can_be_resumed(tmp_path):

@@ -1,3 +1,5 @@
+"""Saving a whole run to a folder, which may already hold it or another run."""
+
 import errno
 import os
 import shutil
@@ -7,9 +9,9 @@ import pytest
 
 import gradgap
 from gradgap import GradgapError
-from gradgap._runs import save
 from gradgap._runs.format import VERSION
 from gradgap._runs.reader import read
+from gradgap._runs.saving import save
 
 import samples
 

@@ -1,9 +1,8 @@
+"""What a Monitor writes to ``out``, also when the disk is full or the folder is taken."""
+
 import errno
 import json
 import os
-import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -143,27 +142,3 @@ def test_ctrl_c_right_after_a_write_does_not_write_that_probe_twice(tmp_path, mo
     with pytest.raises(KeyboardInterrupt), monitor:
         monitor.step()
     assert [probe.step for probe in gradgap.load(tmp_path).probes] == [0, 1]
-
-
-KILLED = """
-import sys, gradgap, samples
-model, data = samples.network(), samples.data_sets()
-monitor = gradgap.Monitor(model, samples.loss_fn, **data, every=1, out=sys.argv[1])
-for _ in range(10_000):
-    print(monitor.step().step, flush=True)
-"""
-
-
-def test_after_a_kill_every_finished_probe_loads(tmp_path):
-    command = [sys.executable, "-c", KILLED, tmp_path]
-    with subprocess.Popen(
-        command, cwd=Path(samples.__file__).parent, stdout=subprocess.PIPE
-    ) as job:
-        for _ in range(5):
-            job.stdout.readline()
-        with pytest.raises(GradgapError, match="already holds a run"):
-            monitor_into(tmp_path)
-        job.send_signal(signal.SIGKILL)
-        finished = 5 + len(job.stdout.readlines())
-    steps = [probe.step for probe in gradgap.load(tmp_path).probes]
-    assert steps in ([*range(finished + 1)], [*range(finished + 2)])

@@ -233,8 +233,8 @@ def harming(rng, probes, *, against=0.0, unlike=0.0):
     held_out[:, 0] += against
 
     def chunks(population):
-        blocks = population.reshape(8, -1, 6)
-        return np.array([rng.permutation(block)[:16] for block in blocks])
+        blocks = population.reshape(8, -1, 6)  # rows are independent, so one order serves all
+        return blocks[:, rng.permutation(blocks.shape[1])[:16]]
 
     def one_probe():
         members, anchor = {}, chunks(held_out)

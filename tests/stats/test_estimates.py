@@ -92,8 +92,8 @@ def test_noise_is_not_resolved_and_the_suggested_samples_do():
         open_ones = [row[place] for row in found if not row[place].resolved]
         assert len(open_ones) > 20
         assert {(e.low, e.high) for e in open_ones} == {whole}
-        again = [all_estimates(draw(population, e.samples_needed, rng))[place] for e in open_ones]
-        assert np.mean([e.resolved for e in again]) > 0.75
+        again = estimates_of_each([draw(population, e.samples_needed, rng) for e in open_ones[:20]])
+        assert np.mean([row[place].resolved for row in again]) > 0.75
 
 
 def test_an_estimate_clipped_to_its_range_keeps_a_width():

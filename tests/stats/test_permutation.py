@@ -9,6 +9,11 @@ from scipy.stats import rankdata
 from gradgap._evidence import Contrast
 from gradgap._stats.permutation import layer_p_value, outcome
 
+# Per labelling, which of the 16 chunks it calls held-out. The true labelling is first.
+HELD_OUT = np.array(
+    [[chunk in chosen for chunk in range(16)] for chosen in itertools.combinations(range(16), 8)]
+)
+
 
 def contrast(vectors, losses):
     return Contrast(vectors @ vectors.T, np.asarray(losses, dtype=float), rows=8)
@@ -18,13 +23,10 @@ def brute_force(probes):
     """The test as docs/methods.md states it, on the vectors themselves."""
     units = np.hstack([v / np.linalg.norm(v, axis=1, keepdims=True) for v, _ in probes])
     losses = sum(loss / np.abs(loss).mean() for _, loss in probes)
-    direction, loss = [], []
-    for chosen in itertools.combinations(range(16), 8):
-        side = np.zeros(16, dtype=bool)
-        side[list(chosen)] = True
-        a, b = units[side].sum(axis=0), units[~side].sum(axis=0)
-        direction.append(round(a @ b / np.sqrt((a @ a) * (b @ b)), 12))
-        loss.append(losses[~side].mean() - losses[side].mean())
+    first, second = HELD_OUT @ units, ~HELD_OUT @ units
+    norms = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
+    direction = np.round((first * second).sum(axis=1) / norms, 12)
+    loss = (~HELD_OUT @ losses - HELD_OUT @ losses) / 8
     best = np.minimum(rankdata(direction, "max"), rankdata(loss, "max"))
     return np.mean(best <= best[0])
 
@@ -71,9 +73,7 @@ def test_chunks_that_are_all_alike_are_ties(value):
 def test_a_layers_p_value_is_the_share_of_labellings_whose_sides_agree_no_more():
     chunks = np.random.default_rng(0).normal(size=(16, 3)) + np.repeat([0.5, 0], 8)[:, None]
     unit = chunks / np.linalg.norm(chunks, axis=1, keepdims=True)
-    sides = np.array(
-        [unit[list(side)].sum(axis=0) for side in itertools.combinations(range(16), 8)]
-    )
+    sides = HELD_OUT @ unit
     products = (sides * (unit.sum(axis=0) - sides)).sum(axis=1)
     expected = np.mean(products <= products[0] + 1e-9)
     assert layer_p_value([chunks @ chunks.T]) == pytest.approx(expected)

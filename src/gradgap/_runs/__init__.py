@@ -1,12 +1,10 @@
-"""``Run``, and the folder that stores one."""
+"""``Run``, and the folder that stores one. docs/format.md describes the files."""
 
-from gradgap._runs.format import decode_record, encode_record, new_header
-from gradgap._runs.identity import with_new_id
-from gradgap._runs.reader import load
-from gradgap._runs.record import Packed, Record
+from gradgap._runs.format import Packed, Record, decode_record, encode_record
+from gradgap._runs.header import new_header, with_new_id
 from gradgap._runs.resuming import History, history, stored_mode
-from gradgap._runs.run import Run, origin, subject
-from gradgap._runs.writer import Writer, run_folder, save
+from gradgap._runs.run import Run, load, origin, subject
+from gradgap._runs.writer import Writer, run_folder
 
 __all__ = [
     "History",
@@ -21,7 +19,6 @@ __all__ = [
     "new_header",
     "origin",
     "run_folder",
-    "save",
     "stored_mode",
     "subject",
     "with_new_id",

@@ -1,4 +1,4 @@
-"""A training run's probes, and what they say together."""
+"""``Run``, which holds a training run's probes and pools them, and ``load``, which opens one."""
 
 import copy
 import os
@@ -14,7 +14,7 @@ from gradgap._report.run import Subject, run_card, run_dict, run_html, run_repr
 from gradgap._results import Estimate, Measurement, Overview
 from gradgap._results.measurement import flat_part, flat_row
 from gradgap._results.where import Group, Layer, Source
-from gradgap._runs.record import Packed, Record
+from gradgap._runs.format import HEADER_FILE, LOG_FILE, Packed, Record
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,16 +22,18 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """A Monitor's probes. Get one from ``monitor.run`` or ``gradgap.load(path)``.
+    """The probes of a training run, and the results that they give together.
 
-    The drop is that of the latest weights. The verdict pools all probes that succeeded, and the
-    cosines all but step 0, once there are others.
+    Get one from ``monitor.run`` or ``gradgap.load(path)``. The drop is that of the latest weights.
+    The verdict pools all probes that succeeded. So do the cosines, but they leave out step 0 once
+    there are later probes.
     """
 
     def __init__(
         self, header: Mapping[str, Any], records: Sequence[Record | Packed], folder: Path | None
     ) -> None:
-        self._header, self._folder = header, folder
+        self._header = header
+        self._folder = folder
         self._probes = tuple(record.measurement for record in records)
         self._records = tuple(records)
 
@@ -57,12 +59,12 @@ class Run:
 
     @property
     def verdict(self) -> str | None:
-        """As a measurement's, over the whole run. ``None`` if the last probe failed."""
+        """The verdict of one test over the whole run, or ``None`` if the last probe failed."""
         return self._overview.outcome.verdict
 
     @property
     def p_value(self) -> float | None:
-        """Of one test over the whole run; ``None`` without a control."""
+        """The p-value of that test, or ``None`` without a control."""
         return self._overview.outcome.p_value
 
     @property
@@ -72,12 +74,12 @@ class Run:
 
     @property
     def cosine(self) -> Estimate:
-        """cos(training gradient, held-out gradient). Read it beside ``control_cosine``."""
+        """The cosine of the training and held-out gradients. Read it beside ``control_cosine``."""
         return self._overview.cosine
 
     @property
     def control_cosine(self) -> Estimate | None:
-        """cos(training gradient, control gradient): what no shift looks like in this run."""
+        """The cosine of the training and control gradients: what no shift looks like here."""
         return self._overview.control_cosine
 
     @property
@@ -96,28 +98,34 @@ class Run:
         return self._overview.sources
 
     def to_dict(self) -> dict[str, Any]:
-        """The summary that ``gradgap show --json`` prints, ready for strict JSON."""
+        """Return the summary that ``gradgap show --json`` prints, ready for strict JSON."""
         about = {key: copy.deepcopy(self._header[key]) for key in ("settings", "versions")}
         return run_dict(self._overview) | about
 
     def to_frame(
         self, *, of: Literal["probes", "layers", "groups", "sources"] = "probes"
     ) -> "pd.DataFrame":
-        """A row per probe, or per probe and layer, group or source. An undefined number is NaN."""
+        """Return a table with a row per probe, or per probe and layer, group or source.
+
+        An undefined number is NaN.
+        """
         import pandas as pd
 
-        if of in ("layers", "groups", "sources"):
-            parts = ((p.step, part) for p in self._probes for part in getattr(p, of).items())
-            return pd.DataFrame([flat_part(step, *part) for step, part in parts])
-        if of != "probes":
+        if of not in ("probes", "layers", "groups", "sources"):
             raise GradgapError(f"of is {of!r}. Pass 'probes', 'layers', 'groups' or 'sources'.")
-        # A resumed run may have gained an optimizer that its header does not name.
-        followed = any(probe.optimizer is not None for probe in self._probes)
-        optimizer = followed or "optimizer" in self._header["settings"]
-        return pd.DataFrame([flat_row(probe, optimizer=optimizer) for probe in self._probes])
+        if of == "probes":
+            # A resumed run may have gained an optimizer that its header does not name.
+            followed = any(probe.optimizer is not None for probe in self._probes)
+            optimizer = followed or "optimizer" in self._header["settings"]
+            return pd.DataFrame([flat_row(probe, optimizer=optimizer) for probe in self._probes])
+        rows = []
+        for probe in self._probes:
+            for name, part in getattr(probe, of).items():
+                rows.append(flat_part(probe.step, name, part))
+        return pd.DataFrame(rows)
 
     def plot(self) -> "Figure":
-        """Both cosines with bands, both UDDR curves and the losses, as a Matplotlib figure."""
+        """Draw both cosines with their bands, both UDDRs and the losses in a Matplotlib figure."""
         from gradgap._report.figures import figure
 
         return figure(subject(self))
@@ -127,7 +135,7 @@ class Run:
 
         Returns that folder. It may hold an earlier state of this run, but no other run.
         """
-        from gradgap._runs.writer import save  # which reads runs, and so imports this module
+        from gradgap._runs.saving import save  # imported late, since it imports the reader
 
         return save(path, self._header, self._records)
 
@@ -135,8 +143,9 @@ class Run:
         if not isinstance(other, Run):
             return NotImplemented
         # A run that is saved again in a later format stays the same run.
-        mine, theirs = ({**run._header, "format_version": None} for run in (self, other))
-        return (mine, self._probes) == (theirs, other._probes)
+        ignored = {"format_version": None}
+        same_header = {**self._header, **ignored} == {**other._header, **ignored}
+        return same_header and self._probes == other._probes
 
     def __str__(self) -> str:
         return run_card(self._overview).text()
@@ -158,16 +167,32 @@ class Run:
         return _stats.overview(self._probes, self._evidence, watched=watched)
 
 
+def load(path: str | os.PathLike[str]) -> Run:
+    """Open the run that a Monitor wrote, or is still writing, to the folder ``path``."""
+    from gradgap._runs.reader import read
+
+    if not isinstance(path, str | os.PathLike):
+        raise GradgapError(f"path is {path!r}. Pass the folder that a Monitor was given as out.")
+    # Unlike their counterparts in pathlib, these two functions never raise.
+    folder = Path(os.path.expanduser(path))  # noqa: PTH111
+    if folder.name in (HEADER_FILE, LOG_FILE) and os.path.isfile(folder):  # noqa: PTH113
+        folder = folder.parent
+    header, records = read(folder)
+    return Run(header, records, folder.absolute())
+
+
 def origin(run: Run) -> tuple[Path | None, str | None]:
-    """The run's folder, and when it began, which tells it from another run in that folder."""
+    """Return the run's folder, and its start time, in which it differs from a later run there."""
     return run._folder, run._header.get("created")
 
 
 def subject(run: Run, name: str | None = None) -> Subject:
-    """The values that figures and pages are drawn from."""
+    """Return the values that figures and pages are drawn from. ``name`` is the run's title."""
+    if not name:
+        name = "run" if run._folder is None else run._folder.resolve().name
     steps = [probe.step for probe in run._overview.succeeded]
     return Subject(
-        name=name or (run._folder.resolve().name if run._folder else "run"),
+        name=name,
         overview=run._overview,
         windows=tuple(_stats.windows(steps, run._evidence)),
         settings=run._header["settings"],

@@ -1,79 +1,85 @@
-"""The finding that ``gradgap check`` leaves beside its run, for the commands that open the run."""
+"""``check.json``: the finding that ``gradgap check`` stores beside its run."""
 
 import json
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
-from gradgap._errors import DAMAGE, GradgapError, describe
-from gradgap._report.finding import HEADLINES, Finding
+from pydantic import Field, FiniteFloat, ValidateAs
+from typing_extensions import TypedDict
+
+from gradgap._report.finding import Finding
 from gradgap._results.errors import Difference, Errors
-from gradgap._runs import Run, origin
-from gradgap._runs.fields import typed
+from gradgap._runs.run import Run, origin
+from gradgap._schema import FloatOrInfinity, OtherFormat, read_object, reading, validate
 
-FILE, NAME, VERSION = "check.json", "gradgap-check", 1
-_LONGEST = 2**26
+FILE = "check.json"
+NAME = "gradgap-check"
+VERSION = 1
 
 
 @dataclass(frozen=True)
 class StoredCheck:
+    """What ``show`` and ``report`` need from a check."""
+
     finding: Finding
     errors: Errors
-    """Those that decided the finding."""
+    """The errors in the measure that decided the finding."""
+
+
+class _DifferenceFields(TypedDict):
+    value: FloatOrInfinity
+    low: FloatOrInfinity
+    high: FloatOrInfinity
+
+
+_Difference = Annotated[Difference, ValidateAs(_DifferenceFields, lambda ends: Difference(**ends))]
+
+
+class _ErrorsFields(TypedDict):
+    measure: str
+    control: FiniteFloat
+    held_out: FiniteFloat
+    excess: _Difference
+    model_on_half: FiniteFloat
+    twin_on_half: FiniteFloat
+    gain: _Difference
+    twin_on_control: FiniteFloat
+
+
+class _CheckFields(TypedDict):
+    finding: Literal["no_worse", "helps", "did_not_help", "too_few_rows"]
+    reason: str
+    advice: str
+    scores: Annotated[list[Any], Field(min_length=1)]
+    """Only the first is read. The others, such as a log loss, need not be finite."""
 
 
 def text(summary: Mapping[str, Any], run: Run | None) -> str:
-    """Only the file has the time, so that what is printed depends on the seed alone."""
-    created = origin(run)[1] if run else None
-    stamp = {"format": NAME, "format_version": VERSION, "run_created": created}
-    return json.dumps({**stamp, **summary}, indent=2, allow_nan=False)
+    """Return the file's contents: the check's ``summary``, and when its ``run`` began."""
+    created = None
+    if run is not None:
+        _, created = origin(run)
+    fields = {"format": NAME, "format_version": VERSION, "run_created": created, **summary}
+    return json.dumps(fields, indent=2, allow_nan=False)
 
 
 def stored_check(run: Run) -> StoredCheck | None:
-    """``None`` if no check made this run."""
+    """Read the finding that is stored beside ``run``, or return ``None`` if no check made it."""
     folder, created = origin(run)
     if folder is None:
         return None
     file = folder / FILE
-    try:
-        stored = _stored(file)
-        # A run that was put into the folder later must not inherit the finding.
-        return _decoded(stored) if stored and stored["run_created"] == created else None
-    except (OSError, *DAMAGE) as error:
-        raise GradgapError(
-            f"The finding in {file} is left out: {describe(error)}. "
-            "Restore that file from a copy, or run gradgap check again."
-        ) from None
-
-
-def _stored(file: Path) -> Mapping[str, Any] | None:
-    """``None`` also if the file is the user's own, as any in a run's folder may be."""
-    if not file.is_file():
-        return None
-    if file.stat().st_size > _LONGEST:
-        raise ValueError("it is over 64 MiB")
-    stored = json.loads(file.read_bytes())
-    if not isinstance(stored, dict) or stored.get("format") != NAME:
-        return None
-    if stored["format_version"] != VERSION:
-        raise ValueError(f"this gradgap reads version {VERSION} only, so a later one may open it")
-    return stored
-
-
-def _decoded(stored: Mapping[str, Any]) -> StoredCheck:
-    if stored["finding"] not in HEADLINES or not stored["scores"]:
-        raise ValueError("it names no finding, or has no scores")
-    scores = stored["scores"][0]
-    values: dict[str, Any] = {"measure": typed(scores["measure"], str)}
-    for field in fields(Errors)[1:]:
-        value = scores[field.name]
-        if field.type is Difference:
-            values[field.name] = Difference(*(float(value[e]) for e in ("value", "low", "high")))
-        elif math.isfinite(value):
-            values[field.name] = value
-        else:
-            raise ValueError("an error is not finite")
-    words = (typed(stored[key], str) for key in ("finding", "reason", "advice"))
-    return StoredCheck(Finding(*words), Errors(**values))
+    fix = "Restore that file from a copy, or run gradgap check again."
+    with reading(f"The finding in {file}", "is left out", fix=fix):
+        if not file.is_file():
+            return None
+        try:
+            stored = read_object(file, NAME, VERSION)
+        except OtherFormat:  # any file in a run's folder may be the user's own
+            return None
+        if stored["run_created"] != created:  # another run was put into the folder later
+            return None
+        fields = validate(_CheckFields, stored)
+        errors = Errors(**validate(_ErrorsFields, fields["scores"][0]))
+    return StoredCheck(Finding(fields["finding"], fields["reason"], fields["advice"]), errors)

@@ -1,18 +1,19 @@
-"""The migration of a line of format version 1.
+"""Reads a line of format version 1.
 
-Such a line holds all the evidence of its probe, so its claims are made again by today's rules. It
-has no scores, so its drop is in the loss of the probe's own sample.
+Such a line holds all the evidence of its probe, so its results are computed again by today's rules.
+It has no scores, so its drop is in the loss of the probe's own sample.
 """
 
-from collections.abc import Mapping
+import copy
 from dataclasses import replace
 from typing import Any
 
 from gradgap import _stats
-from gradgap._runs.record import Record
+from gradgap._runs import decoding
+from gradgap._runs.format import Record
 
-_NO_MEMBERS: dict[str, Any] = {"layers": {}, "groups": {}, "sources": {}}
-_ABSENT: dict[str, Any] = _NO_MEMBERS | {
+_NO_PARTS: dict[str, Any] = {"layers": {}, "groups": {}, "sources": {}}
+_ABSENT: dict[str, Any] = _NO_PARTS | {
     "optimizer": None,
     "sketch": None,
     "drop": None,
@@ -25,42 +26,47 @@ _ABSENT: dict[str, Any] = _NO_MEMBERS | {
 }
 
 
-def is_line(fields: Mapping[str, Any]) -> bool:
-    return "drop" not in fields
+def is_line(line: Any) -> bool:
+    """Return whether a parsed line of the log is of version 1."""
+    return isinstance(line, dict) and "drop" not in line
 
 
-def filled(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """The line with every key of version 2."""
-    line = _ABSENT | dict(fields)
-    line["layers"] = {name: each | {"lower": False} for name, each in line["layers"].items()}
-    line["groups"] = {
-        name: each | {"drop": None, "worse": False} for name, each in line["groups"].items()
-    }
-    if line["failure"] is None:
-        line["evidence"] = _evidence(_NO_MEMBERS | line["evidence"], line["mode"] == "train")
+def record(line: dict[str, Any]) -> Record:
+    """Return the probe in a parsed line of version 1."""
+    stored = decoding.record(_as_version_2(line))
+    old = stored.measurement
+    about: dict[str, Any] = {"step": old.step, "mode": old.mode, "notes": old.notes}
+    if stored.evidence is None:
+        return Record(_stats.failed_measurement(old.failure or "", rows=old.rows, **about), None)
+    new = _stats.measurement(stored.evidence, **about)
+    return Record(replace(new, optimizer=old.optimizer), stored.evidence)
+
+
+def _as_version_2(line: dict[str, Any]) -> dict[str, Any]:
+    """Add the fields that version 1 lacks. What is damaged stays so, for the schema to name."""
+    line = _ABSENT | copy.deepcopy(line)
+    for layer in _objects_in(line["layers"]):
+        layer["lower"] = False
+    for group in _objects_in(line["groups"]):
+        group.update(drop=None, worse=False)
+    if not isinstance(line.get("evidence"), dict):
+        return line
+
+    whole = line["evidence"] = _NO_PARTS | line["evidence"]
+    members = _objects_in(whole["groups"]) + _objects_in(whole["sources"])
+    random = line.get("mode") == "train"  # by dropout and batch statistics
+    for evidence in _objects_in([whole, *(member.get("evidence") for member in members)]):
+        for data_set in _objects_in(evidence.get("data_sets")):
+            data_set.update(random=random, reliable=True)
+        if isinstance(evidence.get("test"), dict):
+            evidence["test"]["layers"] = {}
     return line
 
 
-def judged_again(record: Record) -> Record:
-    old = record.measurement
-    about: dict[str, Any] = {"step": old.step, "mode": old.mode, "notes": old.notes}
-    if record.evidence is None:
-        failed = _stats.failed_measurement(old.failure or "", rows=old.rows, **about)
-        return Record(failed, None)
-    new = _stats.measurement(record.evidence, **about)
-    return Record(replace(new, optimizer=old.optimizer), record.evidence)
-
-
-def _evidence(fields: dict[str, Any], random: bool) -> dict[str, Any]:
-    """Dropout and batch statistics made the gradients of train mode ``random``."""
-    flags = {"random": random, "reliable": True}
-    changed = {
-        "data_sets": [entry | flags for entry in fields["data_sets"]],
-        "test": fields["test"] and fields["test"] | {"layers": {}},
-    }
-    for kind in fields.keys() & {"groups", "sources"}:
-        changed[kind] = {
-            name: member | {"evidence": (own := member["evidence"]) and _evidence(own, random)}
-            for name, member in fields[kind].items()
-        }
-    return fields | changed
+def _objects_in(container: Any) -> list[dict[str, Any]]:
+    """The JSON objects among a list's items or an object's values."""
+    if isinstance(container, dict):
+        container = list(container.values())
+    if not isinstance(container, list):
+        return []
+    return [item for item in container if isinstance(item, dict)]

@@ -1,29 +1,47 @@
-"""A Mixer's checkpoint: numbers, strings, lists and a dict."""
+"""What a Mixer puts into a checkpoint: a dict of numbers, strings and lists."""
 
 import math
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any
+from typing import Annotated, Any
 
-from gradgap._errors import DAMAGE, GradgapError, describe
+from pydantic import BeforeValidator, PositiveFloat
+from typing_extensions import TypedDict
+
+from gradgap._errors import GradgapError
 from gradgap._remedies.mixer.draws import Epoch
+from gradgap._schema import (
+    Count,
+    Damaged,
+    OtherFormat,
+    WholeNumber,
+    check_format,
+    reading,
+    validate,
+)
 
-_FORMAT, _VERSION = "gradgap-mixer", 1
+_FORMAT = "gradgap-mixer"
+_VERSION = 1
 
 
 @dataclass(frozen=True)
 class State:
+    """All that a Mixer needs to go on exactly where it was."""
+
     sources: Sequence[tuple[str, int]]
-    """Each one's name and rows, in order."""
+    """Each source's name and number of rows, in order."""
     seed: int
     step: int
     weights: Sequence[float]
+    """Each source's share of the draws."""
     taken: Sequence[int]
+    """How many rows have been drawn from each source."""
     epoch: Epoch
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the state in plain values, which JSON and ``weights_only=True`` can load."""
         return {
             "format": _FORMAT,
             "format_version": _VERSION,
@@ -38,50 +56,58 @@ class State:
         }
 
 
+class _StateFields(TypedDict):
+    sources: Sequence[Annotated[tuple[str, Count], BeforeValidator(tuple)]]
+    seed: WholeNumber
+    step: Count
+    weights: Sequence[PositiveFloat]
+    taken: Sequence[Count]
+    epoch: Count
+    given: Count
+    owed: Sequence[Count]
+
+
 def read_state(saved: Any, sources: Sequence[tuple[str, int]]) -> State:
-    """Refuses one that is damaged, or is of other sources than these."""
-    if not isinstance(saved, Mapping) or saved.get("format") != _FORMAT:
-        raise GradgapError(
-            "This is not the state of a Mixer. Pass what mixer.state_dict() returned, and not the "
-            "whole checkpoint."
-        )
-    if saved.get("format_version") != _VERSION:
-        raise GradgapError(
-            f"This state is of version {saved.get('format_version')!r}, and this gradgap reads "
-            f"version {_VERSION}. Load it with the gradgap that wrote it, or a later one."
-        )
-    try:
-        _require_same([(name, rows) for name, rows in saved["sources"]], sources)
-        return _decoded(saved, sources)
-    except DAMAGE as error:
-        raise GradgapError(
-            f"The Mixer's state is damaged ({describe(error)}). Load another checkpoint."
-        ) from None
+    """Read what ``State.to_dict`` returned. Refuses a damaged state, and one of other sources."""
+    with reading("The Mixer's state", "is damaged", fix="Load another checkpoint."):
+        try:
+            check_format(saved, _FORMAT, _VERSION)
+        except OtherFormat:
+            raise GradgapError(
+                "This is not the state of a Mixer. Pass what mixer.state_dict() returned, and not "
+                "the whole checkpoint."
+            ) from None
+        fields = validate(_StateFields, dict(saved))
+        _require_same_sources(fields["sources"], sources)
+        _require_consistent(fields)
+    epoch = Epoch(fields["epoch"], fields["given"], owed=deque(fields["owed"]))
+    weights = list(fields["weights"])
+    return State(sources, fields["seed"], fields["step"], weights, list(fields["taken"]), epoch)
 
 
-def _require_same(saved: Sequence[tuple[str, int]], own: Sequence[tuple[str, int]]) -> None:
-    def spelled(source: tuple[str, int] | None) -> str:
-        return "missing" if source is None else f"{source[0]!r} with {source[1]:,} rows"
-
+def _require_same_sources(saved: Sequence[tuple[str, int]], own: Sequence[tuple[str, int]]) -> None:
     for place, (theirs, ours) in enumerate(zip_longest(saved, own), start=1):
         if theirs != ours:
             raise GradgapError(
-                f"This state is from other sources: source {place} is {spelled(theirs)} there, and "
-                f"{spelled(ours)} here. Pass the same sources in the same order, or start afresh."
+                f"This state is from other sources: source {place} is {_in_words(theirs)} there, "
+                f"and {_in_words(ours)} here. Pass the same sources in the same order, or start "
+                "afresh."
             )
 
 
-def _decoded(saved: Mapping[str, Any], sources: Sequence[tuple[str, int]]) -> State:
-    length = sum(rows for _, rows in sources)
-    weights, taken, owed = (list(saved[key]) for key in ("weights", "taken", "owed"))
-    seed, step, number, given = (saved[key] for key in ("seed", "step", "epoch", "given"))
-    if not all(type(n) is int and n >= 0 for n in (seed, step, number, given, *taken, *owed)):
-        raise ValueError("a count is not a whole number, 0 or more")
-    if not len(weights) == len(taken) == len(sources):
-        raise ValueError("it lacks a weight or a count per source")
-    if not (all(weight > 0 for weight in weights) and math.isclose(sum(weights), 1)):
-        raise ValueError("the weights are not positive, or do not add up to 1")
-    if max(given, given + len(owed) - 1, *owed) >= length:
-        raise ValueError("a row lies beyond the sources")
-    epoch = Epoch(number, given, owed=deque(owed))
-    return State(sources, seed, step, [float(weight) for weight in weights], taken, epoch)
+def _in_words(source: tuple[str, int] | None) -> str:
+    if source is None:
+        return "missing"
+    name, rows = source
+    return f"{name!r} with {rows:,} rows"
+
+
+def _require_consistent(fields: _StateFields) -> None:
+    if not len(fields["weights"]) == len(fields["taken"]) == len(fields["sources"]):
+        raise Damaged("it lacks a weight or a count per source")
+    if not math.isclose(sum(fields["weights"]), 1):
+        raise Damaged("the weights do not add up to 1")
+    all_rows = sum(rows for _, rows in fields["sources"])
+    given, owed = fields["given"], fields["owed"]
+    if max(given, given + len(owed) - 1, *owed) >= all_rows:
+        raise Damaged("a row lies beyond the sources")
