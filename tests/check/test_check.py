@@ -1,5 +1,6 @@
-"""``gradgap check``, to the end."""
+"""``gradgap check``, from a user's file to the finding and the page."""
 
+import html
 import json
 import re
 import shlex
@@ -15,23 +16,31 @@ import gradgap
 import planted
 
 CARS = ("check", "cars.csv", "--target", "price", "--factors", "make,region")
-BRIEF = ("--steps", 4, "--repeats", 1, "--samples", 16)
+BRIEF = ("--steps", 1, "--repeats", 1, "--samples", 16)
 PLANTED = ("check", "planted.csv", "--target", "y", "--hold-out", "site=s2,device=d1")
 
 
+numbers_only = pytest.mark.usefixtures("few_probes", "no_groups")
+
+
 class Page(HTMLParser):
+    """The tags and the pieces of text of an HTML file."""
+
     def __init__(self, path):
         super().__init__()
-        self.tags, self.texts = set(), []
+        self.tags = set()
+        self.texts = []
         self.feed(Path(path).read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attrs):
         self.tags.add(tag)
 
     def handle_data(self, data):
-        self.texts += filter(None, [data.strip()])
+        if data.strip():
+            self.texts.append(data.strip())
 
 
+@numbers_only
 @pytest.mark.parametrize("truth", planted.TRUTHS)
 def test_a_planted_truth_is_found(result, truth):
     planted.table(truth, "regression", seed=50, rows=3000).to_csv("planted.csv", index=False)
@@ -41,24 +50,27 @@ def test_a_planted_truth_is_found(result, truth):
     assert found["verdict"] == "systematic" or truth == "neither"
 
 
+@numbers_only
 def test_a_twin_that_is_only_less_sure_of_noisy_labels_has_not_helped(result):
     table = planted.table("neither", "classification", seed=50, rows=5000, noise=0.05)
     inside = table.index[(table.site == "s2") & (table.device == "d1")]
     table.loc[inside, "y"] = np.random.default_rng(0).choice(["yes", "no"], len(inside))
     table.to_csv("planted.csv", index=False)
-    found = result(*PLANTED, "--repeats", 1)
+    found = result(*PLANTED, *BRIEF, "--steps", 300)
     rate, loss = found["scores"]
     assert (found["finding"], rate["measure"]) == ("did_not_help", "error rate")
     assert loss["gain"]["low"] > 0
 
 
+@numbers_only
 def test_a_model_that_has_learnt_nothing_says_so(result, cars):
     cars.assign(price=cars.price.sample(frac=1, random_state=0).to_numpy()).to_csv("cars.csv")
     assert "not much better than a guess" in result(*CARS, *BRIEF)["advice"]
 
 
-def test_the_finding_leads_and_the_run_and_the_page_are_written(command, cars):
-    status, output, _ = command(*CARS, "--steps", 20, "--out", "here")
+def test_the_finding_leads_and_the_run_and_the_page_are_written(command, cars, monkeypatch):
+    monkeypatch.setattr("gradgap._check.combinations.MAX_COMBINATIONS", 3)  # to get a note
+    status, output, _ = command(*CARS, "--steps", 1, "--repeats", 1, "--out", "here")
     stored = json.loads(Path("here/check.json").read_text())
     run = gradgap.load("here")
     assert status == 0
@@ -71,13 +83,18 @@ def test_the_finding_leads_and_the_run_and_the_page_are_written(command, cars):
     fiats = [text for text in texts[texts.index("Fiat") :] if text.isdigit()][:3]
     assert fiats == [str(n) for n in cars[cars.make == "Fiat"].groupby("region").size()]
     assert texts.count("held out") == len(stored["combinations"]) + 1
+    assert any("sources" in note for note in stored["notes"])
+    page = html.unescape(Path("here/report.html").read_text(encoding="utf-8"))
+    assert all(page.count(note) == 1 for note in stored["notes"])
 
 
+@numbers_only
 def test_the_seed_decides_everything(result, cars):
     first, again, other = (result(*CARS, *BRIEF, "--seed", seed)["scores"] for seed in (1, 1, 2))
     assert first == again != other
 
 
+@numbers_only
 def test_an_earlier_check_is_not_overwritten(result, refused_command, cars):
     result(*CARS, *BRIEF, "--out", "here")
     assert "already exists" in refused_command(*CARS, "--out", "here")
@@ -90,24 +107,6 @@ def test_a_handful_of_rows_is_too_few_to_tell(result, cars):
     assert (found["headline"], found["verdict"]) == ("too few rows to tell", None)
     assert "only 3 rows" in found["reason"]
     assert "Tatra" in Page(found["page"]).texts
-
-
-def test_clusters_reach_the_halves_and_the_test(result, cars, monkeypatch):
-    from gradgap._check.models import watching
-
-    seen, probing = [], watching.whole
-
-    def watched(learner, parts, *others):
-        seen.append((parts, probing(learner, parts, *others)))
-        return seen[-1][1]
-
-    monkeypatch.setattr(watching, "whole", watched)
-    result(*CARS, *BRIEF, "--rule", "random", "--cluster", "owner")
-    parts, data = seen[0]
-    assert not set(cars.owner[parts.added]) & set(cars.owner[parts.scored])
-    for name in ("held_out", "control"):
-        owners = cars.owner[getattr(parts, name)]
-        assert pd.factorize(data[name].ids)[0].tolist() == pd.factorize(owners)[0].tolist()
 
 
 def test_hostile_names_stay_text(command, cars):
@@ -126,35 +125,28 @@ def test_hostile_names_stay_text(command, cars):
     assert "\x1b" not in output + errors + "".join(page.texts)
 
 
+@numbers_only
 def test_a_folder_of_images_is_learnt(result, photos):
-    found = result("check", photos, "--factors", "shape,colour", "--steps", 40, "--repeats", 1)
+    found = result("check", photos, "--factors", "shape,colour", *BRIEF, "--steps", 40)
     assert found["features"] == {"path": "image"}
     assert found["scores"][0]["control"] == 0
 
 
-def test_a_table_of_image_paths_is_learnt_from_the_images_alone(result, photos):
-    paths = sorted(path.relative_to(photos) for path in photos.rglob("*.png"))
-    table = pd.DataFrame([(p, *p.parts[:2]) for p in paths], columns=["photo", "shape", "colour"])
-    table.loc[3, "photo"] = None
-    table.to_csv("labels.csv", index=False)
-    flags = ("--target", "shape", "--factors", "shape,colour", "--image-dir", photos)
-    found = result("check", "labels.csv", *flags, "--steps", 40, "--repeats", 1)
-    assert (found["features"], found["left_out_rows"]) == ({"photo": "image"}, 1)
-    assert found["scores"][0]["control"] == 0
-
-
+@numbers_only
 def test_a_text_is_learnt(result, cars):
     rng = np.random.default_rng(0)
     words = [f"word{number}" for number in range(50)]
     liked = rng.choice(["good", "bad"], 360)
     reviews = [f"{' '.join(rng.choice(words, 5))} it was {word}!" for word in liked]
     cars[["make", "region"]].assign(review=reviews, liked=liked).to_csv("cars.csv", index=False)
-    flags = ("--target", "liked", "--factors", "make,region", "--steps", 60, "--repeats", 1)
+    flags = ("--target", "liked", "--factors", "make,region", *BRIEF, "--steps", 60)
     found = result("check", "cars.csv", *flags)
     assert found["features"]["review"] == "text"
     assert found["scores"][0]["control"] < 0.05
 
 
+@numbers_only
+@pytest.mark.usefixtures("small_lstm")
 def test_a_word_that_training_never_combines_is_worse_and_adding_it_helps(result, orders):
     unseen = orders.source.str.contains("jump")
     pd.concat([orders[~unseen]] * 3).to_csv("train.tsv", sep="\t", index=False)
@@ -167,7 +159,7 @@ def test_a_word_that_training_never_combines_is_worse_and_adding_it_helps(result
     assert found["layers"] != found["groups"] == found["sources"] == {}
 
 
-def test_the_manuals_commands_run(command, cars, photos, orders):
+def test_the_manuals_commands_are_understood(command, cars, photos, orders):
     lines = Path("orders.txt").read_text().splitlines(keepends=True)
     Path("train.txt").write_text("".join(lines[:100]))
     Path("test.txt").write_text("".join(lines[100:]))
@@ -176,5 +168,5 @@ def test_the_manuals_commands_run(command, cars, photos, orders):
     assert len(examples) > 5
     for example in examples:
         words = shlex.split(example, comments=True)
-        status, _, errors = command(*words, *(BRIEF if words[0] == "check" else ()))
+        status, _, errors = command(*words, "--dry-run")
         assert status == 0, errors

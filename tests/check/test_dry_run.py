@@ -7,8 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gradgap._check.options import Options
+from gradgap._check.arrays import to_arrays
 from gradgap._check.inputs import read_inputs
+from gradgap._check.options import Options
+from gradgap._check.readers import thumbnails
+from gradgap._check.splitting import split_rows, usable_rows
+from gradgap._check.task import choose_task
 
 CARS = ("--target", "price", "--factors", "make,region")
 DRY = ("check", "--dry-run")
@@ -44,16 +48,44 @@ SAVED = {
 }
 
 
-def test_every_form_of_a_table_gives_the_same_numbers(result, cars):
+def loaded(options):
+    """The split and the arrays, which with the seed decide all of a check's numbers."""
+    inputs = read_inputs(options)
+    task = choose_task(inputs, inputs.target, options)
+    rows = usable_rows(inputs, task).rows
+    return split_rows(inputs, task, options, rows), to_arrays(inputs, task, rows, options.image_dir)
+
+
+def test_every_form_of_a_table_gives_the_same_plan_split_and_arrays(result, cars):
     def outcome(name):
-        found = result("check", name, *CARS, "--steps", 2, "--repeats", 1, "--samples", 16)
-        return {k: v for k, v in found.items() if k not in ("files", "notes", "run", "page")}
+        plan = result(*DRY, name, *CARS)
+        del plan["files"], plan["notes"]
+        split, data = loaded(Options(Path(name), target="price", factors=["make,region"]))
+        arrays = (split.train, split.control, data.target, data.numbers, data.categories)
+        return plan, [array.tolist() for array in arrays]
 
     clean = outcome("cars.csv")
     for name, save in SAVED.items():
-        if contents := save(cars):
+        contents = save(cars)
+        if contents is not None:
             Path(name).write_bytes(contents)
         assert outcome(name) == clean, name
+
+
+def test_a_table_of_image_paths_gives_each_row_its_image_and_nothing_else(result, photos):
+    paths = sorted(path.relative_to(photos) for path in photos.rglob("*.png"))
+    table = pd.DataFrame([(p, *p.parts[:2]) for p in paths], columns=["photo", "shape", "colour"])
+    table.loc[3, "photo"] = None
+    table.to_csv("labels.csv", index=False)
+    flags = ("--target", "shape", "--factors", "shape,colour", "--image-dir", photos)
+    found = result(*DRY, "labels.csv", *flags)
+    assert (found["features"], found["left_out_rows"]) == ({"photo": "image"}, 1)
+
+    _, data = loaded(Options(Path("labels.csv"), target="shape", rule="random", image_dir=photos))
+    expected = thumbnails.decode([photos / path for path in paths], on_image=lambda: None)
+    expected[3] = 0
+    np.testing.assert_array_equal(data.images, [expected])
+    assert data.target.tolist() == (table["shape"] == "standing").tolist()
 
 
 def test_names_match_in_any_case_or_by_a_prefix_and_the_match_is_printed(command, result, cars):
@@ -115,14 +147,21 @@ def test_a_class_that_only_the_held_out_rows_have_is_pointed_out(result, cars):
     assert any(note.endswith("cannot get right: Fiat.") for note in notes)
 
 
-@pytest.mark.parametrize("name", ["orders.txt", "bare.tsv", "named.tsv", "orders.jsonl"])
-def test_a_sequence_file_needs_no_flag(result, orders, name):
+def test_a_sequence_file_needs_no_flag(result, orders):
+    found = result(*DRY, "orders.txt")
+    assert (found["rows"], found["task"], found["rule"]) == (144, "sequence", "max_divergence")
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [("bare.tsv", "target"), ("named.tsv", "Actions"), ("orders.jsonl", "target")],
+)
+def test_the_columns_of_a_sequence_file_need_no_flag(result, orders, name, target):
     orders.to_csv("bare.tsv", sep="\t", index=False, header=False)
     orders.set_axis(["English", "Actions"], axis=1).to_csv("named.tsv", sep="\t", index=False)
     orders[["target", "source"]].to_json("orders.jsonl", orient="records", lines=True)
-    found = result(*DRY, name)
-    assert (found["rows"], found["task"], found["rule"]) == (144, "sequence", "max_divergence")
-    assert found["target"] == ("Actions" if name == "named.tsv" else "target")
+    found = result(*DRY, name, "--rule", "random")
+    assert (found["rows"], found["task"], found["target"]) == (144, "sequence", target)
 
 
 def test_a_folders_first_level_is_the_target(result, photos):
@@ -172,7 +211,8 @@ def test_limits_name_the_row(refused_command, cars, orders):
     assert "line 9: 'age' is 1e+300" in refused_command("check", "cars.csv", *CARS)
     with Path("orders.txt").open("a") as file:
         file.write(f"IN: run on OUT: {'RUN ' * 1001}\n")
-    assert "line 145: 'target' has 1,001 tokens" in refused_command("check", "orders.txt")
+    message = refused_command("check", "orders.txt", "--rule", "random")
+    assert "line 145: 'target' has 1,001 tokens" in message
 
 
 @pytest.mark.parametrize(
@@ -197,7 +237,7 @@ def test_public_data_reads_as_it_is(result, shared_data, line, rows, held_out):
 def test_a_typed_thousands_point_beside_stored_integers_is_not_decimal(tmp_path):
     sheet = pd.DataFrame({"weight": ["0,3", "0,79", "1,2"], "price": [554, "2.862", "13.011"]})
     sheet.to_excel(tmp_path / "pasted.xlsx", index=False)
-    fields = read(Options(tmp_path / "pasted.xlsx")).fields
+    fields = read_inputs(Options(tmp_path / "pasted.xlsx")).fields
     assert fields.numbers("price").tolist() == [554, 2862, 13011]
 
 
