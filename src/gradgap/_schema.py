@@ -11,7 +11,7 @@ Importing this module imports pydantic, which takes about a tenth of a second.
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -35,7 +35,7 @@ class OtherFormat(Damaged):
 
 
 class _NewerVersion(Damaged):
-    pass
+    """Stored data is of a version of its format that this gradgap does not know yet."""
 
 
 def _whole_float_as_int(value: Any) -> Any:
@@ -125,9 +125,8 @@ def validate(schema: type[_Schema], fields: Any) -> _Schema:
     return valid
 
 
-@cache
-def _adapter(schema: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(schema)
+# Building an adapter takes milliseconds, so each is built once, when it is first needed.
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def _first_problem(error: ValidationError) -> str:

@@ -1,20 +1,43 @@
-"""What is on disk after something else has touched a run's folder."""
+"""What a writer does when something else has edited, moved or removed a run's files."""
 
 import json
 import shutil
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 import gradgap
 from gradgap import GradgapWarning
+from gradgap._runs import Record, Run, Writer, with_new_id
+from gradgap._runs.reader import read
 
-import samples
+HEADER, (PROBE, *_) = read(Path(__file__).parent / "stored" / "v2")
 
 
-def monitor_into(out, **options):
-    model, data = samples.network(), samples.data_sets()
-    options = {"samples": 16, "every": 1, "out": out} | options
-    return gradgap.Monitor(model, samples.loss_fn, **data, **options)
+class Job:
+    """Drives a Writer as a Monitor does, with copies of a stored probe in place of a model."""
+
+    def __init__(self, out, note="ours"):
+        self.header = with_new_id(HEADER)
+        self.records = []
+        self.note = note
+        self.writer = Writer(out, resuming=False)
+        self.writer.start(self.header, [], None)
+        self.step()
+
+    def step(self):
+        probe = replace(PROBE.measurement, step=len(self.records), notes=(self.note,))
+        self.records.append(Record(probe, PROBE.evidence))
+        self.writer.add(self.records[-1])
+
+    def close(self):
+        self.writer.close()
+
+    @property
+    def run(self):
+        return Run(self.header, self.records, None)
 
 
 def contents(folder):
@@ -58,11 +81,11 @@ REMOVALS = {
 @pytest.mark.parametrize("then", ["step", "close"])
 @pytest.mark.parametrize("edit", EDITS)
 def test_an_edited_log_is_whole_again_after_the_next_probe_or_at_the_end(edit, then, tmp_path):
-    with monitor_into(tmp_path) as monitor:
-        monitor.step()
+    with closing(Job(tmp_path)) as job:
+        job.step()
         EDITS[edit](tmp_path / "probes.jsonl")
-        getattr(monitor, then)()
-        assert gradgap.load(tmp_path) == monitor.run
+        getattr(job, then)()
+        assert gradgap.load(tmp_path) == job.run
     assert sorted(contents(tmp_path)) == ["probes.jsonl", "run.json"]
 
 
@@ -70,32 +93,32 @@ def test_an_edited_log_is_whole_again_after_the_next_probe_or_at_the_end(edit, t
 @pytest.mark.parametrize("removal", REMOVALS)
 def test_a_removed_run_is_written_again_with_one_warning(removal, then, tmp_path):
     out = tmp_path / "runs" / "a"
-    with monitor_into(out) as monitor:
-        monitor.step()
+    with closing(Job(out)) as job:
+        job.step()
         REMOVALS[removal](out)
         with pytest.warns(GradgapWarning, match="removed or moved") as caught:
-            getattr(monitor, then)()
+            getattr(job, then)()
         assert len(caught) == 1
-    assert gradgap.load(out) == monitor.run
+    assert gradgap.load(out) == job.run
 
 
 def test_a_log_from_elsewhere_is_set_aside_and_not_overwritten(tmp_path):
-    monitor_into(tmp_path / "other", seed=1).close()
+    Job(tmp_path / "other", note="theirs").close()
     theirs = (tmp_path / "other" / "probes.jsonl").read_bytes()
-    with monitor_into(tmp_path / "ours") as monitor:
+    with closing(Job(tmp_path / "ours")) as job:
         (tmp_path / "ours" / "probes.jsonl").write_bytes(theirs)
         with pytest.warns(GradgapWarning, match=r"is in superseded\.jsonl"):
-            monitor.step()
-    assert gradgap.load(tmp_path / "ours") == monitor.run
+            job.step()
+    assert gradgap.load(tmp_path / "ours") == job.run
     assert (tmp_path / "ours" / "superseded.jsonl").read_bytes() == theirs
 
 
 def test_an_overwritten_header_is_set_aside_and_written_again(tmp_path):
-    with monitor_into(tmp_path) as monitor:
+    with closing(Job(tmp_path)) as job:
         (tmp_path / "run.json").write_text('{"mine": 1}')
         with pytest.warns(GradgapWarning, match=r"is in superseded-headers\.jsonl"):
-            monitor.step()
-    assert gradgap.load(tmp_path) == monitor.run
+            job.step()
+    assert gradgap.load(tmp_path) == job.run
     aside = json.loads((tmp_path / "superseded-headers.jsonl").read_text())
     assert aside == {"header": {"mine": 1}, "lines": None}
 
@@ -103,9 +126,9 @@ def test_an_overwritten_header_is_set_aside_and_written_again(tmp_path):
 @pytest.mark.parametrize("finished", [False, True])
 def test_a_run_that_has_taken_the_emptied_folder_is_left_alone(finished, tmp_path):
     out = tmp_path / "run"
-    first = monitor_into(out)
+    first = Job(out)
     shutil.rmtree(out)
-    second = monitor_into(out)  # with the same settings, and maybe in the same second
+    second = Job(out)  # with the same settings, and maybe in the same second
     if finished:
         second.close()
     before = contents(out)
@@ -121,9 +144,9 @@ def test_a_link_that_now_points_elsewhere_does_not_move_the_run(tmp_path):
     for name in "ab":
         (tmp_path / name).mkdir()
     latest.symlink_to(tmp_path / "a")
-    with monitor_into(latest) as monitor:
+    with closing(Job(latest)) as job:
         latest.unlink()
         latest.symlink_to(tmp_path / "b")
-        monitor.step()
-    assert gradgap.load(tmp_path / "a") == monitor.run
+        job.step()
+    assert gradgap.load(tmp_path / "a") == job.run
     assert contents(tmp_path / "b") == {}

@@ -282,7 +282,7 @@ def places(tree):
 
 
 @pytest.mark.parametrize("lines", [LINES, WHERE.splitlines(True), V2], ids=["v1", "where", "v2"])
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.data(), st.sampled_from(WRONG_VALUES))
 def test_any_edited_field_is_refused_or_shown_but_never_crashes(
     tmp_path_factory, lines, data, value

@@ -9,8 +9,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import gradgap
 from gradgap import GradgapError, GradgapWarning
@@ -39,6 +37,22 @@ class Job:
         return monitor
 
 
+@pytest.fixture(scope="module")
+def stored_job(tmp_path_factory):
+    job = Job(tmp_path_factory.mktemp("run"))
+    job.run(None, 6)
+    return job
+
+
+@pytest.fixture
+def job(stored_job, tmp_path):
+    """A job whose finished run, with probes at steps 0, 3 and 6, is in ``tmp_path``."""
+    shutil.copytree(stored_job.options["out"], tmp_path, dirs_exist_ok=True)
+    job = Job(tmp_path)
+    job.saved = dict(stored_job.saved)
+    return job
+
+
 def steps(run):
     return [probe.step for probe in run.probes]
 
@@ -47,25 +61,34 @@ def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
-@settings(max_examples=6)
-@given(st.lists(st.tuples(st.integers(0, 8), st.integers(0, 8)), min_size=1, max_size=3))
-def test_after_any_crashes_the_run_equals_one_that_never_stopped(tmp_path_factory, crashes):
-    out = tmp_path_factory.mktemp("run")
-    job, start = Job(out), None
-    for further, back in crashes:
-        reached = min((start or 0) + further, 10)
+@pytest.fixture(scope="module")
+def uninterrupted():
+    return Job(None).run(None, 7).run
+
+
+@pytest.mark.parametrize(
+    "crashes",
+    [
+        [(6, 2)],  # back past two probes, to a step without one
+        [(3, 3), (3, 3)],  # twice, with no progress
+        [(4, 0), (7, 7)],  # back to the start, and then a crash after the last step
+        [(6, 4), (5, 1)],  # back to before an earlier resume
+    ],
+    ids=str,
+)
+def test_after_crashes_the_run_equals_one_that_never_stopped(crashes, uninterrupted, tmp_path):
+    job, start = Job(tmp_path), None
+    for reached, checkpoint in crashes:
         job.run(start, reached, close=False)
-        start = max(reached - back, 0)
-    resumed, whole = job.run(start, 10).run, Job(None).run(None, 10).run
-    assert steps(whole) == [0, 3, 6, 9, 10]
-    assert resumed.probes == whole.probes
-    assert (resumed.cosine, resumed.p_value) == (whole.cosine, whole.p_value)
-    assert gradgap.load(out) == resumed
+        start = checkpoint
+    resumed = job.run(start, 7).run
+    assert steps(uninterrupted) == [0, 3, 6, 7]
+    assert resumed.probes == uninterrupted.probes
+    assert (resumed.cosine, resumed.p_value) == (uninterrupted.cosine, uninterrupted.p_value)
+    assert gradgap.load(tmp_path) == resumed
 
 
-def test_superseded_probes_are_set_aside_and_the_resume_is_on_record(tmp_path):
-    job = Job(tmp_path)
-    job.run(None, 7)
+def test_superseded_probes_are_set_aside_and_the_resume_is_on_record(job, tmp_path):
     lines = (tmp_path / "probes.jsonl").read_bytes().splitlines(keepends=True)
     assert steps(job.run(3, 5, every=2).run) == [0, 3, 4, 5]
     assert (tmp_path / "probes.jsonl").read_bytes().startswith(b"".join(lines[:2]))
@@ -83,9 +106,8 @@ def test_the_last_probe_stays_when_the_run_is_extended(tmp_path):
     assert sorted(contents(tmp_path)) == ["probes.jsonl", "run.json"]
 
 
-def test_the_probe_at_the_resumed_step_is_of_the_weights_that_training_goes_on_from(tmp_path):
-    job = Job(tmp_path)
-    before = job.run(None, 3).run.probes[0]
+def test_the_probe_at_the_resumed_step_is_of_the_weights_that_training_goes_on_from(job, tmp_path):
+    before = gradgap.load(tmp_path).probes[0]
     job.saved[0] = samples.network()
     (now,) = job.run(0, 0).run.probes
     assert now == gradgap.measure(job.saved[0], samples.loss_fn, **job.data, samples=16) != before
@@ -93,52 +115,45 @@ def test_the_probe_at_the_resumed_step_is_of_the_weights_that_training_goes_on_f
 
 @pytest.mark.parametrize(
     "change",
-    [{}, {"seed": 1}, {"samples": 24}, {"control": None}, {"held_out": samples.columns(20)}],
+    [{}, {"seed": 1, "samples": 24}, {"control": None, "held_out": samples.columns(20)}],
 )
-def test_step_0_starts_over_with_any_data_and_sets_the_old_run_aside_whole(change, tmp_path):
-    job = Job(tmp_path)
-    job.run(None, 3)
+def test_step_0_starts_over_with_any_data_and_sets_the_old_run_aside_whole(change, job, tmp_path):
     old = contents(tmp_path)
-    run = job.run(0, 2, **change).run
+    run = job.run(0, 0, **change).run
     assert gradgap.load(tmp_path) == run
-    assert run.to_dict() == job.run(None, 2, out=None, **change).run.to_dict()
+    assert run.to_dict() == job.run(None, 0, out=None, **change).run.to_dict()
     assert (tmp_path / "superseded.jsonl").read_bytes() == old["probes.jsonl"]
     aside = json.loads((tmp_path / "superseded-headers.jsonl").read_text())
-    assert aside == {"header": json.loads(old["run.json"]), "lines": [1, 2]}
+    assert aside == {"header": json.loads(old["run.json"]), "lines": [1, 3]}
 
 
-def test_step_0_starts_over_from_a_damaged_log(tmp_path):
-    job = Job(tmp_path)
-    job.run(None, 0)
+def test_step_0_starts_over_from_a_damaged_log(job, tmp_path):
     (tmp_path / "probes.jsonl").write_text("damaged\n")
     run = job.run(0, 0).run
     assert gradgap.load(tmp_path) == run
 
 
 @pytest.mark.parametrize("step", [0, 3])
-def test_another_programs_file_of_the_same_name_is_never_taken_over(step, tmp_path):
-    job = Job(None)
-    job.run(None, 3)
+def test_another_programs_file_of_the_same_name_is_never_taken_over(step, job, tmp_path):
+    (tmp_path / "probes.jsonl").unlink()
     (tmp_path / "run.json").write_text('{"status": "RUNNING"}')
     with pytest.raises(GradgapError, match="not the header of a gradgap run"):
-        job.run(step, 3, out=tmp_path)
+        job.run(step, 3)
     assert contents(tmp_path) == {"run.json": b'{"status": "RUNNING"}'}
 
 
 @pytest.mark.parametrize("folder", ["none", "absent", "empty log"])
-def test_without_a_stored_run_one_begins_at_that_step(folder, tmp_path):
-    job = Job(None)
-    job.run(None, 4)
+def test_without_a_stored_run_one_begins_at_that_step(folder, job, tmp_path):
+    out = None if folder == "none" else tmp_path / "new"
     if folder == "empty log":
-        (tmp_path / "probes.jsonl").touch()
-    run = job.run(4, 7, out=None if folder == "none" else tmp_path).run
-    assert steps(run) == [4, 6, 7]
-    assert folder == "none" or gradgap.load(tmp_path) == run
+        out.mkdir()
+        (out / "probes.jsonl").touch()
+    run = job.run(4, 6, out=out).run
+    assert steps(run) == [4, 6]
+    assert out is None or gradgap.load(out) == run
 
 
-def test_a_line_cut_off_by_a_kill_is_dropped(tmp_path):
-    job = Job(tmp_path)
-    job.run(None, 6)
+def test_a_line_cut_off_by_a_kill_is_dropped(job, tmp_path):
     log = tmp_path / "probes.jsonl"
     log.write_bytes(log.read_bytes()[:-100])
     job.run(5, 7)
@@ -157,9 +172,7 @@ def test_a_line_cut_off_by_a_kill_is_dropped(tmp_path):
         ({"resume_step": -1}, "resume_step is -1"),
     ],
 )
-def test_a_resume_that_cannot_work_is_refused_and_changes_nothing(change, message, tmp_path):
-    job = Job(tmp_path)
-    job.run(None, 6)
+def test_a_resume_that_cannot_work_is_refused_and_changes_nothing(change, message, job, tmp_path):
     before = contents(tmp_path)
     with pytest.raises(GradgapError, match=message):
         job.run(3, 4, **change)

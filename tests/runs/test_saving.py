@@ -19,7 +19,7 @@ import samples
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
     out = tmp_path_factory.mktemp("run")
-    samples.monitored(out=out, samples=16)
+    samples.monitored(3, out=out, samples=16)
     return out
 
 

@@ -3,20 +3,21 @@
 import errno
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
 
 import gradgap
-from gradgap import GradgapError, GradgapWarning
+from gradgap import GradgapError, GradgapWarning, Run
 
 import samples
 
 
 def monitor_into(out, **options):
     model, data = samples.network(), samples.data_sets()
-    return gradgap.Monitor(model, samples.loss_fn, **data, every=1, out=out, **options)
+    return gradgap.Monitor(model, samples.loss_fn, **data, every=1, samples=16, out=out, **options)
 
 
 def contents(folder):
@@ -25,15 +26,15 @@ def contents(folder):
 
 @pytest.mark.parametrize("options", [{}, {"samples": 24}, {"control": None}])
 def test_the_stored_run_equals_the_one_in_memory(options, tmp_path):
-    run = samples.monitored(out=tmp_path / "a" / "b", **options)
+    run = samples.monitored(2, out=tmp_path / "a" / "b", **options)
     loaded = gradgap.load(tmp_path / "a" / "b")
     assert loaded == run
     assert (loaded.to_dict(), str(loaded)) == (run.to_dict(), str(run))
-    assert loaded != samples.monitored(**options)
+    assert loaded != Run(run._header, run._records[:-1], None)
 
 
 def test_the_folder_holds_a_header_and_short_lines_of_strict_json(tmp_path):
-    samples.monitored(out=tmp_path, samples=24, seed=3)
+    samples.monitored(2, out=tmp_path, samples=24, seed=3)
     files = contents(tmp_path)
     assert sorted(files) == ["probes.jsonl", "run.json"]
     header = json.loads(files["run.json"])
@@ -41,7 +42,7 @@ def test_the_folder_holds_a_header_and_short_lines_of_strict_json(tmp_path):
     assert header["versions"]["torch"] == torch.__version__
     assert (header["settings"]["samples"], header["settings"]["seed"]) == (24, 3)
     lines = files["probes.jsonl"].splitlines()
-    assert [json.loads(line, parse_constant=pytest.fail)["step"] for line in lines] == [*range(7)]
+    assert [json.loads(line, parse_constant=pytest.fail)["step"] for line in lines] == [0, 1, 2]
     assert max(map(len, lines)) < 7_000 + 2 * 6_000  # for its two layers
 
 
@@ -88,6 +89,14 @@ def test_a_folder_that_cannot_be_made_is_refused_at_the_start(out, tmp_path):
     assert (tmp_path / "file").read_text() == "mine"
 
 
+def test_a_monitor_writes_its_whole_run_again_if_the_folder_is_removed(tmp_path):
+    with monitor_into(tmp_path / "run") as monitor:
+        shutil.rmtree(tmp_path / "run")
+        with pytest.warns(GradgapWarning, match="removed or moved"):
+            monitor.step()
+    assert gradgap.load(tmp_path / "run") == monitor.run
+
+
 def test_a_change_of_directory_does_not_move_the_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monitor = monitor_into("run")
@@ -125,9 +134,9 @@ def test_a_disk_that_is_full_from_start_to_end_says_what_was_not_written(tmp_pat
 
     monkeypatch.setattr(Path, "mkdir", full)
     with pytest.warns(GradgapWarning, match="No space left") as caught:
-        run = samples.monitored(out=tmp_path / "run")
-    assert len(run.probes) == 7
-    assert "7 probes could not be written" in str(caught[-1].message)
+        run = samples.monitored(2, out=tmp_path / "run", samples=16)
+    assert len(run.probes) == 3
+    assert "3 probes could not be written" in str(caught[-1].message)
 
 
 def test_ctrl_c_right_after_a_write_does_not_write_that_probe_twice(tmp_path, monkeypatch):

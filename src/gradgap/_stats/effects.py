@@ -101,7 +101,8 @@ def _terms(sources: Sequence[Evidence]) -> Floats:
     by_train_block = products.sum(axis=2) - value * pairs.train.counts / train_count
     by_held_out_block = products.sum(axis=1) - value * pairs.other.counts / held_out_count
     scale = float((_typical_norm(pairs.train) * _typical_norm(pairs.other)).sum()) or 1.0
-    return np.hstack([value, by_train_block, by_held_out_block]) / scale
+    terms: Floats = np.hstack([value, by_train_block, by_held_out_block])
+    return terms / scale
 
 
 def _typical_norm(samples: SampleStack) -> Floats:

@@ -149,7 +149,8 @@ def _squared_norm(samples: SampleStack) -> Floats:
 
 def _size(samples: SampleStack) -> Floats:
     """The same as ``sizes``, from each subset of the chunks."""
-    return samples.rows[:, None] * _subset_sums(samples.counts) / _subset_sums(samples.drawn)
+    size: Floats = samples.rows[:, None] * _subset_sums(samples.counts)
+    return size / _subset_sums(samples.drawn)
 
 
 def _subset_sums(per_chunk: Floats) -> Floats:
