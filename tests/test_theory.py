@@ -20,8 +20,12 @@ def dot(a, b):
 @st.composite
 def problems(draw):
     """Draw g, h, n and m. Cases 3 to 5 need equalities, so many draws are steered to them."""
-    vectors = st.lists(small, min_size=(size := draw(st.integers(1, 3))), max_size=size)
-    g, h, n, m = draw(vectors), draw(vectors), draw(sizes), draw(sizes)
+    size = draw(st.integers(1, 3))
+    vectors = st.lists(small, min_size=size, max_size=size)
+    g = draw(vectors)
+    h = draw(vectors)
+    n = draw(sizes)
+    m = draw(sizes)
     steer = draw(st.sampled_from(["free", "free", "parallel", "flat"]))
     if steer == "parallel":
         factor = draw(st.one_of(small, st.just(Fraction(-n, m))))
@@ -55,7 +59,9 @@ def uddr_by_definition(g, h, u):
 
 def cases_by_definition(g, h, a):
     """Definitions 3 and 4. A directional derivative has the sign of the inner product."""
-    delta, along_g, along_a = dot(g, a), dot(h, g), dot(h, a)
+    delta = dot(g, a)
+    along_g = dot(h, g)
+    along_a = dot(h, a)
     holds = {
         1: delta > 0 and along_g / dot(g, g) < along_a / delta,
         2: delta < 0 and along_g < 0 < along_a,
@@ -77,7 +83,8 @@ def test_exactly_one_case_holds_and_it_is_ours(problem):
 @over_problems
 def test_both_uddrs_and_the_closed_form_gap_equal_definition_5(problem):
     g, h, *_ = problem
-    along_g, along_all = uddr_by_definition(g, h, g), uddr_by_definition(g, h, all_data(*problem))
+    along_g = uddr_by_definition(g, h, g)
+    along_all = uddr_by_definition(g, h, all_data(*problem))
     result = call(theory.compare, *problem)
     assert (result.uddr_train, result.uddr_all) == (along_g, along_all)
     assert result.gap == call(theory.uddr_gap, *problem) == along_all - along_g
@@ -86,7 +93,8 @@ def test_both_uddrs_and_the_closed_form_gap_equal_definition_5(problem):
 
 @over_problems
 def test_theorem_1_and_corollary_1(problem):
-    g, a = problem[0], all_data(*problem)
+    g = problem[0]
+    a = all_data(*problem)
     both_zero = not any(g) and not any(a)
     same_direction = dot(g, a) > 0 and dot(g, a) ** 2 == dot(g, g) * dot(a, a)
     biased = not (both_zero or same_direction)
@@ -177,7 +185,8 @@ def update_problems(draw):
     """Draw a problem and two updates. Some are the gradients, and some are steered to Δ' = 0."""
     g, h, n, m = draw(problems())
     vectors = st.lists(small, min_size=len(g), max_size=len(g))
-    u, v = draw(st.one_of(st.just(g), vectors)), draw(st.one_of(st.just(h), vectors))
+    u = draw(st.one_of(st.just(g), vectors))
+    v = draw(st.one_of(st.just(h), vectors))
     if any(g) and draw(st.integers(0, 3)) == 0:
         along = dot(g, all_data(u, v, n, m)) * (n + m) / (m * dot(g, g))
         v = [y - along * x for x, y in zip(g, v, strict=True)]
@@ -186,7 +195,8 @@ def update_problems(draw):
 
 def conditions_by_definition(g, h, u, v, n, m):
     """Proposition 4. Both sides of its inequality of cosines are over the same four norms."""
-    a, w = all_data(g, h, n, m), all_data(u, v, n, m)
+    a = all_data(g, h, n, m)
+    w = all_data(u, v, n, m)
     turned = any(h) and any(v) and dot(h, u) * dot(g, v) < dot(g, u) * dot(h, v)
     aligned = dot(g, u) >= 0 and dot(a, w) >= 0
     holds = {
@@ -210,7 +220,8 @@ def test_updates_compare_as_proposition_4_defines(problem):
     result = theory.compare_updates(
         dot(g, u), dot(h, u), dot(g, v), dot(h, v), n_train=n, n_held_out=m
     )
-    train, everything = uddr_by_definition(g, h, u), uddr_by_definition(g, h, w)
+    train = uddr_by_definition(g, h, u)
+    everything = uddr_by_definition(g, h, w)
     assert (result.uddr_train, result.uddr_all) == (train, everything)
     assert result.gap == (everything - train if dot(g, u) > 0 else None)
     assert conditions_by_definition(*problem) == ([result.condition] if result.condition else [])

@@ -49,7 +49,8 @@ def test_when_every_patient_has_every_combination_half_go_to_each_side(grid, che
 
 
 def test_one_mixed_cluster_goes_to_either_side_and_costs_only_its_own_rows(grid, checked_split):
-    data, ids = grid(2, 2), np.arange(40)
+    data = grid(2, 2)
+    ids = np.arange(40)
     ids[[0, 38]] = 39
     lost = {
         tuple(checked_split(CORNER, data, clusters=ids, seed=seed).left_out) for seed in range(12)

@@ -38,7 +38,8 @@ def test_connection_is_kept_at_a_share_where_chance_would_break_it(grid):
 @settings(max_examples=20)
 @given(st.lists(st.sampled_from([0, 0, 1, 3, 20, 100]), min_size=12, max_size=12))
 def test_on_any_grid_each_level_keeps_its_part_unless_none_can(grid, checked_split, sizes):
-    cells, sizes = grid(3, 4, each=1), np.array(sizes)
+    cells = grid(3, 4, each=1)
+    sizes = np.array(sizes)
     data = np.repeat(cells, sizes, axis=0)
     table = sizes.reshape(3, 4)
     largest_part = table / np.minimum(table.sum(0), table.sum(1)[:, None]).clip(1)

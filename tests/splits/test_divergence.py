@@ -13,10 +13,12 @@ from gradgap._paper.data import scan
 
 def oracle(train, held_out, alpha):
     """Compute the divergence of two lists of atoms, or of compounds, by plain counting."""
-    p, q = Counter(train), Counter(held_out)
+    p = Counter(train)
+    q = Counter(held_out)
     if not p or not q:
         return None
-    n, m = p.total(), q.total()
+    n = p.total()
+    m = q.total()
     shared = sum((p[k] / n) ** alpha * (q[k] / m) ** (1 - alpha) for k in p)
     return pytest.approx(1 - shared, abs=1e-9)
 
@@ -44,7 +46,8 @@ def sequences(pairs):
 @given(st.data(), st.integers(1, 4))
 def test_factors_match_plain_counting(data, factors):
     rows = st.lists(st.tuples(*[st.integers(0, 3)] * factors), min_size=1, max_size=12)
-    train, held_out = data.draw(rows), data.draw(rows)
+    train = data.draw(rows)
+    held_out = data.draw(rows)
     found = splits.divergence(np.array(train), np.array(held_out))
     assert (found.atom, found.compound) == of_factors(train, held_out)
 

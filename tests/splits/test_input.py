@@ -12,7 +12,8 @@ from scipy.sparse import csr_array
 from gradgap import GradgapError, splits
 from gradgap.splits import _sequences
 
-A, B = [0, 1, 2] * 60, [0, 0, 0, 1, 1, 1, 2, 2, 2] * 20
+A = [0, 1, 2] * 60
+B = [0, 0, 0, 1, 1, 1, 2, 2, 2] * 20
 RULES = [splits.automatic, splits.cyclic, splits.random, splits.max_divergence]
 
 
@@ -99,7 +100,8 @@ result = [
 
 @pytest.mark.parametrize("rule", RULES)
 def test_rows_with_a_missing_factor_are_left_out_and_counted(rule, checked_split):
-    a, b = [None, np.nan, "only here", *A], np.ma.array([0, 0, 0, *B], mask=np.arange(183) == 2)
+    a = [None, np.nan, "only here", *A]
+    b = np.ma.array([0, 0, 0, *B], mask=np.arange(183) == 2)
     split = checked_split(rule, (a, b))
     assert split.left_out.tolist() == [0, 1, 2]
     assert split.notes[0] == "Left out 3 rows with a missing factor."

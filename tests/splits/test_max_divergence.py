@@ -119,7 +119,7 @@ def test_too_many_pairs_of_levels_are_refused(grid, monkeypatch):
 
 
 def test_our_split_of_scan_is_more_divergent_than_the_published_ones(shared_data, monkeypatch):
-    monkeypatch.setattr("gradgap.splits._search._BATCH_WORK", 2_000_000)  # fewer runs, to be quick
+    monkeypatch.setattr("gradgap.splits._search._BATCH_WORK", 2_000_000)  # fewer restarts
 
     def sequences(pairs):
         return splits.Sequences(*zip(*pairs, strict=True))

@@ -15,7 +15,8 @@ DATA = {"colour": ["red", "red", "blue"] * 10, "size": [1, 2, 1] * 10}
 @pytest.mark.filterwarnings("ignore:The rule chose")
 def test_random_gives_every_choice_of_uneven_clusters_the_same_chance():
     ids = np.repeat(np.arange(4), [1, 2, 10, 40])
-    data, counts = pd.DataFrame(index=ids), np.zeros((4, 4))
+    data = pd.DataFrame(index=ids)
+    counts = np.zeros((4, 4))
     for seed in range(600):
         split = splits.random(data, clusters=ids, seed=seed)
         (held,), (control,) = set(ids[split.held_out]), set(ids[split.control])
@@ -34,7 +35,8 @@ def test_random_needs_a_cluster_for_each_part():
 
 
 def test_given_moves_no_row_and_warns_of_shared_clusters(checked_split):
-    held, ids = np.arange(100) >= 75, np.arange(100) // 10
+    held = np.arange(100) >= 75
+    ids = np.arange(100) // 10
     split = checked_split(splits.given, pd.DataFrame(index=ids), held, factors=(), clusters=ids)
     assert split.held_out.tolist() == list(range(75, 100))
     assert len(split.left_out) == 0
@@ -113,7 +115,8 @@ def test_every_level_of_a_full_grid_stays_seen(grid, checked_split, shape, share
 
 
 def test_categories_keep_their_order_and_other_levels_are_sorted(grid):
-    data, names = grid(3, 3), ["low", "mid", "high"]
+    data = grid(3, 3)
+    names = ["low", "mid", "high"]
     labels = np.array(names)[data[:, 0]]
     ordered = splits.cyclic((pd.Categorical(labels, ["unused", *names]), data[:, 1]))
     assert ordered.combinations[0] == {0: "low", 1: 2}

@@ -29,7 +29,8 @@ def rng():
 
 
 def test_every_fit_is_exact_and_each_is_what_its_name_says(rng):
-    x, y = rng.normal(size=(10, 20)), rng.normal(size=10)
+    x = rng.normal(size=(10, 20))
+    y = rng.normal(size=10)
     fits = min_norm.exact_fits(x, y, rng)
     for weights in fits.values():
         assert x @ weights == pytest.approx(y, abs=1e-9)

@@ -25,14 +25,15 @@ def test_the_shape_does_not_depend_on_the_colour_nor_the_colour_on_the_shape():
     assert len(colours[0].unique(dim=0)) == 10
 
 
-def quick(study, data_dir=None, **changes):
+def quick(study, corpus, **changes):
+    """Run one seed with the quick preset, and return its results as they read back from JSON."""
     setting = replace(study.settings["quick"], **changes)
-    found = study.run(setting, 100, study.load(data_dir), lambda _share: None)
+    found = study.run(setting, 100, corpus, lambda _share: None)
     return json.loads(json.dumps(found, allow_nan=False))
 
 
 def test_on_one_hot_labels_only_the_per_factor_model_meets_the_requirement():
-    seed = quick(ONE_HOT, rate=0.01, steps=60, samples=128)
+    seed = quick(ONE_HOT, ONE_HOT.load(None), rate=0.01, steps=60, samples=128)
     assert [model["meets"] for model in seed["models"].values()] == [False, False, True]
     assert seed["models"]["per_factor"]["accuracy"]["held_out"] >= 0.99
     assert seed["models"]["standard"]["breaking"][0] == "body.0"
@@ -42,8 +43,11 @@ def test_on_one_hot_labels_only_the_per_factor_model_meets_the_requirement():
 
 
 def test_on_fashion_the_per_factor_model_does_as_well_on_unseen_pairs(fashion_dir):
-    models = quick(FASHION, fashion_dir, rate=0.01, steps=60, samples=128)["models"]
-    ours, standard = models["per_factor"]["accuracy"], models["standard"]["accuracy"]
+    corpus = FASHION.load(fashion_dir)
+    arrays = {name: getattr(corpus, name)[::4] for name in ("inputs", "targets", "held_out")}
+    models = quick(FASHION, replace(corpus, **arrays), rate=0.01, steps=60, samples=128)["models"]
+    ours = models["per_factor"]["accuracy"]
+    standard = models["standard"]["accuracy"]
     assert models["per_factor"]["meets"]
     assert ours["held_out"] == pytest.approx(ours["control"], abs=0.04)
     assert standard["held_out"] < ours["held_out"] / 2

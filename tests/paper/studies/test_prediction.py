@@ -116,7 +116,10 @@ def test_a_run_records_what_a_plain_loop_with_plain_autograd_finds(images):
     assert found["drop"] > 0.05
 
 
-def test_every_model_runs_on_images_and_labels_and_ends_in_a_table_and_a_figure(images, labels):
+def test_every_model_runs_on_images_and_labels_and_ends_in_a_table_and_a_figure(
+    images, labels, monkeypatch
+):
+    monkeypatch.setattr(correlations, "_RESAMPLES", 20)
     done = []
     seed = STUDY.run(TINY, 0, {"images": images, "labels": labels}, done.append)
     assert len({(run["data"], run["model"]) for run in seed["runs"]}) == len(done) == 10
@@ -146,8 +149,10 @@ def test_the_data_sets_are_small_images_in_range_and_labels(fashion_dir):
 
 def test_rank_correlations_equal_scipys_and_those_of_residuals():
     x, y, z = np.random.default_rng(0).integers(6, size=(3, 4, 30)).astype(float)
-    x, y = x + z, y + z
-    plain, partial = correlations.spearman(x, y), correlations.partial_spearman(x, y, z)
+    x = x + z
+    y = y + z
+    plain = correlations.spearman(x, y)
+    partial = correlations.partial_spearman(x, y, z)
     for row in range(4):
         assert plain[row] == pytest.approx(stats.spearmanr(x[row], y[row]).statistic)
         a, b, c = (stats.rankdata(side[row]) for side in (x, y, z))

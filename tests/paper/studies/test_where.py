@@ -22,6 +22,7 @@ def small_images(fashion_dir):
 
 
 def quick(module, data, seed=0, **changes):
+    """Run one seed of a study with its quick preset."""
     setting = replace(module.STUDY.settings["quick"], **changes)
     torch.manual_seed(seed)
     return module.run(setting, seed, data, lambda share: None)
@@ -100,7 +101,8 @@ def test_a_high_cosine_and_a_low_loss_both_agree_with_a_high_score():
 @pytest.fixture
 def cogs_dir(tmp_path):
     (tmp_path / "train.tsv").write_text("of another data set\n")
-    (folder := tmp_path / "COGS" / "data").mkdir(parents=True)
+    folder = tmp_path / "COGS" / "data"
+    folder.mkdir(parents=True)
     (folder / "train.tsv").write_text("Ava ran .\trun . agent ( x _ 1 , Ava )\tin_distribution\n")
     (folder / "dev.tsv").write_text("Ava ate .\teat . agent ( x _ 1 , Ava )\tin_distribution\n")
     with gzip.open(folder / "gen.tsv.gz", "wt") as file:
@@ -112,7 +114,8 @@ def test_cogs_is_read_so_that_a_word_and_a_position_can_be_copied(cogs_dir):
     data = parser.load(cogs_dir)
     [sentence], [form] = (side.tolist() for side in data.cases["new"])
     run, agent = data.train[1][0, 1:3].tolist()
-    one, two = UNKNOWN + 2, UNKNOWN + 3
+    one = UNKNOWN + 2
+    two = UNKNOWN + 3
     assert form[:3] + form[4:] == [START, sentence[1], one, run, agent, two, one, END]
 
 
@@ -126,7 +129,8 @@ def test_missing_and_damaged_cogs_are_reported_differently(cogs_dir):
 
 @torch.no_grad()
 def test_the_parser_copies_what_it_attends_to_and_ignores_padding():
-    model, target = parser.Parser(20, 8), torch.tensor([[START, 9]] * 2)
+    model = parser.Parser(20, 8)
+    target = torch.tensor([[START, 9]] * 2)
     source = torch.tensor([[12, 15, 12, PAD], [11, 12, 13, 14]])
     assert torch.allclose(model(source, target)[0], model(source[:1, :3], target[:1])[0], atol=1e-5)
 

@@ -85,7 +85,7 @@ def draw_seen_pairs(parts: int, rng: np.random.Generator) -> list[_Pair]:
 
 def train_on_pairs(seen: Sequence[_Pair], steps: int) -> Numbers:
     """Compute both kinds of blind spot, then train, and return each held-out pair's error."""
-    unseen = [pair for pair in product(range(_LEVELS), repeat=2) if pair not in seen]
+    unseen = [(a, b) for a, b in product(range(_LEVELS), repeat=2) if (a, b) not in seen]
     level_values = torch.randn(2 * _LEVELS, 1, dtype=torch.float64)
     train_x = _one_hot(seen)
     held_out_x = _one_hot(unseen)
