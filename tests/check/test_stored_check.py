@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,13 @@ def test_a_stored_check_of_version_1_gives_its_finding_beside_the_whole_run(resu
     expected = {key: json.loads(WHOLE)[key] for key in WORDS} | gradgap.load(folder).to_dict()
     assert result("show", folder) == expected
     assert expected["finding"] == "too_few_rows"
+
+
+def test_a_time_that_a_json_tool_wrote_in_another_zone_still_names_the_run(result, folder):
+    created = datetime.fromisoformat(json.loads(WHOLE)["run_created"])
+    elsewhere = created.astimezone(timezone(timedelta(hours=5, minutes=30)))
+    (folder / "check.json").write_text(changed(run_created=elsewhere.isoformat()))
+    assert result("show", folder)["finding"] == "too_few_rows"
 
 
 def test_a_report_gives_the_finding_and_the_twin_of_the_check_alone(result, folder):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, FiniteFloat, ValidateAs
@@ -78,8 +79,16 @@ def stored_check(run: Run) -> StoredCheck | None:
             stored = read_object(file, NAME, VERSION)
         except OtherFormat:  # any file in a run's folder may be the user's own
             return None
-        if stored["run_created"] != created:  # another run was put into the folder later
-            return None
+        if _as_time(stored["run_created"]) != _as_time(created):
+            return None  # another run was put into the folder later
         fields = validate(_CheckFields, stored)
         errors = Errors(**validate(_ErrorsFields, fields["scores"][0]))
     return StoredCheck(Finding(fields["finding"], fields["reason"], fields["advice"]), errors)
+
+
+def _as_time(stored: Any) -> Any:
+    """Some JSON tools write a time again in their own way, or in the local time zone."""
+    try:
+        return datetime.fromisoformat(stored)
+    except (TypeError, ValueError):
+        return stored
