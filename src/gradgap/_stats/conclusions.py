@@ -21,7 +21,7 @@ _MOST_WINDOWS = 200
 
 def measurement(evidence: Evidence, *, step: int, mode: str, notes: tuple[str, ...]) -> Measurement:
     """Return the result of a probe that succeeded."""
-    (fits,) = estimates.fit([evidence])
+    fits, layer_fits = where.fit_with_layers([evidence])
     cosine, control_cosine = fits.cosines()
     efficiencies = fits.held_out.efficiencies()
     outcome = _outcome([evidence])
@@ -49,7 +49,7 @@ def measurement(evidence: Evidence, *, step: int, mode: str, notes: tuple[str, .
         failure=None,
         optimizer=estimates.along_optimizer(evidence),
         sketch=None if evidence.sketch is None else int(evidence.sketch),
-        layers=where.layers([evidence]),
+        layers=where.layers_from_fits([evidence], fits, layer_fits),
         groups=where.groups_with_drops(evidence),
         sources=where.sources([evidence]),
         drop=drop.drop(scores, metric),

@@ -38,7 +38,8 @@ def pool(probes: Sequence[Evidence]) -> Evidence:
 def pool_layers(probes: Sequence[Evidence]) -> tuple[Evidence, dict[str, Evidence]]:
     """Pool the whole model and each layer. All are scaled alike, so the layers add up to the whole.
 
-    A layer that is frozen in some probes has a gradient of zero in them.
+    A layer that is frozen in some probes has a gradient of zero in them. A single probe is
+    returned as it is, unscaled.
     """
     probes = usable(probes)
     if len(probes) == 1:

@@ -14,7 +14,7 @@ from gradgap._results.where import HARMS, HELPS, TOO_SMALL, UNCLEAR, Group, Laye
 from gradgap._stats import estimates, permutation
 from gradgap._stats.drop import drop, losses_as_scores
 from gradgap._stats.effects import Effect, effects
-from gradgap._stats.estimates import COSINE, Fit
+from gradgap._stats.estimates import COSINE, Fit, Fits
 from gradgap._stats.pooling import pool, pool_layers, usable
 
 # An exact cosine this close to 1 differs from 1 by float32's rounding alone.
@@ -34,11 +34,24 @@ def layers(probes: Sequence[Evidence]) -> dict[str, Layer]:
     probes = [probe for probe in probes if probe.layers]  # a resumed run may have begun without
     if not probes:
         return {}
+    whole, parts = fit_with_layers(probes)
+    return layers_from_fits(probes, whole, parts)
+
+
+def fit_with_layers(probes: Sequence[Evidence]) -> tuple[Fits, dict[str, Fits]]:
+    """Pool the probes, and fit the whole model and each of its layers in one call."""
     pooled, pooled_layers = pool_layers(probes)
     whole, *parts = estimates.fit([pooled, *pooled_layers.values()])
+    return whole, dict(zip(pooled_layers, parts, strict=True))
+
+
+def layers_from_fits(
+    probes: Sequence[Evidence], whole: Fits, parts: Mapping[str, Fits]
+) -> dict[str, Layer]:
+    """Return what ``layers`` does, for a caller that has called ``fit_with_layers`` already."""
     overall = whole.held_out.cosine()
     results = {}
-    for name, part in zip(pooled_layers, parts, strict=True):
+    for name, part in parts.items():
         cosine, control_cosine = part.cosines()
         disagreement = _disagreement(part.held_out, whole.held_out)
         share = None
