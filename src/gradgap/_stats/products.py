@@ -144,7 +144,8 @@ def _squared_norm(samples: SampleStack) -> Floats:
     # A random gradient stays uncertain, however many of the rows were drawn.
     known[samples.random] = 0
     blended = unbiased + known * (as_is - unbiased)
-    return np.where(samples.share[:, None] == 1, as_is, blended)
+    estimates: Floats = np.where(samples.share[:, None] == 1, as_is, blended)
+    return estimates
 
 
 def _size(samples: SampleStack) -> Floats:
