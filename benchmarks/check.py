@@ -29,37 +29,44 @@ DIAMONDS = ["--target", "price", "--factors", "cut,color"]
 
 
 def check(options, out):
-    """Imported late: a child's peak memory is never below what its parent held."""
+    """Run a check in this process, and return its JSON result."""
+    # Imported late, since a child process's peak memory is never below what its parent held.
     from gradgap._check.check import check
 
-    return check(options, out)
+    return check(options, out).to_dict()
 
 
 def planted_truths(arguments, scratch):
+    """Count how often the finding is right, on generated tables with a known truth."""
     held_out = ",".join(f"{name}={level}" for name, level in planted.HELD_OUT.items())
     print("| target | planted | right | other findings | systematic |\n|---|---|---|---|---|")
     for task in arguments.only or ("regression", "classification"):
-        for truth, right in planted.TRUTHS.items():
-            found, systematic = Counter(), 0
+        for truth, right_finding in planted.TRUTHS.items():
+            findings = Counter()
+            verdicts = Counter()
             for seed in arguments.seeds or range(10):
                 path = scratch / f"{task}-{truth}-{seed}.csv"
                 planted.table(truth, task, seed, arguments.rows).to_csv(path, index=False)
                 options = Options(path, target="y", hold_out=[held_out], seed=seed)
-                result = check(options, path.with_suffix("")).to_dict()
-                found[result["finding"]] += 1
-                systematic += result["verdict"] == "systematic"
-            runs, hits = found.total(), found.pop(right, 0)
+                result = check(options, path.with_suffix(""))
+                findings[result["finding"]] += 1
+                verdicts[result["verdict"]] += 1
+            right = findings.pop(right_finding, 0)
             print(
-                f"| {task} | {truth} | {hits} of {runs} | {dict(found)} | {systematic} |",
+                f"| {task} | {truth} | {right} of {verdicts.total()} | {dict(findings)} "
+                f"| {verdicts['systematic']} |",
                 flush=True,
             )
 
 
 def random_splits(arguments, scratch):
-    path, verdicts, findings = arguments.data / "tables/diamonds.csv.gz", Counter(), Counter()
+    """Count the false alarms on random splits of diamonds."""
+    path = arguments.data / "tables/diamonds.csv.gz"
+    verdicts = Counter()
+    findings = Counter()
     for seed in arguments.seeds or range(20):
         options = Options(path, target="price", factors=["cut,color"], rule="random", seed=seed)
-        result = check(options, scratch / str(seed)).to_dict()
+        result = check(options, scratch / str(seed))
         verdicts[result["verdict"]] += 1
         findings[result["finding"]] += 1
         print(f"seed {seed}: p = {result['p_value']:.3f}, {result['headline']}", flush=True)
@@ -67,9 +74,10 @@ def random_splits(arguments, scratch):
 
 
 def real_data(arguments, scratch):
-    tables, jump, cogs = (
-        arguments.data / name for name in ("tables", "scan/add_prim_split", "cogs")
-    )
+    """Check each public data set from the command line, and time it."""
+    tables = arguments.data / "tables"
+    jump = arguments.data / "scan/add_prim_split"
+    cogs = arguments.data / "cogs"
     with zipfile.ZipFile(arguments.data / "omniglot/images_background_small1.zip") as archive:
         archive.extractall(scratch / "omniglot")
     cases = {
@@ -102,19 +110,20 @@ def real_data(arguments, scratch):
 
 
 def scaling(arguments, scratch):
-    header, *rows = gzip.decompress(
-        (arguments.data / "tables/diamonds.csv.gz").read_bytes()
-    ).splitlines(True)
-    for times in (1, 10):
-        (scratch / f"{times}.csv").write_bytes(b"".join([header, *rows * times]))
+    """Compare each command's time and memory on diamonds with those on ten copies of it."""
+    diamonds = gzip.decompress((arguments.data / "tables/diamonds.csv.gz").read_bytes())
+    header, *rows = diamonds.splitlines(keepends=True)
+    small = scratch / "once.csv"
+    large = scratch / "ten-times.csv"
+    small.write_bytes(diamonds)
+    large.write_bytes(header + b"".join(rows) * 10)
     print(
         "| command | seconds | × 10 | ratio | MiB | × 10 | ratio |\n|---|---|---|---|---|---|---|"
     )
     for words in (["split"], ["check", "--dry-run"], ["check"]):
-        (_, time_1, peak_1), (_, time_10, peak_10) = (
-            command(*words, scratch / f"{n}.csv", *DIAMONDS, "--out", scratch / f"{words}-{n}")
-            for n in (1, 10)
-        )
+        name = "".join(words)
+        _, time_1, peak_1 = command(*words, small, *DIAMONDS, "--out", scratch / f"{name}-1")
+        _, time_10, peak_10 = command(*words, large, *DIAMONDS, "--out", scratch / f"{name}-10")
         print(
             f"| {' '.join(words)} | {time_1:.1f} | {time_10:.1f} | {time_10 / time_1:.1f} "
             f"| {peak_1:,.0f} | {peak_10:,.0f} | {peak_10 / peak_1:.1f} |",
@@ -123,7 +132,7 @@ def scaling(arguments, scratch):
 
 
 def command(*words):
-    """The JSON result of a fresh process, with its seconds and its peak memory in MiB."""
+    """Run gradgap in a fresh process. Return its JSON result, its seconds and its peak MiB."""
     start = time.perf_counter()
     line = [sys.executable, "-m", "gradgap", *map(str, words), "--json"]
     with subprocess.Popen(line, stdout=subprocess.PIPE) as process:

@@ -36,19 +36,22 @@ print(peak * (1 if sys.platform == "darwin" else 1024))
 """
 
 
+# Each writer returns the number of bytes that a reader would hold if it loaded everything.
+
+
 def write_amazon(folder, scale):
-    """Each writer returns the bytes that a reader would hold if it loaded everything."""
     size = 0
     for category in amazon.CATEGORIES:
+        reviews = 70_000 * scale if category == "Books" else 10
         with gzip.open(folder / f"{category}_5.json.gz", "wt", compresslevel=1) as file:
-            for i in range(70_000 * scale if category == "Books" else 10):
+            for i in range(reviews):
                 text = f"Review {i} isn't long. " + "It is a good read. " * (i % 40)
                 size += file.write(f'{{"overall": {1 + i % 5}.0, "reviewText": "{text}"}}\n')
     return size
 
 
 def write_cfq(folder, scale):
-    """About 19 kB an example, most of it in fields that are not used, as in the release."""
+    """As in the release, an example has about 19 kB, mostly in fields that are not used."""
     count = 1600 * scale
     rule = {"ruleId": {"stringValue": "RULE=" + "x" * 60, "type": "GRAMMAR_RULE"}}
     example = {
@@ -58,7 +61,10 @@ def write_cfq(folder, scale):
     }
     text = json.dumps(example, indent=3)
     with (folder / "dataset.json").open("w") as file:
-        size = sum(file.write(("," if i else "[") + text) for i in range(count)) + file.write("]")
+        size = file.write(f"[{text}")
+        for _ in range(count - 1):
+            size += file.write(f",{text}")
+        size += file.write("]")
     split = {"trainIdxs": list(range(KEPT)), "testIdxs": [count - 1]}
     (folder / "mcd1.json").write_text(json.dumps(split))
     with tarfile.open(folder / "cfq1.1.tar.gz", "w:gz", compresslevel=1) as archive:
@@ -98,7 +104,7 @@ READERS = {
 
 
 def measure(write, call, scale):
-    """The input's bytes, and the peak resident bytes of the process that reads it."""
+    """Return the input's size, and the peak memory of the process that reads it, in bytes."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as cache:
         size = write(Path(folder), scale)
         result = subprocess.run(

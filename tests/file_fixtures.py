@@ -12,12 +12,14 @@ from gradgap._paper.data.locate import MissingData
 
 @pytest.fixture(autouse=True)
 def cache_dir(tmp_path, monkeypatch):
+    """Gives each test an empty cache."""
     monkeypatch.setenv("GRADGAP_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
 
 
 @pytest.fixture
 def data(tmp_path):
+    """An empty folder for the test's input files."""
     (tmp_path / "data").mkdir()
     return tmp_path / "data"
 
@@ -33,8 +35,10 @@ def write():
             content = buffer.getvalue()
         if isinstance(content, str):
             content = content.encode()
+        if path.suffix == ".gz":
+            content = gzip.compress(content)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
+        path.write_bytes(content)
         return path
 
     return write

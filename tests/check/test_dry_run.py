@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 from gradgap._check.arrays import to_arrays
-from gradgap._check.inputs import read_inputs
 from gradgap._check.options import Options
 from gradgap._check.readers import thumbnails
 from gradgap._check.splitting import split_rows, usable_rows
 from gradgap._check.task import choose_task
+from gradgap._check.user_data import read_user_data
 
 CARS = ("--target", "price", "--factors", "make,region")
 DRY = ("check", "--dry-run")
@@ -50,10 +50,12 @@ SAVED = {
 
 def loaded(options):
     """The split and the arrays, which with the seed decide all of a check's numbers."""
-    inputs = read_inputs(options)
-    task = choose_task(inputs, inputs.target, options)
-    rows = usable_rows(inputs, task).rows
-    return split_rows(inputs, task, options, rows), to_arrays(inputs, task, rows, options.image_dir)
+    user_data = read_user_data(options)
+    task = choose_task(user_data, user_data.target, options)
+    rows = usable_rows(user_data, task).rows
+    return split_rows(user_data, task, options, rows), to_arrays(
+        user_data, task, rows, options.image_dir
+    )
 
 
 def test_every_form_of_a_table_gives_the_same_plan_split_and_arrays(result, cars):
@@ -237,7 +239,7 @@ def test_public_data_reads_as_it_is(result, shared_data, line, rows, held_out):
 def test_a_typed_thousands_point_beside_stored_integers_is_not_decimal(tmp_path):
     sheet = pd.DataFrame({"weight": ["0,3", "0,79", "1,2"], "price": [554, "2.862", "13.011"]})
     sheet.to_excel(tmp_path / "pasted.xlsx", index=False)
-    fields = read_inputs(Options(tmp_path / "pasted.xlsx")).fields
+    fields = read_user_data(Options(tmp_path / "pasted.xlsx")).fields
     assert fields.numbers("price").tolist() == [554, 2862, 13011]
 
 

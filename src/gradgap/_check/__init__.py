@@ -3,7 +3,7 @@
 ``check.py`` and ``split.py`` are the two commands. Both begin with these steps, which need no
 torch:
 
-1. ``inputs`` reads the files with ``readers``, and finds the columns that the ``options`` name.
+1. ``user_data`` reads the files with ``readers``, and finds the columns that the ``options`` name.
 2. ``task`` chooses what to predict, and from which columns.
 3. ``splitting`` splits the rows, and ``plan`` sums up what was decided.
 

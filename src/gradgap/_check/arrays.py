@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gradgap._check.inputs import Inputs, tokenizer_for
 from gradgap._check.models.data import FeatureData, ModelData, SequenceData
 from gradgap._check.models.tokens import TokenizedTexts, words_and_pairs
 from gradgap._check.options import REGRESSION, SEQUENCE
 from gradgap._check.readers import thumbnails
 from gradgap._check.readers.fields import Fields
 from gradgap._check.readers.tables import Indices, Table
+from gradgap._check.user_data import UserData, tokenizer_for
 from gradgap._errors import GradgapError
 from gradgap._files.streams import excerpt
 from gradgap._report.progress import progress_bars
@@ -25,19 +25,21 @@ MAX_MAGNITUDE = 1e100
 
 
 def to_arrays(
-    inputs: Inputs, task: PredictionTask, usable: Indices, image_dir: Path | None
+    user_data: UserData, task: PredictionTask, usable: Indices, image_dir: Path | None
 ) -> ModelData:
     """Load the features and the target.
 
     The arrays have an entry for every row that was read, but only the ``usable`` rows are valid.
     """
-    fields = inputs.fields
+    fields = user_data.fields
     if task.name == SEQUENCE:
         (source_column,) = task.features
         return SequenceData(_sequences(fields, source_column), _sequences(fields, task.target))
 
     # A factor of numbers is both a number and a category to the model.
-    numeric_factors = [name for name in task.features_of_kind("number") if name in inputs.factors]
+    numeric_factors = [
+        name for name in task.features_of_kind("number") if name in user_data.factors
+    ]
     category_columns = task.features_of_kind("category") + numeric_factors
     categories = [fields.levels(name).codes + 1 for name in category_columns]
     numbers = [_numbers(fields, name) for name in task.features_of_kind("number", "date")]
@@ -47,7 +49,9 @@ def to_arrays(
     else:
         target = fields.levels(task.target).codes
     texts = [_bags_of_words(fields, name) for name in task.features_of_kind("text")]
-    images = [_images(inputs, name, usable, image_dir) for name in task.features_of_kind("image")]
+    images = [
+        _images(user_data, name, usable, image_dir) for name in task.features_of_kind("image")
+    ]
     return FeatureData(
         is_regression=task.name == REGRESSION,
         target=target,
@@ -95,12 +99,12 @@ def _sequences(fields: Fields, name: str) -> TokenizedTexts:
 
 
 def _images(
-    inputs: Inputs, name: str, usable: Indices, image_dir: Path | None
+    user_data: UserData, name: str, usable: Indices, image_dir: Path | None
 ) -> NDArray[np.uint8]:
-    cells = _path_cells(inputs, name)
+    cells = _path_cells(user_data, name)
     paths = []
     start = 0
-    for table in inputs.tables:  # one at a time, since relative paths start from its own folder
+    for table in user_data.tables:  # one at a time, since relative paths start from its own folder
         stop = start + len(table)
         rows = usable[(start <= usable) & (usable < stop)]
         paths += _locate_images(table, cells[start:stop], rows - start, image_dir)
@@ -116,12 +120,12 @@ def _images(
     return all_rows
 
 
-def _path_cells(inputs: Inputs, name: str) -> list[Any]:
-    if not inputs.is_folder:
-        return inputs.fields.texts(name)
+def _path_cells(user_data: UserData, name: str) -> list[Any]:
+    if not user_data.is_folder:
+        return user_data.fields.texts(name)
     # Straight from the tables, where they are spelt exactly as on disk.
     cells = []
-    for table in inputs.tables:
+    for table in user_data.tables:
         cells += table.columns[-1].cells.to_pylist()
     return cells
 

@@ -12,7 +12,6 @@ from gradgap import splits
 from gradgap._check.arrays import to_arrays
 from gradgap._check.combinations import name_combinations
 from gradgap._check.decision import decide_finding
-from gradgap._check.inputs import Inputs, quoted_names, read_inputs
 from gradgap._check.models.data import ModelData
 from gradgap._check.models.pipeline import Budget
 from gradgap._check.options import Options
@@ -28,6 +27,7 @@ from gradgap._check.splitting import (
 )
 from gradgap._check.task import choose_task
 from gradgap._check.training import default_budget, train_model_and_twin
+from gradgap._check.user_data import UserData, quoted_names, read_user_data
 from gradgap._errors import GradgapError, GradgapWarning
 from gradgap._evidence import BLOCKS
 from gradgap._files.output import PAGE, fresh_folder, require_free, write_whole, writing
@@ -60,16 +60,16 @@ def check(
             require_free(out / name, "Pass another --out, or leave it out to get a fresh folder.")
 
     # All that can find bad input comes before anything is written.
-    inputs = read_inputs(options)
-    task = choose_task(inputs, _require_target(inputs), options)
-    usable = usable_rows(inputs, task)
-    split = split_rows(inputs, task, options, usable.rows)
-    data = to_arrays(inputs, task, usable.rows, options.image_dir)
-    plan = make_plan(inputs, task, usable, split)
-    partition = halve_held_out(split, cluster_ids(inputs), options.seed)
+    user_data = read_user_data(options)
+    task = choose_task(user_data, _require_target(user_data), options)
+    usable = usable_rows(user_data, task)
+    split = split_rows(user_data, task, options, usable.rows)
+    data = to_arrays(user_data, task, usable.rows, options.image_dir)
+    plan = make_plan(user_data, task, usable, split)
+    partition = halve_held_out(split, cluster_ids(user_data), options.seed)
 
     folder = _writable_folder(out)
-    finding = _too_few_rows(partition, has_clusters=inputs.cluster is not None)
+    finding = _too_few_rows(partition, has_clusters=user_data.cluster is not None)
     if finding is not None:
         result = CheckResult(plan, finding, folder)
     else:
@@ -80,36 +80,38 @@ def check(
             repeats=repeats or budget.repeats,
             samples=samples or budget.samples,
         )
-        finding, training = _train_and_decide(inputs, data, partition, budget, options.seed, folder)
+        finding, training = _train_and_decide(
+            user_data, data, partition, budget, options.seed, folder
+        )
         result = CheckResult(plan, finding, folder, training, load(folder))
 
-    write_whole(folder / PAGE, result.html(_combination_grid(inputs, split)))
+    write_whole(folder / PAGE, result.html(_combination_grid(user_data, split)))
     write_whole(folder / stored_check.FILE, stored_check.text(result.to_dict(), result.run))
     return result
 
 
 def _dry_run(options: Options) -> CheckPlan:
     """Go as far as the flags allow. There may be no target, and no way to split."""
-    inputs = read_inputs(options)
+    user_data = read_user_data(options)
     task = None
-    if inputs.target is not None:
-        task = choose_task(inputs, inputs.target, options)
-    usable = usable_rows(inputs, task)
+    if user_data.target is not None:
+        task = choose_task(user_data, user_data.target, options)
+    usable = usable_rows(user_data, task)
     split = None
-    if can_split(inputs, task, options):
-        split = split_rows(inputs, task, options, usable.rows)
+    if can_split(user_data, task, options):
+        split = split_rows(user_data, task, options, usable.rows)
     if task is not None:
-        to_arrays(inputs, task, usable.rows, options.image_dir)  # to find bad values and images
-    return make_plan(inputs, task, usable, split)
+        to_arrays(user_data, task, usable.rows, options.image_dir)  # to find bad values and images
+    return make_plan(user_data, task, usable, split)
 
 
-def _require_target(inputs: Inputs) -> str:
-    if inputs.target is None:
+def _require_target(user_data: UserData) -> str:
+    if user_data.target is None:
         raise GradgapError(
             "Name the column to predict with --target. "
-            f"{inputs.tables[0].path} has {quoted_names(inputs.fields.names)}."
+            f"{user_data.tables[0].path} has {quoted_names(user_data.fields.names)}."
         )
-    return inputs.target
+    return user_data.target
 
 
 def _writable_folder(out: Path | None) -> Path:
@@ -137,9 +139,14 @@ def _too_few_rows(partition: Partition, *, has_clusters: bool) -> Finding | None
 
 
 def _train_and_decide(
-    inputs: Inputs, data: ModelData, partition: Partition, budget: Budget, seed: int, folder: Path
+    user_data: UserData,
+    data: ModelData,
+    partition: Partition,
+    budget: Budget,
+    seed: int,
+    folder: Path,
 ) -> tuple[Finding, CheckTraining]:
-    factors = {name: inputs.fields.levels(name) for name in inputs.factors}
+    factors = {name: user_data.fields.levels(name) for name in user_data.factors}
     groups = name_combinations(factors, partition.held_out, partition.clusters, "groups")
     sources = name_combinations(factors, partition.train, partition.clusters, "sources")
     partition = replace(partition, groups=groups.rows, sources=sources.rows)
@@ -166,11 +173,11 @@ def _train_and_decide(
     return finding, training
 
 
-def _combination_grid(inputs: Inputs, split: splits.Split) -> Grid | None:
-    if not inputs.factors:
+def _combination_grid(user_data: UserData, split: splits.Split) -> Grid | None:
+    if not user_data.factors:
         return None
     labels = {}
-    for name in inputs.factors:
-        levels = inputs.fields.levels(name)
+    for name in user_data.factors:
+        levels = user_data.fields.levels(name)
         labels[name] = (levels.names, levels.codes)
     return grid(labels, np.concatenate([split.train, split.control]), split.held_out)

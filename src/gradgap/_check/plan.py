@@ -3,10 +3,10 @@
 import numpy as np
 
 from gradgap import splits
-from gradgap._check.inputs import Inputs
 from gradgap._check.options import CLASSIFICATION
 from gradgap._check.readers.fields import Levels
 from gradgap._check.splitting import UsableRows, cluster_ids, rows_by_part
+from gradgap._check.user_data import UserData
 from gradgap._report.check_plan import many_levels_note, unseen_classes_note
 from gradgap._results.check import CheckPlan, FileSummary, PredictionTask, SplitSummary
 
@@ -14,15 +14,15 @@ _MANY_LEVELS = 50
 
 
 def make_plan(
-    inputs: Inputs, task: PredictionTask | None, usable: UsableRows, split: splits.Split | None
+    user_data: UserData, task: PredictionTask | None, usable: UsableRows, split: splits.Split | None
 ) -> CheckPlan:
     """Collect the decisions as plain values.
 
     Call this after the columns have been loaded, since loading one can add a note on it.
     """
-    fields = inputs.fields
-    levels = {factor: fields.levels(factor).names for factor in inputs.factors}
-    warnings = _many_levels_notes(inputs)
+    fields = user_data.fields
+    levels = {factor: fields.levels(factor).names for factor in user_data.factors}
+    warnings = _many_levels_notes(user_data)
 
     classes: tuple[str, ...] = ()
     if task is not None and task.name == CLASSIFICATION:
@@ -30,11 +30,11 @@ def make_plan(
         if split is not None:
             warnings += _unseen_classes_notes(fields.levels(task.target), split)
     column_kinds: dict[str, str] = {}
-    if task is None and not inputs.is_folder:
+    if task is None and not user_data.is_folder:
         column_kinds = {name: fields.kind(name).name for name in fields.names}
     cluster_count = None
-    if inputs.cluster is not None:
-        cluster_count = len(np.unique(cluster_ids(inputs)))
+    if user_data.cluster is not None:
+        cluster_count = len(np.unique(cluster_ids(user_data)))
     split_summary = None
     if split is not None:
         split_summary = _summarize(split)
@@ -42,7 +42,7 @@ def make_plan(
 
     files = []
     notes: list[str] = []
-    for table in inputs.tables:
+    for table in user_data.tables:
         files.append(FileSummary(table.path, table.form, len(table), len(table.names)))
         notes += table.notes
     notes += [*fields.notes, *usable.notes, *warnings]
@@ -50,13 +50,13 @@ def make_plan(
     return CheckPlan(
         files=tuple(files),
         columns=fields.names,
-        matches=inputs.matches,
-        target=inputs.target,
+        matches=user_data.matches,
+        target=user_data.target,
         task=task,
         classes=classes,
         column_kinds=column_kinds,
         levels=levels,
-        cluster=inputs.cluster,
+        cluster=user_data.cluster,
         cluster_count=cluster_count,
         rows_lacking=usable.lacking,
         split=split_summary,
@@ -74,13 +74,13 @@ def _summarize(split: splits.Split) -> SplitSummary:
     )
 
 
-def _many_levels_notes(inputs: Inputs) -> list[str]:
-    if inputs.is_folder:
+def _many_levels_notes(user_data: UserData) -> list[str]:
+    if user_data.is_folder:
         return []
     notes = []
-    for factor in inputs.factors:
-        count = len(inputs.fields.levels(factor).names)
-        if inputs.fields.kind(factor).name == "number" and count > _MANY_LEVELS:
+    for factor in user_data.factors:
+        count = len(user_data.fields.levels(factor).names)
+        if user_data.fields.kind(factor).name == "number" and count > _MANY_LEVELS:
             notes.append(many_levels_note(factor, count))
     return notes
 

@@ -5,12 +5,12 @@ import tempfile
 from pathlib import Path
 
 from gradgap import splits
-from gradgap._check.inputs import Inputs, read_inputs
 from gradgap._check.options import Options
 from gradgap._check.plan import make_plan
 from gradgap._check.readers.tables import Table
 from gradgap._check.splitting import UsableRows, can_split, rows_by_part, split_rows, usable_rows
 from gradgap._check.task import choose_task
+from gradgap._check.user_data import UserData, read_user_data
 from gradgap._errors import GradgapError
 from gradgap._files.output import fresh_folder, require_free, write_whole, writing
 from gradgap._results.check import PART_NAMES, CheckPlan, PredictionTask, WrittenSplit
@@ -20,17 +20,17 @@ SUMMARY_FILE = "split.json"
 
 def split(options: Options, out: Path | None, *, dry_run: bool) -> CheckPlan | WrittenSplit:
     """Split the data, and write its parts to ``out`` or a fresh folder unless it is a dry run."""
-    inputs = read_inputs(options)
-    task, usable = _rows_that_check_would_use(inputs, options)
-    if dry_run and not can_split(inputs, task, options):
-        return make_plan(inputs, None, usable, None)
-    parts = split_rows(inputs, task, options, usable.rows)
-    plan = make_plan(inputs, None, usable, parts)
+    user_data = read_user_data(options)
+    task, usable = _rows_that_check_would_use(user_data, options)
+    if dry_run and not can_split(user_data, task, options):
+        return make_plan(user_data, None, usable, None)
+    parts = split_rows(user_data, task, options, usable.rows)
+    plan = make_plan(user_data, None, usable, parts)
     if dry_run:
         return plan
 
-    (table,) = inputs.tables
-    if inputs.is_folder:
+    (table,) = user_data.tables
+    if user_data.is_folder:
         _check_outside(out or Path(), table.path)
     folder = out or fresh_folder("gradgap-split")
     part_files = [part + table.suffix for part in PART_NAMES]
@@ -42,15 +42,15 @@ def split(options: Options, out: Path | None, *, dry_run: bool) -> CheckPlan | W
 
 
 def _rows_that_check_would_use(
-    inputs: Inputs, options: Options
+    user_data: UserData, options: Options
 ) -> tuple[PredictionTask | None, UsableRows]:
     """Follow ``check`` so that both make the same split. But a split does not need a task."""
-    usable_without_task = usable_rows(inputs, None)
-    if inputs.target is None:
+    usable_without_task = usable_rows(user_data, None)
+    if user_data.target is None:
         return None, usable_without_task
     try:
-        task = choose_task(inputs, inputs.target, options)
-        return task, usable_rows(inputs, task)
+        task = choose_task(user_data, user_data.target, options)
+        return task, usable_rows(user_data, task)
     except GradgapError:
         return None, usable_without_task
 

@@ -10,9 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gradgap import splits
-from gradgap._check.inputs import Inputs, quoted_names, tokenizer_for
 from gradgap._check.options import REGRESSION, SEQUENCE, Options
 from gradgap._check.readers.tables import Indices
+from gradgap._check.user_data import UserData, quoted_names, tokenizer_for
 from gradgap._errors import GradgapError, GradgapWarning
 from gradgap._files.streams import excerpt
 from gradgap._results.check import PredictionTask
@@ -53,13 +53,13 @@ class Partition:
         return np.union1d(self.added, self.scored)
 
 
-def usable_rows(inputs: Inputs, task: PredictionTask | None) -> UsableRows:
+def usable_rows(user_data: UserData, task: PredictionTask | None) -> UsableRows:
     """Find the rows that have a target, every factor, and their input sequence or image."""
-    fields = inputs.fields
+    fields = user_data.fields
     usable = np.ones(len(fields), bool)
     lacking = {}
     notes = []
-    for name in _needed_columns(inputs, task):
+    for name in _needed_columns(user_data, task):
         if task is not None and task.name == REGRESSION and name == task.target:
             is_missing = np.isnan(fields.numbers(name))
         else:
@@ -77,54 +77,54 @@ def usable_rows(inputs: Inputs, task: PredictionTask | None) -> UsableRows:
     return UsableRows(np.flatnonzero(usable), lacking, tuple(notes))
 
 
-def cluster_ids(inputs: Inputs) -> NDArray[np.intp]:
+def cluster_ids(user_data: UserData) -> NDArray[np.intp]:
     """Return each row's cluster. A row without a value in ``--cluster`` is a cluster of its own."""
-    row_numbers = np.arange(len(inputs.fields))
-    if inputs.cluster is None:
+    row_numbers = np.arange(len(user_data.fields))
+    if user_data.cluster is None:
         return row_numbers
-    codes = inputs.fields.levels(inputs.cluster).codes
+    codes = user_data.fields.levels(user_data.cluster).codes
     unused_ids = len(row_numbers) + row_numbers
     return np.where(codes < 0, unused_ids, codes)
 
 
-def can_split(inputs: Inputs, task: PredictionTask | None, options: Options) -> bool:
+def can_split(user_data: UserData, task: PredictionTask | None, options: Options) -> bool:
     """Whether the flags or the data say which rows to hold out."""
     if options.held_out or options.rule == "random":
         return True
-    return bool(inputs.factors or _sequence_columns(inputs, task))
+    return bool(user_data.factors or _sequence_columns(user_data, task))
 
 
 def split_rows(
-    inputs: Inputs, task: PredictionTask | None, options: Options, rows: Indices
+    user_data: UserData, task: PredictionTask | None, options: Options, rows: Indices
 ) -> splits.Split:
     """Split the usable ``rows``.
 
     The result numbers all rows that were read, and its ``left_out`` includes the unusable ones.
     """
-    if not can_split(inputs, task, options):
-        raise _no_way_to_split(inputs)
-    data = _data_to_split(inputs, task, rows)
+    if not can_split(user_data, task, options):
+        raise _no_way_to_split(user_data)
+    data = _data_to_split(user_data, task, rows)
     settings: dict[str, Any] = {"seed": options.seed}
     if isinstance(data, pd.DataFrame):
-        settings["factors"] = inputs.factors
-    if inputs.cluster is not None:
-        settings["clusters"] = cluster_ids(inputs)[rows]
+        settings["factors"] = user_data.factors
+    if user_data.cluster is not None:
+        settings["clusters"] = cluster_ids(user_data)[rows]
     if options.share is not None:
         settings["share"] = options.share
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", GradgapWarning)  # each is a note of the split too
         if options.held_out:
-            split = splits.given(data, _in_held_out_file(inputs, rows), **settings)
-        elif inputs.hold_out:
-            split = splits.named(data, list(inputs.hold_out), **settings)
+            split = splits.given(data, _in_held_out_file(user_data, rows), **settings)
+        elif user_data.hold_out:
+            split = splits.named(data, list(user_data.hold_out), **settings)
         else:
-            split = _split_by_rule(data, inputs, options.rule, settings)
+            split = _split_by_rule(data, user_data, options.rule, settings)
 
     train = rows[split.train]
     control = rows[split.control]
     held_out = rows[split.held_out]
-    is_left_out = np.ones(len(inputs.fields), bool)
+    is_left_out = np.ones(len(user_data.fields), bool)
     is_left_out[np.concatenate([train, control, held_out])] = False
     left_out = np.flatnonzero(is_left_out)
     return replace(split, train=train, control=control, held_out=held_out, left_out=left_out)
@@ -155,11 +155,11 @@ def halve_held_out(split: splits.Split, clusters: NDArray[np.intp], seed: int) -
     )
 
 
-def _needed_columns(inputs: Inputs, task: PredictionTask | None) -> list[str]:
-    names = [inputs.target, *inputs.factors]
+def _needed_columns(user_data: UserData, task: PredictionTask | None) -> list[str]:
+    names = [user_data.target, *user_data.factors]
     if task is None:
-        if not inputs.factors:
-            names.append(inputs.source_column)
+        if not user_data.factors:
+            names.append(user_data.source_column)
     elif task.name == SEQUENCE:
         names += task.features
     else:
@@ -173,12 +173,12 @@ def _dropped_rows_note(column: str, count: int, first_place: str) -> str:
     return f"{count:,} rows have no {excerpt(column)}, and are left out (the first: {first_place})."
 
 
-def _sequence_columns(inputs: Inputs, task: PredictionTask | None) -> list[str]:
+def _sequence_columns(user_data: UserData, task: PredictionTask | None) -> list[str]:
     """List the columns whose tokens a split goes by if no factor is named. There may be none."""
     if task is None:
-        if inputs.source_column is None:
+        if user_data.source_column is None:
             return []
-        return [name for name in (inputs.source_column, inputs.target) if name]
+        return [name for name in (user_data.source_column, user_data.target) if name]
     if task.name == SEQUENCE:
         return [*task.features, task.target]
     if len(task.features) == 1:
@@ -187,27 +187,27 @@ def _sequence_columns(inputs: Inputs, task: PredictionTask | None) -> list[str]:
 
 
 def _data_to_split(
-    inputs: Inputs, task: PredictionTask | None, rows: Indices
+    user_data: UserData, task: PredictionTask | None, rows: Indices
 ) -> "pd.DataFrame | splits.Sequences":
     """Return the rows as ``gradgap.splits`` takes them: their factors, or else their tokens."""
-    sequence_columns = _sequence_columns(inputs, task)
-    if sequence_columns and not inputs.factors:
+    sequence_columns = _sequence_columns(user_data, task)
+    if sequence_columns and not user_data.factors:
         sides = []
         for name in sequence_columns:
-            texts = inputs.fields.texts(name)
+            texts = user_data.fields.texts(name)
             tokenize = tokenizer_for(texts)
             sides.append([tokenize(texts[row] or "") for row in rows])
         return splits.Sequences(*sides)
     columns = {}
-    for name in inputs.factors:
-        levels = inputs.fields.levels(name)
+    for name in user_data.factors:
+        levels = user_data.fields.levels(name)
         column = pd.Categorical.from_codes(levels.codes[rows], pd.Index(levels.names))
         columns[name] = column.remove_unused_categories()
     return pd.DataFrame(columns, index=range(len(rows)))
 
 
-def _in_held_out_file(inputs: Inputs, rows: Indices) -> NDArray[np.bool_]:
-    data_file, held_out_file = inputs.tables
+def _in_held_out_file(user_data: UserData, rows: Indices) -> NDArray[np.bool_]:
+    data_file, held_out_file = user_data.tables
     is_held_out = rows >= len(data_file)
     for table, is_in_table in [(data_file, ~is_held_out), (held_out_file, is_held_out)]:
         if not is_in_table.any():
@@ -219,30 +219,30 @@ def _in_held_out_file(inputs: Inputs, rows: Indices) -> NDArray[np.bool_]:
 
 
 def _split_by_rule(
-    data: Any, inputs: Inputs, rule: str | None, settings: dict[str, Any]
+    data: Any, user_data: UserData, rule: str | None, settings: dict[str, Any]
 ) -> splits.Split:
     if rule is None:
-        rule = "automatic" if inputs.factors else "mcd"
+        rule = "automatic" if user_data.factors else "mcd"
     if rule == "random":
         return splits.random(data, **settings)
-    if len(inputs.factors) == 1:
-        (name,) = inputs.factors
-        example = f"{name}={inputs.fields.levels(name).names[0]}"
+    if len(user_data.factors) == 1:
+        (name,) = user_data.factors
+        example = f"{name}={user_data.fields.levels(name).names[0]}"
         raise GradgapError(
             f"{excerpt(name)} is the only factor, so there are no combinations to hold out. Add a "
             f"factor, hold out a level (--hold-out {excerpt(example)}), or pass --rule random."
         )
     if rule == "mcd":
         return splits.max_divergence(data, **settings)
-    if not inputs.factors:
+    if not user_data.factors:
         raise GradgapError(f"--rule {rule} needs --factors. Sequences are split by --rule mcd.")
     if rule == "cyclic":
         return splits.cyclic(data, **settings)
     return splits.automatic(data, **settings)
 
 
-def _no_way_to_split(inputs: Inputs) -> GradgapError:
-    fields = inputs.fields
+def _no_way_to_split(user_data: UserData) -> GradgapError:
+    fields = user_data.fields
     candidates = [
         name
         for name in fields.names[:_COLUMNS_TO_SUGGEST_FROM]

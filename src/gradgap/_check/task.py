@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gradgap._check.inputs import Inputs, quoted_names
 from gradgap._check.options import CLASSIFICATION, REGRESSION, SEQUENCE, Options
 from gradgap._check.readers.fields import Fields
+from gradgap._check.user_data import UserData, quoted_names
 from gradgap._errors import GradgapError
 from gradgap._files.streams import excerpt
 from gradgap._results.check import PredictionTask
@@ -17,37 +17,37 @@ _MAX_PHRASE_CLASSES = 20
 _MAX_REASONS = 6
 
 
-def choose_task(inputs: Inputs, target: str, options: Options) -> PredictionTask:
+def choose_task(user_data: UserData, target: str, options: Options) -> PredictionTask:
     """Choose the kind of task, unless a flag does, and the columns that the model sees."""
-    _check_target(inputs, target)
+    _check_target(user_data, target)
     if options.task:
         name = options.task
     elif options.source:
         name = SEQUENCE
     else:
-        name = _infer_task_name(inputs, target)
+        name = _infer_task_name(user_data, target)
     if name == CLASSIFICATION:
-        _check_class_count(inputs.fields, target)
+        _check_class_count(user_data.fields, target)
 
-    others = [column for column in inputs.fields.names if column != target]
+    others = [column for column in user_data.fields.names if column != target]
     if name == SEQUENCE:
-        source_column = inputs.source_column or _infer_source_column(inputs, others)
+        source_column = user_data.source_column or _infer_source_column(user_data, others)
         unused = {column: "not the source" for column in others if column != source_column}
         return PredictionTask(name, target, {source_column: "text"}, unused)
-    if inputs.is_folder:
-        path_column = inputs.fields.names[-1]
+    if user_data.is_folder:
+        path_column = user_data.fields.names[-1]
         return PredictionTask(name, target, {path_column: "image"}, unused={})
-    features, unused = _choose_features(inputs, others)
+    features, unused = _choose_features(user_data, others)
     return PredictionTask(name, target, features, unused)
 
 
-def _check_target(inputs: Inputs, target: str) -> None:
+def _check_target(user_data: UserData, target: str) -> None:
     quoted = excerpt(target)
-    if target in inputs.features:
+    if target in user_data.features:
         raise GradgapError(f"{quoted} is the target, so it cannot be in --features.")
-    if target == inputs.source_column:
+    if target == user_data.source_column:
         raise GradgapError(f"{quoted} is the target, so it cannot be in --source.")
-    kind = inputs.fields.kind(target).name
+    kind = user_data.fields.kind(target).name
     if kind == "empty":
         raise GradgapError(f"The target {quoted} has no values. Pass another --target.")
     if kind == "constant":
@@ -66,14 +66,14 @@ def _check_class_count(fields: Fields, target: str) -> None:
         )
 
 
-def _infer_task_name(inputs: Inputs, target: str) -> str:
-    if inputs.is_folder:
+def _infer_task_name(user_data: UserData, target: str) -> str:
+    if user_data.is_folder:
         return CLASSIFICATION
-    fields = inputs.fields
+    fields = user_data.fields
     kind = fields.kind(target)
     if kind.name == "text":
         return SEQUENCE
-    if inputs.source_column and _holds_output_sequences(fields, target):
+    if user_data.source_column and _holds_output_sequences(fields, target):
         return SEQUENCE
     if kind.name == "category":
         return CLASSIFICATION
@@ -81,7 +81,7 @@ def _infer_task_name(inputs: Inputs, target: str) -> str:
     if kind.name == "id" and _values_repeat(fields, target):
         return CLASSIFICATION
     if kind.name in ("number", "date") or kind.all_numbers:
-        if _holds_few_integers(fields, target) or target in inputs.factors:
+        if _holds_few_integers(fields, target) or target in user_data.factors:
             return CLASSIFICATION
         return REGRESSION
     raise GradgapError(
@@ -113,17 +113,17 @@ def _holds_output_sequences(fields: Fields, name: str) -> bool:
     return 2 * phrases > len(levels) or not _values_repeat(fields, name)
 
 
-def _infer_source_column(inputs: Inputs, others: list[str]) -> str:
+def _infer_source_column(user_data: UserData, others: list[str]) -> str:
     """Return the only text column among those allowed, or else the only column."""
-    if inputs.features:
-        candidates = list(inputs.features)
+    if user_data.features:
+        candidates = list(user_data.features)
     else:
-        candidates = [name for name in others if name not in inputs.ignore]
+        candidates = [name for name in others if name not in user_data.ignore]
     if not candidates:
         raise GradgapError(
             "There is no column besides the target to predict it from. Check the separator."
         )
-    texts = [name for name in candidates if inputs.fields.kind(name).name == "text"]
+    texts = [name for name in candidates if user_data.fields.kind(name).name == "text"]
     if texts:
         candidates = texts
     if len(candidates) > 1:
@@ -135,18 +135,20 @@ def _infer_source_column(inputs: Inputs, others: list[str]) -> str:
     return candidates[0]
 
 
-def _choose_features(inputs: Inputs, columns: list[str]) -> tuple[dict[str, str], dict[str, str]]:
+def _choose_features(
+    user_data: UserData, columns: list[str]
+) -> tuple[dict[str, str], dict[str, str]]:
     """Return the kind of each feature, and the reason why each other column is not used."""
     features = {}
     unused = {}
     for name in columns:
-        reason = _reason_to_skip(inputs, name)
+        reason = _reason_to_skip(user_data, name)
         if reason is None:
-            features[name] = _feature_kind(inputs, name)
+            features[name] = _feature_kind(user_data, name)
         else:
             unused[name] = reason
 
-    if not inputs.features and "image" in features.values():
+    if not user_data.features and "image" in features.values():
         # The other columns of such a table are labels, which a model in use would not be given.
         for name, kind in list(features.items()):
             if kind != "image":
@@ -162,21 +164,21 @@ def _choose_features(inputs: Inputs, columns: list[str]) -> tuple[dict[str, str]
     return features, unused
 
 
-def _reason_to_skip(inputs: Inputs, name: str) -> str | None:
-    if name in inputs.ignore:
+def _reason_to_skip(user_data: UserData, name: str) -> str | None:
+    if name in user_data.ignore:
         return "by --ignore"
-    if inputs.features:
-        if name not in inputs.features:
+    if user_data.features:
+        if name not in user_data.features:
             return "not in --features"
-    elif name == inputs.cluster:
+    elif name == user_data.cluster:
         return "the clusters"
-    elif not inputs.fields.has(name):
+    elif not user_data.fields.has(name):
         return "not in the held-out file"
 
-    kind = inputs.fields.kind(name)
+    kind = user_data.fields.kind(name)
     if kind.name in ("empty", "constant"):
         return kind.name
-    if name in inputs.features or name in inputs.factors:
+    if name in user_data.features or name in user_data.factors:
         return None
     if kind.name == "id":
         return f"an id: {kind.reason}"
@@ -185,9 +187,9 @@ def _reason_to_skip(inputs: Inputs, name: str) -> str | None:
     return None
 
 
-def _feature_kind(inputs: Inputs, name: str) -> str:
-    kind = inputs.fields.kind(name)
-    if name in inputs.factors:
+def _feature_kind(user_data: UserData, name: str) -> str:
+    kind = user_data.fields.kind(name)
+    if name in user_data.factors:
         is_number = kind.all_numbers and kind.name != "id"
     elif kind.name == "id" or not kind.usable:  # the user has asked for it with --features
         is_number = kind.all_numbers

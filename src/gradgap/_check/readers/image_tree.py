@@ -62,7 +62,7 @@ def quoted_path(parts: PathParts) -> str:
 
 
 @dataclass(frozen=True)
-class _Folder:
+class _PendingFolder:
     """A folder that is still to be listed."""
 
     parts: PathParts
@@ -88,7 +88,7 @@ class _Walker:
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._waiting = [_Folder((), (os.path.realpath(root),))]
+        self._waiting = [_PendingFolder((), (os.path.realpath(root),))]
         self._images: dict[PathParts, list[str]] = defaultdict(list)
         self._skipped: dict[str, _Skipped] = defaultdict(_Skipped)
         self._folder_count = 0
@@ -111,7 +111,7 @@ class _Walker:
         notes = tuple(_note(kind, self._skipped[kind]) for kind in sorted(self._skipped))
         return ImageTree(folders, notes)
 
-    def _visit(self, entry: os.DirEntry[str], parent: _Folder) -> None:
+    def _visit(self, entry: os.DirEntry[str], parent: _PendingFolder) -> None:
         self._file_count += 1
         if self._file_count > MAX_FILES:
             raise self._too_many(MAX_FILES, "files")
@@ -125,7 +125,7 @@ class _Walker:
         else:
             self._skipped[kind].add((*parent.parts, entry.name))
 
-    def _add_folder(self, entry: os.DirEntry[str], parent: _Folder) -> None:
+    def _add_folder(self, entry: os.DirEntry[str], parent: _PendingFolder) -> None:
         parts = (*parent.parts, entry.name)
         real_path = entry.path
         if entry.is_symlink():
@@ -141,7 +141,7 @@ class _Walker:
                 f"{self._root} has more than {MAX_DEPTH} levels of folders, at "
                 f"{quoted_path(parts)}. {_TOO_LARGE_FIX}"
             )
-        self._waiting.append(_Folder(parts, (*parent.real_paths, real_path)))
+        self._waiting.append(_PendingFolder(parts, (*parent.real_paths, real_path)))
 
     def _too_many(self, limit: int, what: str) -> GradgapError:
         return GradgapError(f"{self._root} holds more than {limit:,} {what}. {_TOO_LARGE_FIX}")

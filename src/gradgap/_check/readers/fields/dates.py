@@ -75,7 +75,7 @@ def dates_of(shapes: Shapes) -> Dates:
     has_short_years = False
     spellings = shapes.meanings(_spelling, _ROUGH)
     # Values of one shape have one length, so that their bytes form a matrix.
-    for shape, chosen in shapes.groups({shape: shape for shape in spellings}):
+    for shape, chosen in shapes.by_meaning({shape: shape for shape in spellings}):
         spelling = spellings[shape]
         digits = buffers(shapes.values.take(chosen))[1].reshape(len(chosen), -1)
         found = {

@@ -31,10 +31,10 @@ def levels_of(names: Sequence[str | None], codes: Codes, values: dict[str, Decim
 
 def lookalikes(column: str, names: Sequence[str]) -> list[str]:
     """A note on levels that may be one level typed in two ways."""
-    groups: dict[str, list[str]] = {}
+    spellings: dict[str, list[str]] = {}
     for name in names:
-        groups.setdefault("".join(folded(name).split()).removesuffix("."), []).append(name)
-    alike = [quoted(group, " and ", 4) for group in groups.values() if len(group) > 1]
+        spellings.setdefault("".join(folded(name).split()).removesuffix("."), []).append(name)
+    alike = [quoted(each, " and ", 4) for each in spellings.values() if len(each) > 1]
     if not alike:
         return []
     more = f"; and {len(alike) - 5:,} more" if len(alike) > 5 else ""

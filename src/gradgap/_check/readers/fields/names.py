@@ -58,14 +58,14 @@ def paired(names: Sequence[str], others: Sequence[str]) -> dict[str, int]:
     positions: dict[str, int] = {}
     for key in (str, folded, squeezed):
         taken = set(positions.values())
-        groups: dict[str, tuple[list[str], list[int]]] = {}
+        by_key: dict[str, tuple[list[str], list[int]]] = {}
         for name in names:
             if name not in positions:
-                groups.setdefault(key(name), ([], []))[0].append(name)
+                by_key.setdefault(key(name), ([], []))[0].append(name)
         for at, other in enumerate(others):
             if at not in taken:
-                groups.setdefault(key(other), ([], []))[1].append(at)
-        positions |= {a[0]: b[0] for a, b in groups.values() if len(a) == len(b) == 1}
+                by_key.setdefault(key(other), ([], []))[1].append(at)
+        positions |= {a[0]: b[0] for a, b in by_key.values() if len(a) == len(b) == 1}
     return positions
 
 

@@ -73,7 +73,7 @@ class Numbers:
             if self._mark(at, mark) in each.marks
         }
         numbers = np.full(len(self._shapes.codes), np.nan)
-        for (start, tail, others, is_negative, decimal), chosen in self._shapes.groups(recipes):
+        for (start, tail, others, is_negative, decimal), chosen in self._shapes.by_meaning(recipes):
             text = self._shapes.values
             text = text if len(chosen) == len(text) else text.take(chosen)
             if start or tail:

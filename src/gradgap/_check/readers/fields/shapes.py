@@ -43,7 +43,7 @@ class Shapes:
         found = zip(positions, map(parse, names.to_pylist()), strict=True)
         return {position: meaning for position, meaning in found if meaning is not None}
 
-    def groups(self, keys: dict[int, Meaning]) -> list[tuple[Meaning, Codes]]:
+    def by_meaning(self, keys: dict[int, Meaning]) -> list[tuple[Meaning, Codes]]:
         """Each different key, with the positions of the values whose shapes have it."""
         numbers: dict[Meaning, int] = {}
         of_shape = np.full(len(self.names), -1)

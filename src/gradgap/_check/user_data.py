@@ -31,7 +31,7 @@ _MAX_NAMED = 12
 
 
 @dataclass(frozen=True, eq=False)
-class Inputs:
+class UserData:
     """The user's data, and the columns that the flags name, spelt as in the file."""
 
     tables: tuple[Table, ...]
@@ -56,7 +56,7 @@ class Inputs:
         return is_folder(self.tables[0].path)
 
 
-def read_inputs(options: Options) -> Inputs:
+def read_user_data(options: Options) -> UserData:
     """Read the data, resolve the typed names, and infer the columns that need no flag."""
     from_folder = is_folder(options.data)
     read_tables = _read_tables(options, from_folder)
@@ -82,7 +82,7 @@ def read_inputs(options: Options) -> Inputs:
         if pair is not None and target in (None, pair[1]):
             source_column, target = pair
 
-    return Inputs(
+    return UserData(
         tables=read_tables,
         fields=fields,
         target=target,
