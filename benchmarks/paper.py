@@ -8,7 +8,7 @@ FOLDER may be any --out of `gradgap reproduce`. Nothing is trained.
 import sys
 from pathlib import Path
 
-from gradgap._paper.reproduce.folder import Folder
+from gradgap._paper.reproduce.folder import OutputFolder
 from gradgap._paper.reproduce.result import percent
 from gradgap._report.numbers import number
 
@@ -91,6 +91,6 @@ def tables(experiments):
 
 
 if __name__ == "__main__":
-    folder = Folder(Path(sys.argv[1]) if sys.argv[1:] else STORED, "")
+    folder = OutputFolder(Path(sys.argv[1]) if sys.argv[1:] else STORED, "")
     print(*tables(folder.experiments()), sep="\n\n")
     folder.draw(folder.experiments())

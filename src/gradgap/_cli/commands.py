@@ -56,10 +56,10 @@ def reproduce(
     After an interruption, or with the same --out, it skips the runs that are finished.
     """
     from gradgap._paper.reproduce.listing import RecipeList
-    from gradgap._paper.reproduce.request import Request, named
+    from gradgap._paper.reproduce.request import Request, look_up
 
     if list_names:
-        print_result(RecipeList(named(names) if names else None), as_json)
+        print_result(RecipeList(look_up(names) if names else None), as_json)
         return
     request = Request.of(names, preset, seeds, split, changes or [], device)
 

@@ -17,12 +17,12 @@ def tiny(monkeypatch, tmp_path):
     """Five images in place of Fashion-MNIST: the content of each gzipped file, by its name."""
     contents, parts = {}, []
     arrays = [IMAGES[:3], IMAGES[3:], CLASSES[:3], CLASSES[3:]]
-    for part, array in zip(fashion.PARTS, arrays, strict=True):
+    for part, array in zip(fashion.FILES, arrays, strict=True):
         idx = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
         contents[f"{part.name}.gz"] = zipped = gzip.compress(idx)
         checksums = hashlib.md5(idx).hexdigest(), hashlib.sha256(zipped).hexdigest()
-        parts.append(fashion.Part(part.name, array.shape, *checksums))
-    monkeypatch.setattr(fashion, "PARTS", parts)
+        parts.append(fashion.IdxFile(part.name, array.shape, *checksums))
+    monkeypatch.setattr(fashion, "FILES", parts)
     monkeypatch.setattr(fashion, "DEBIAN", tmp_path / "debian")
     return contents
 

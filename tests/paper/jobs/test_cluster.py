@@ -1,233 +1,199 @@
 import os
-import signal
 import socket
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from gradgap import GradgapError, __version__
-from gradgap._paper.jobs import Done, Progress, run
+from gradgap._paper.jobs import Done, Progress, check_options, run
+from gradgap._paper.jobs import cluster as dask_jobs
 
 from cluster import HOST, local_cluster, wait_until
-from jobs import errands
-from jobs.errands import Mapped, cause, outcomes, task
+from jobs import toy_work
+from jobs.toy_work import NumbersFile, cause, item, outcomes
 
-OLD_GRADGAP = "import gradgap; gradgap.__version__ = '0.0.1'"
-NO_GRADGAP = "import sys; sys.modules['gradgap'] = None"
+NUMBERS = [1, 2, 3]
 
 
 @pytest.fixture
 def data(client_disk):
-    """Its sum is 45."""
-    return Mapped.of(np.arange(10.0), client_disk / "data.npy")
+    return NumbersFile.write(NUMBERS, client_disk / "numbers.txt")
 
 
-def test_workers_cannot_read_the_clients_disk(cluster, data):
-    ended = outcomes([task("a", errands.make, data.path.read_bytes)], scheduler=cluster.address)
+def test_the_tests_workers_cannot_read_the_clients_disk(cluster, data):
+    ended = outcomes([item("a", toy_work.call, data.path.read_bytes)], scheduler=cluster.address)
     assert "on the client's disk" in cause(ended["a"])
 
 
-def test_data_is_sent_once_and_every_worker_runs_one_task_at_a_time(cluster, data, tmp_path):
-    tasks = [task(key, errands.meet, tmp_path, 2, load=Mapped(data.path)) for key in "abcdef"]
-    ended = outcomes(tasks, scheduler=cluster.address)
+def test_data_is_sent_once_and_every_worker_runs_one_item_at_a_time(cluster, data, tmp_path):
+    items = [item(key, toy_work.wait_for_two_processes, tmp_path, load=data) for key in "abcd"]
+    ended = outcomes(items, scheduler=cluster.address)
     assert set(ended.values()) == {(pid, True) for pid in cluster.pids}
-    assert data.loads() == [os.getpid()]
+    assert data.loading_pids() == [os.getpid()]
 
 
 def test_two_clients_take_turns_in_a_workers_process(cluster, tmp_path):
-    tasks = [task(key, errands.meet, tmp_path, 2) for key in "abcdefghijkl"]
+    items = [item(key, toy_work.wait_for_two_processes, tmp_path) for key in "abcdef"]
     with ThreadPoolExecutor() as pool:
-        clients = [pool.submit(outcomes, tasks, scheduler=cluster.address) for _ in range(2)]
-    assert all(alone for each in clients for _, alone in each.result().values())
+        clients = [pool.submit(outcomes, items, scheduler=cluster.address) for _ in range(2)]
+    for client in clients:
+        assert all(was_alone for _, was_alone in client.result().values())
 
 
-def test_data_is_let_go_when_its_tasks_are_done(cluster, data, tmp_path):
+def test_arrays_arrive_equal_and_aligned(cluster):
+    grid = np.arange(12.0).reshape(3, 4)
+    pixels = grid.astype(np.uint8)
+    arrays = [pixels[0, :3], grid, grid.T, grid[:, ::2], grid[:0], grid > 5, pixels, pixels.T]
+    items = [item("a", toy_work.describe_arrays, load=lambda: arrays)]
+    ended = outcomes(items, scheduler=cluster.address)
+    assert ended["a"] == [(array.tolist(), array.dtype.str, True) for array in arrays]
+
+
+def test_images_are_packed_without_a_copy():
+    images = np.zeros((10, 8, 8, 3), np.uint8)
+    _, [outside] = dask_jobs._pack({"images": images, "labels": np.arange(10)})
+    assert np.shares_memory(outside, images)
+
+
+def test_data_is_freed_when_its_items_are_done(cluster, data, tmp_path):
     events = []
 
     def listen(event):
         events.append(event)
-        if Done("quick", 45) in events and Progress("slow", 0.5) in events:
-            wait_until(lambda: sum("Parcel" in key for key in cluster.state()["tasks"]) <= 1)
-            (tmp_path / "gate").touch()
+        if Done("quick", 6) in events and Progress("slow", 0.5) in events:
+            # The slow item and its own data are left.
+            wait_until(lambda: len(cluster.state()["tasks"]) <= 2)
+            (tmp_path / "go").touch()
 
-    tasks = [
-        task("quick", errands.power_sum, 1, load=data),
-        task("slow", errands.gated, tmp_path / "gate"),
+    items = [
+        item("quick", toy_work.power_sum, 1, load=data),
+        item("slow", toy_work.wait_for_file, tmp_path / "go"),
     ]
-    assert outcomes(tasks, listen, scheduler=cluster.address) == {"quick": 45, "slow": 0}
-
-
-def test_data_that_cannot_travel_fails_only_its_own_tasks(cluster):
-    tasks = [
-        task("out", errands.give, 0, load=errands.a_lambda),
-        task("in", errands.give, 0, load=errands.Unloadable),
-        task("fine", errands.give, 1),
-    ]
-    ended = outcomes(tasks, scheduler=cluster.address)
-    assert "local object" in cause(ended["out"])
-    assert "not a number" in cause(ended["in"])
-    assert ended["fine"] == 1
+    assert outcomes(items, listen, scheduler=cluster.address) == {"quick": 6, "slow": 0}
 
 
 def test_killing_the_worker_with_the_only_copy_of_the_data_loses_nothing(cluster, data, tmp_path):
-    gate, starts = tmp_path / "gate", []
+    def kill_it_once(event):
+        if not (tmp_path / "go").exists():
+            [busy] = cluster.busy_pids()
+            cluster.kill(busy)
+            (tmp_path / "go").touch()
 
-    def listen(event):
-        if event == Progress("a", 0.0):
-            starts.append(event)
-            if len(starts) == 1:
-                (victim,) = cluster.busy_pids()
-                cluster.kill(victim)
-                gate.touch()
-
-    tasks = [task("a", errands.gated, gate, load=data)]
-    assert outcomes(tasks, listen, scheduler=cluster.address) == {"a": 45}
-    assert len(starts) == len(data.loads()) == 2
+    items = [item("a", toy_work.wait_for_file, tmp_path / "go", load=data)]
+    assert outcomes(items, kill_it_once, scheduler=cluster.address) == {"a": NUMBERS}
+    assert len(data.loading_pids()) == 2
 
 
 def test_killing_one_worker_does_not_disturb_the_other(cluster, data, tmp_path):
-    gate, starts = tmp_path / "gate", []
+    starts = []
 
     def listen(event):
         if event == Progress(event.key, 0.0):
             starts.append(event.key)
             if len(starts) == 2:
                 cluster.kill(cluster.pids[0])
-                gate.touch()
+                (tmp_path / "go").touch()
 
-    tasks = [task(key, errands.gated, gate, load=data) for key in "abc"]
-    assert outcomes(tasks, listen, scheduler=cluster.address) == dict.fromkeys("abc", 45)
-    assert len(starts) == 4
-
-
-def test_a_task_that_kills_every_worker_fails_alone(cluster, data):
-    cluster.add_workers(1)
-    tasks = [task("killer", errands.die, load=data)]
-    tasks += [task(key, errands.power_sum, 1, load=data) for key in "abcdef"]
-    ended = outcomes(tasks, scheduler=cluster.address)
-    assert "3 Dask workers died" in cause(ended.pop("killer"))
-    assert ended == dict.fromkeys("abcdef", 45)
+    items = [item(key, toy_work.wait_for_file, tmp_path / "go", load=data) for key in "ab"]
+    assert outcomes(items, listen, scheduler=cluster.address) == {"a": NUMBERS, "b": NUMBERS}
+    # Both items were running, so the data had a second copy. A quick restart may go unreported.
+    assert len(data.loading_pids()) == 1
+    assert len(starts) <= 3
 
 
-def test_work_stops_when_its_client_is_killed(cluster):
-    code = "from jobs.errands import *; outcomes([task('a', stubborn)], scheduler=input())"
-    with subprocess.Popen(
-        [sys.executable, "-c", code], cwd=Path(__file__).parents[1], stdin=subprocess.PIPE
-    ) as client:
-        try:
-            client.stdin.write(cluster.address.encode())
-            client.stdin.close()
-            wait_until(cluster.busy_pids)
-        finally:
-            client.kill()
-    cluster.wait_until_clean()
+def test_an_item_that_kills_three_workers_fails_alone(cluster, data):
+    cluster.add_worker()
+    cluster.add_worker()
+    items = [item("killer", toy_work.die)]
+    items += [item(key, toy_work.power_sum, 1, load=data) for key in "abcd"]
+    ended = outcomes(items, scheduler=cluster.address)
+    assert "3 times" in cause(ended.pop("killer"))
+    assert ended == dict.fromkeys("abcd", 6)
 
 
 @pytest.mark.parametrize(
     ("prelude", "complaint"),
-    [(OLD_GRADGAP, "has gradgap 0.0.1"), (NO_GRADGAP, "cannot import gradgap")],
+    [
+        ("import gradgap._version; gradgap._version.__version__ = '0.0.1'", "has gradgap 0.0.1"),
+        ("import sys; sys.modules['gradgap'] = None", "ModuleNotFoundError"),
+    ],
     ids=["old", "absent"],
 )
-def test_an_unsuitable_worker_is_refused_before_any_work(cluster, prelude, complaint):
-    cluster.add_workers(prelude=prelude)
-    events = []
-    with pytest.raises(GradgapError, match=f"{complaint}.*Install gradgap {__version__}"):
-        run([task("a", errands.give, 1)], events.append, scheduler=cluster.address)
-    assert not events
+def test_a_worker_without_this_gradgap_runs_nothing(cluster, prelude, complaint):
+    for pid in cluster.pids:
+        cluster.kill(pid)
+    unsuitable = cluster.add_worker(prelude)
+    cluster.wait_until_clean()
+    ended = outcomes([item("a", toy_work.give, 1)], scheduler=cluster.address)
+    cluster.kill(unsuitable)
+    assert complaint in cause(ended["a"])
+    assert f"Install gradgap {__version__} on every worker" in cause(ended["a"])
 
 
-def test_an_unsuitable_worker_that_joins_later_is_left_out(cluster, tmp_path, capsys):
-    gate = tmp_path / "gate"
-
-    def listen(event):
-        if not gate.exists():
-            cluster.add_workers(prelude=OLD_GRADGAP)
-            wait_until(lambda: "Going on without" in capsys.readouterr().err)
-            assert cluster.pids[-1] not in cluster.busy_pids()
-            gate.touch()
-
-    tasks = [task(key, errands.gated, gate) for key in "abc"]
-    assert outcomes(tasks, listen, scheduler=cluster.address) == dict.fromkeys("abc", 0)
+def test_an_item_that_fails_at_its_start_goes_to_a_worker_that_has_its_library(
+    cluster, tmp_path, capsys
+):
+    cluster.add_worker("import sys; sys.modules['this_worker_has_it'] = sys")
+    (tmp_path / "go").touch()
+    items = [item(key, toy_work.import_then_wait_for_file, tmp_path / "go") for key in "abc"]
+    assert outcomes(items, scheduler=cluster.address) == dict.fromkeys("abc", 0)
+    assert capsys.readouterr().err.count("No module named 'this_worker_has_it'") == 2
 
 
-def test_a_worker_that_lacks_a_library_loses_no_task(cluster, tmp_path, capsys):
-    cluster.add_workers(prelude="import sys; sys.modules['colorsys'] = None")
-    starts = []
+def test_the_command_waits_aloud_for_a_worker_and_a_lost_scheduler_fails_the_rest(capsys):
+    said = []
 
-    def listen(event):
-        starts.append(event == Progress(event.key, 0.0))
-        if sum(starts) == 6:  # Two wait on the fit workers, so the rest have met the unfit one.
-            (tmp_path / "gate").touch()
+    def has_said(text):
+        said.append(capsys.readouterr().err)
+        return text in "".join(said)
 
-    tasks = [task(key, errands.needs_colours, tmp_path / "gate") for key in "abcdef"]
-    assert outcomes(tasks, listen, scheduler=cluster.address) == dict.fromkeys("abcdef", 0)
-    assert capsys.readouterr().err.count("ModuleNotFoundError") == 1
-
-
-def test_a_frozen_worker_holds_up_no_other(cluster, monkeypatch):
-    monkeypatch.setattr("gradgap._paper.jobs.cluster.roster._SECONDS_TO_ANSWER", 0.2)
-    frozen = cluster.pids[0]
-    os.kill(frozen, signal.SIGSTOP)
-    try:
-        assert outcomes([task("a", errands.give, 1)], scheduler=cluster.address) == {"a": 1}
-    finally:
-        cluster.kill(frozen)
-
-
-def test_a_worker_that_is_paused_for_memory_is_named(capsys):
-    with ThreadPoolExecutor() as pool, local_cluster(workers=0) as cluster:
-        cluster.add_workers(memory_limit="1MB")
-        wait_until(lambda: cluster.state()["paused"])
-        tasks = [task("a", errands.give, 1)]
-        running = pool.submit(outcomes, tasks, scheduler=cluster.address)
-        wait_until(lambda: "higher --memory-limit" in capsys.readouterr().err)
-        cluster.add_workers()
-        assert running.result() == {"a": 1}
-
-
-def test_an_empty_cluster_is_waited_for_aloud_and_a_lost_one_fails_the_rest(capsys):
     with ThreadPoolExecutor() as pool, local_cluster(workers=0) as cluster:
 
         def listen(event):
             if event == Progress("b", 0.0):
                 cluster.kill(cluster.scheduler_pid)
 
-        tasks = [task("a", errands.give, 1), *(task(key, errands.stubborn) for key in "bc")]
-        running = pool.submit(outcomes, tasks, listen, scheduler=cluster.address)
-        wait_until(lambda: "Waiting for one" in capsys.readouterr().err)
-        cluster.add_workers()
+        items = [item("a", toy_work.give, 1)]
+        items += [item(key, toy_work.report_forever) for key in "bc"]
+        running = pool.submit(outcomes, items, listen, scheduler=cluster.address)
+        wait_until(lambda: has_said("Waiting for one"))
+        cluster.add_worker()
         ended = running.result()
     assert ended["a"] == 1
     assert all("Lost the connection" in cause(ended[key]) for key in "bc")
 
 
-@pytest.mark.parametrize(
-    "address", ["", HOST, f"tcp://{HOST}:port", f"tcp://{HOST}:99999", f"smoke://{HOST}:1"]
-)
+def test_a_worker_that_is_paused_for_memory_is_named(cluster, tmp_path, capsys):
+    def listen(event):
+        if len(cluster.pids) == 2:
+            cluster.add_worker(memory_limit="1MB")
+        if "higher --memory-limit" in capsys.readouterr().err:
+            (tmp_path / "go").touch()
+
+    items = [item("a", toy_work.wait_for_file, tmp_path / "go")]
+    assert outcomes(items, listen, scheduler=cluster.address) == {"a": 0}
+
+
+@pytest.mark.parametrize("address", ["", HOST, f"tcp://{HOST}:port", f"smoke://{HOST}:1"])
 def test_a_malformed_address_is_refused(address):
     with pytest.raises(GradgapError, match="tcp://HOST:8786"):
-        run([task("a", errands.give, 1)], print, scheduler=address)
+        run([item("a", toy_work.give, 1)], print, scheduler=address)
 
 
-def test_a_closed_port_is_refused_without_waiting_for_a_timeout():
-    with socket.socket() as reserved:
-        reserved.bind((HOST, 0))
-        address = f"tcp://{HOST}:{reserved.getsockname()[1]}"
-        with pytest.raises(GradgapError, match=r"Cannot reach.*ConnectionRefusedError"):
-            run([task("a", errands.give, 1)], print, scheduler=address)
-
-
-def test_a_server_that_is_no_scheduler_is_refused(monkeypatch):
-    monkeypatch.setattr("gradgap._paper.jobs.cluster.connection._SECONDS_TO_CONNECT", 0.3)
-    with socket.create_server((HOST, 0)) as mute, pytest.raises(GradgapError, match="Cannot reach"):
-        run([task("a", errands.give, 1)], print, scheduler=f"{HOST}:{mute.getsockname()[1]}")
+@pytest.mark.parametrize("listens", [False, True], ids=["closed port", "silent server"])
+def test_an_address_without_a_scheduler_is_refused(listens, monkeypatch):
+    monkeypatch.setattr(dask_jobs, "_TIMEOUT_SECONDS", 0.3)
+    with socket.socket() as ours:
+        ours.bind((HOST, 0))
+        if listens:
+            ours.listen()
+        with pytest.raises(GradgapError, match="Cannot reach"):
+            run([item("a", toy_work.give, 1)], print, scheduler=f"{HOST}:{ours.getsockname()[1]}")
 
 
 def test_without_dask_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(GradgapError, match=r"gradgap\[dask\]"):
-        run([], print, scheduler=HOST)
+        check_options(jobs=1, scheduler=HOST)

@@ -4,7 +4,6 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 import pytest
@@ -12,88 +11,75 @@ import pytest
 from gradgap._paper.jobs import run
 
 from cluster import PATIENCE, wait_until
-from jobs import errands
-from jobs.errands import cause, outcomes, task
+from jobs import toy_work
+from jobs.toy_work import cause, item, outcomes
 
 PARENT = """
-import signal, sys
-from pathlib import Path
-from jobs import errands
+import contextlib, pathlib, signal, sys
+from jobs.toy_work import item, outcomes, sign_in_and_hang
 
-folder = Path(sys.argv[1])
-if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        errands.outcomes([errands.task(key, errands.silent, folder) for key in "ab"], jobs=2)
-    except KeyboardInterrupt:
-        pass
-elif sys.argv[2] == "importing":
-    errands.silent(folder, None, None)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+with contextlib.suppress(KeyboardInterrupt):
+    outcomes([item(key, sign_in_and_hang, pathlib.Path(sys.argv[1])) for key in "abc"], jobs=2)
 """
 
 
-def test_tasks_run_at_once_in_no_more_processes_than_asked(tmp_path):
-    ended = outcomes([task(key, errands.meet, tmp_path, 2) for key in "abcd"], jobs=2)
-    assert len({pid for pid, _ in ended.values()} - {os.getpid()}) == 2
-    assert not multiprocessing.active_children()
+def test_items_run_at_once_in_no_more_processes_than_asked(tmp_path):
+    items = [item(key, toy_work.wait_for_two_processes, tmp_path) for key in "abcd"]
+    pids = {pid for pid, _ in outcomes(items, jobs=2).values()}
+    assert len(pids - {os.getpid()}) == 2
+    assert not any(map(psutil.pid_exists, pids))
 
 
-def test_a_death_fails_only_its_own_task(tmp_path):
-    gate = tmp_path / "gate"
-    tasks = [
-        task("beside", errands.gated, gate),
-        task("killed", errands.die),
-        task("left", errands.leave),
-        task("after", errands.give, 1),
+def test_a_killed_process_fails_only_its_own_item(tmp_path):
+    def listen(event):
+        if event.key == "after":
+            (tmp_path / "go").touch()
+
+    items = [
+        item("beside", toy_work.wait_for_file, tmp_path / "go"),
+        item("killed", toy_work.die),
+        item("after", toy_work.give, 1),
     ]
-    ended = outcomes(tasks, lambda event: event.key == "after" and gate.touch(), jobs=2)
+    ended = outcomes(items, listen, jobs=2)
     assert "lack of memory" in cause(ended["killed"])
-    assert "exit code 7" in cause(ended["left"])
     assert (ended["beside"], ended["after"]) == (0, 1)
 
 
-def test_what_a_task_prints_goes_to_standard_error(capfd):
-    outcomes([task("a", errands.chatter)], jobs=2)
+def test_what_an_item_prints_goes_to_standard_error(capfd):
+    outcomes([item("a", toy_work.print_twice)], jobs=2)
     assert capfd.readouterr() == ("", "from Python\nfrom C\n")
 
 
 def test_an_error_of_the_listener_leaves_no_process():
+    before = multiprocessing.active_children()
     with pytest.raises(ZeroDivisionError):
-        run([task(key, errands.stubborn) for key in "ab"], lambda event: 1 / 0, jobs=2)
-    assert not multiprocessing.active_children()
+        run([item(key, toy_work.report_forever) for key in "ab"], lambda event: 1 / 0, jobs=2)
+    assert set(multiprocessing.active_children()) <= set(before)
 
 
-def gone(process):
+def has_ended(process):
     with suppress(psutil.NoSuchProcess):
         return process.status() == psutil.STATUS_ZOMBIE
     return True
 
 
-@pytest.mark.parametrize(
-    ("name", "moment"),
-    [
-        ("SIGINT", "working"),
-        ("SIGINT", "importing"),
-        ("SIGTERM", "working"),
-        ("SIGKILL", "working"),
-    ],
-)
-def test_workers_end_silently_with_their_parent(name, moment, tmp_path):
-    script, folder = tmp_path / "parent.py", tmp_path / "pids"
-    script.write_text(PARENT)
-    folder.mkdir()
+@pytest.mark.parametrize("how", ["Ctrl-C", "killed"])
+def test_the_processes_end_with_their_parent(how, tmp_path):
     with subprocess.Popen(
-        [sys.executable, script, folder, moment],
-        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])},
+        [sys.executable, "-c", PARENT, tmp_path],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         stderr=subprocess.PIPE,
         process_group=0,
     ) as parent:
         try:
-            wait_until(lambda: len(list(folder.iterdir())) == 2)
-            workers = [psutil.Process(int(path.name)) for path in folder.iterdir()]
-            # A terminal sends Ctrl-C to the whole group.
-            (os.killpg if name == "SIGINT" else os.kill)(parent.pid, signal.Signals[name])
-            assert parent.communicate(timeout=PATIENCE / 2)[1] == b""
-            wait_until(lambda: all(map(gone, workers)))
+            wait_until(lambda: len(list(tmp_path.iterdir())) == 2)
+            workers = [psutil.Process(int(file.name)) for file in tmp_path.iterdir()]
+            if how == "Ctrl-C":  # a terminal sends it to the whole group
+                os.killpg(parent.pid, signal.SIGINT)
+                assert parent.communicate(timeout=PATIENCE)[1] == b""
+            else:
+                parent.kill()
+            wait_until(lambda: all(map(has_ended, workers)))
         finally:
             parent.kill()

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gradgap._paper.experiments import changes
-from gradgap._paper.reproduce.folder import Folder
+from gradgap._paper.reproduce.folder import OutputFolder
 from gradgap._paper.studies.catalogue import STUDIES
 
 STORED = Path(__file__).resolve().parents[3] / "results" / "studies"
@@ -30,7 +30,7 @@ def test_a_study_gives_a_table_and_a_figure(command, shared_data, name):
 
 def test_the_docs_hold_five_seeds_of_each_study_with_the_paper_preset():
     # Opening the folder also checks that each figure there is one that the command drew.
-    found = [study.to_dict() for study in Folder(STORED, "").studies()]
+    found = [study.to_dict() for study in OutputFolder(STORED, "").studies()]
     assert [study["name"] for study in found] == list(STUDIES)
     for study in found:
         assert (study["seeds"], study["departures"]) == ([0, 1, 2, 3, 4], {}), study["name"]

@@ -7,7 +7,7 @@ import pytest
 from typer.main import get_command
 
 from gradgap import _cli
-from gradgap._paper.reproduce.folder import Folder
+from gradgap._paper.reproduce.folder import OutputFolder
 from gradgap._paper.reproduce.request import Request
 
 import paper
@@ -20,7 +20,7 @@ def page():
 
 @pytest.fixture(scope="module")
 def folder():
-    return Folder(paper.STORED, "")
+    return OutputFolder(paper.STORED, "")
 
 
 def test_the_pages_tables_are_those_of_the_summaries(page, folder):

@@ -27,15 +27,17 @@ _Tokenize = Callable[[str], list[str]]
 
 
 def read(data_dir: Path | None, per_category: int = 100_000) -> tuple[list[str], NDArray[np.int64]]:
-    """Reviews as tokens joined by spaces, and (category, rating − 1) as [N, 2].
+    """Read a sample of reviews, each as tokens joined by spaces, and their labels.
 
-    Each category gives a uniform sample of its reviews of 1 to 100 tokens, or all if it has fewer.
+    The labels are (category, rating − 1), with the shape [N, 2]. Each category gives a uniform
+    sample of ``per_category`` of its reviews of 1 to 100 tokens, or all if it has fewer.
     """
     if per_category < 1:
         raise GradgapError(f"per_category is {per_category}. It must be at least 1.")
     paths = _locate(data_dir)
     tokenize, version = _tokenizer()
-    texts, labels = [], []
+    texts = []
+    labels = []
     for category, path in enumerate(paths):
         for text, rating in _cached_sample(path, category, per_category, tokenize, version):
             texts.append(text)
@@ -45,25 +47,29 @@ def read(data_dir: Path | None, per_category: int = 100_000) -> tuple[list[str],
 
 def _locate(data_dir: Path | None) -> list[Path]:
     names = [f"{category}_5.json" for category in CATEGORIES]
-    if paths := locate.together(locate.folders(data_dir), names):
+    paths = locate.find_all(locate.folders(data_dir), names)
+    if paths is not None:
         return paths
+    files = ", ".join(f"{name}.gz" for name in names)
     advice = (
         "Download the 5-core files by hand from https://nijianmo.github.io/amazon/index.html and "
-        f"pass their folder as --data-dir: {', '.join(f'{name}.gz' for name in names)}. "
+        f"pass their folder as --data-dir: {files}. "
         "Each has one JSON object a line, with 'overall' and 'reviewText'."
     )
     raise locate.missing("The Amazon review data (2018)", data_dir, advice)
 
 
 def _tokenizer() -> tuple[_Tokenize, str]:
+    """Return the tokenizer, and its version for the cache."""
     try:
         import nltk
     except ImportError:
         raise GradgapError(
             "Reading Amazon reviews needs NLTK. Install it with: pip install 'gradgap[paper]'"
         ) from None
-    # word_tokenize is this pair with a trained Punkt model, which would be a download.
-    sentences, words = nltk.PunktSentenceTokenizer(), nltk.NLTKWordTokenizer()
+    # nltk.word_tokenize does the same with a trained Punkt model, which would need a download.
+    sentences = nltk.PunktSentenceTokenizer()
+    words = nltk.NLTKWordTokenizer()
 
     def tokenize(text: str) -> list[str]:
         return [word for sentence in sentences.tokenize(text) for word in words.tokenize(sentence)]
@@ -87,43 +93,56 @@ def _cached_sample(
 
 
 def _sample(path: Path, seed: int, size: int, tokenize: _Tokenize) -> list[tuple[str, int]]:
-    """Every line draws a random key, and the short reviews with the largest keys are the sample.
+    """Draw ``size`` short reviews uniformly, without holding or tokenizing the whole file.
 
-    A pass keeps twice the candidates that it needs, and only those are tokenized. If too few of
-    them turn out short, the next pass goes on below the last key.
+    Every line gets a random key, and the short reviews with the largest keys are the sample. One
+    pass over the file keeps twice as many candidates as are needed, and only those are tokenized.
+    If too few of them turn out to be short, the next pass goes on below the last key.
     """
     sample: list[tuple[str, int]] = []
-    below, room = 1.0, 2 * size + 100
+    key_limit = 1.0
+    count = 2 * size + 100
     while True:
-        candidates = _candidates(path, seed, below, room)
+        candidates = _candidates(path, seed, key_limit, count)
         for _, text, rating in candidates:
-            # Half of an emoji, which JSON can spell, cannot be written to any file later.
+            # JSON can hold half of a surrogate pair, which could not be written to a file later.
             tokens = tokenize(text.encode(errors="replace").decode())
             if len(tokens) <= MAX_TOKENS:
                 sample.append((" ".join(tokens), rating))
                 if len(sample) == size:
                     return sample
-        if len(candidates) < room:
+        if len(candidates) < count:
             break
-        below = candidates[-1][0]
+        key_limit = candidates[-1][0]
     if not sample:
         raise streams.damaged(path, f"has no 'reviewText' of 1 to {MAX_TOKENS} tokens")
     return sample
 
 
-def _candidates(path: Path, seed: int, below: float, room: int) -> list[tuple[float, str, int]]:
-    """The reviews of few enough words with the ``room`` largest keys under ``below``."""
-    draw = random.Random(seed).random
+def _candidates(
+    path: Path, seed: int, key_limit: float, count: int
+) -> list[tuple[float, str, int]]:
+    """Return the ``count`` reviews of few words with the largest keys under ``key_limit``.
+
+    Each is (key, text, rating), and the largest key comes first.
+    """
+    rng = random.Random(seed)
     heap: list[tuple[float, str, int]] = []
     for number, line in text_files.lines(path):
         if line[0] != "{" or line[-1] != "}":
             problem = f"is not one whole JSON object: {streams.excerpt(line)}"
             raise streams.damaged(path, problem, number)
-        key, full = draw(), len(heap) == room
-        if key < below and not (full and key < heap[0][0]):
-            text, rating = _review(line, path, number)
-            if len(text) <= MAX_CHARACTERS and 0 < len(text.split()) <= MAX_TOKENS:
-                (heapq.heapreplace if full else heapq.heappush)(heap, (key, text, rating))
+        key = rng.random()
+        is_full = len(heap) == count
+        if key >= key_limit or (is_full and key < heap[0][0]):
+            continue
+        text, rating = _review(line, path, number)
+        if len(text) > MAX_CHARACTERS or not 0 < len(text.split()) <= MAX_TOKENS:
+            continue
+        if is_full:
+            heapq.heapreplace(heap, (key, text, rating))
+        else:
+            heapq.heappush(heap, (key, text, rating))
     return sorted(heap, reverse=True)
 
 
@@ -132,7 +151,8 @@ def _review(line: str, path: Path, number: int) -> tuple[str, int]:
         review = json.loads(line)
     except (ValueError, RecursionError) as error:
         raise streams.damaged(path, f"is not valid JSON ({describe(error)})", number) from None
-    text, rating = review.get("reviewText"), review.get("overall")
+    text = review.get("reviewText")
+    rating = review.get("overall")
     if isinstance(rating, bool) or rating not in (1, 2, 3, 4, 5):
         problem = f"has {streams.excerpt(rating)} for 'overall', not a number from 1.0 to 5.0"
         raise streams.damaged(path, problem, number)

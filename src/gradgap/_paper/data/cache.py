@@ -1,4 +1,4 @@
-"""Results that are slow to make, kept on disk for as long as their source files are unchanged."""
+"""A cache on disk for what is slow to make from a data set's files, such as decoded images."""
 
 import hashlib
 import json
@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterable
+from itertools import chain
 from pathlib import Path
 
 import pooch
@@ -14,36 +15,44 @@ from filelock import FileLock
 from gradgap._errors import GradgapError, describe
 
 _MANIFEST = "sizes.json"
-_VERSION = 1  # raise it when a reader writes something else for the same source files
+_VERSION = 1  # raise it when a reader writes something else for the same input files
 
 
 def root() -> Path:
-    """The cache folder. It may not exist yet."""
+    """Return the cache folder, which may not exist yet."""
     return Path(os.environ.get("GRADGAP_CACHE") or pooch.os_cache("gradgap")).expanduser()
 
 
 def entry(
     name: str,
     origin: Path,
-    sources: Iterable[Path],
+    inputs: Iterable[Path],
     build: Callable[[Path], None],
     made_with: str = "",
 ) -> Path:
-    """A folder that ``build`` has filled from ``sources``, now or in an earlier call.
+    """Return a folder that ``build`` has filled, now or in an earlier call.
 
-    One entry is kept per ``name`` and ``origin``. It is built again when ``made_with`` or a
-    source's name, size or modification time changes, or when one of its own files changes size.
+    One entry is kept for each ``name`` and ``origin``. It is built again if ``made_with`` changes,
+    if an input's name, size or modification time does, or if one of its own files changes size.
+
+    Args:
+        name: the start of the folder's name.
+        origin: the data set's file or folder.
+        inputs: the files that ``build`` reads.
+        build: writes the entry's files into the empty folder that it is given.
+        made_with: the version of any library that the contents depend on.
     """
     stem = f"{name}-{_digest([str(origin.resolve())])}"
-    state = _digest([f"{_VERSION} {made_with}"], (_state(path, origin) for path in sources))
+    input_states = (_file_state(path, origin) for path in inputs)
+    state = _digest(chain([f"{_VERSION} {made_with}"], input_states))
     folder = root() / f"{stem}-{state}"
-    if _is_whole(folder):
+    if _is_complete(folder):
         return folder
     try:
         root().mkdir(parents=True, exist_ok=True)
         with FileLock(root() / f"{stem}.lock"):
-            if not _is_whole(folder):
-                # Stale entries, and what a killed process left.
+            if not _is_complete(folder):
+                # Remove stale entries, and whatever a killed process left.
                 for old in root().glob(f"{stem}-*"):
                     shutil.rmtree(old, ignore_errors=True)
                 print(f"Reading {origin} into the cache, {root()}", file=sys.stderr)
@@ -77,14 +86,14 @@ def _sizes(folder: Path) -> dict[str, int]:
     }
 
 
-def _is_whole(folder: Path) -> bool:
+def _is_complete(folder: Path) -> bool:
     try:
         return bool(json.loads((folder / _MANIFEST).read_bytes()) == _sizes(folder))
     except (OSError, ValueError):
         return False
 
 
-def _state(path: Path, origin: Path) -> str:
+def _file_state(path: Path, origin: Path) -> str:
     try:
         status = path.stat()
     except OSError as error:
@@ -92,9 +101,8 @@ def _state(path: Path, origin: Path) -> str:
     return f"{str(path).removeprefix(str(origin))} {status.st_size} {status.st_mtime_ns}"
 
 
-def _digest(*groups: Iterable[str]) -> str:
+def _digest(texts: Iterable[str]) -> str:
     digest = hashlib.sha256()
-    for group in groups:
-        for text in group:
-            digest.update(os.fsencode(text) + b"\0")
+    for text in texts:
+        digest.update(os.fsencode(text) + b"\0")
     return digest.hexdigest()[:16]

@@ -24,17 +24,22 @@ _LAYOUT = (
 
 
 def read(data_dir: Path | None) -> tuple[image_cache.Pixels, NDArray[np.int64]]:
-    """Images as [N, 64, 64, 3] in the table's order, and (blond, male) as [N, 2] of 0 or 1."""
+    """Read the images and their labels, in the order of the table of attributes.
+
+    The images have the shape [N, 64, 64, 3]. The labels are (blond, male), each 0 or 1.
+    """
     table, folder = _locate(data_dir)
     labels = _labels(table)
-    # By stem, because the table says .jpg even if the images were converted.
-    paths = {_stem(path.name): path for path in image_cache.listed(folder)}
-    if absent := [name for name in labels if name not in paths]:
+    # Images are matched without their extension, which is .jpg in the table even after conversion.
+    paths = {_stem(path.name): path for path in image_cache.image_files(folder)}
+    absent = [name for name in labels if name not in paths]
+    if absent:
         raise GradgapError(
             f"{folder / absent[0]}.jpg is missing: the folder lacks {len(absent):,} of the "
             f"{len(labels):,} images that {table} lists. Unpack the whole data set again."
         )
-    if unlisted := [path for name, path in paths.items() if name not in labels]:
+    unlisted = [path for name, path in paths.items() if name not in labels]
+    if unlisted:
         raise GradgapError(
             f"{table} has no row for {unlisted[0]} ({len(unlisted):,} such images). Replace the "
             "table if it is cut short, or move out the images that do not belong."
@@ -44,19 +49,21 @@ def read(data_dir: Path | None) -> tuple[image_cache.Pixels, NDArray[np.int64]]:
 
 
 def _locate(data_dir: Path | None) -> tuple[Path, Path]:
-    lone = None
+    """Find the table of attributes and the folder of images."""
+    halves: list[Path] = []
     for folder in locate.folders(data_dir):
-        tables = [path for name in _TABLES if (path := locate.find(folder, name))]
-        # The owners' shared drive keeps the table in Anno/ and the images in Img/.
-        places = [folder, folder / "Img", folder.parent / "Img"] if tables else [folder]
-        pictures = [path for place in places if (path := locate.find(place, _IMAGES))]
-        if tables and pictures:
-            return tables[0], pictures[0]
-        lone = lone or next(iter(tables + pictures), None)
-    if lone:
-        lacking = _TABLES[0] if lone.name == _IMAGES else f"the folder {_IMAGES}"
+        tables = locate.find_each([folder], _TABLES)
+        places = [folder]
+        if tables:  # the owners' download has the table in Anno/ and the images in Img/
+            places += [folder / "Img", folder.parent / "Img"]
+        image_folders = locate.find_each(places, [_IMAGES])
+        if tables and image_folders:
+            return tables[0], image_folders[0]
+        halves += tables + image_folders
+    if halves:
+        lacking = _TABLES[0] if halves[0].name == _IMAGES else f"the folder {_IMAGES}"
         raise GradgapError(
-            f"{lone} is there, but {lacking} is not beside it. "
+            f"{halves[0]} is there, but {lacking} is not beside it. "
             f"Download and unpack the rest of CelebA into that folder. {_LAYOUT}"
         )
     advice = (
@@ -67,22 +74,17 @@ def _locate(data_dir: Path | None) -> tuple[Path, Path]:
 
 
 def _labels(table: Path) -> dict[str, tuple[int, ...]]:
-    """(blond, male) by the image's stem."""
+    """Read (blond, male) for each image, by its name without the extension."""
     rows = _rows(table)
-    number, header = next(rows, (1, []))
-    declared = None
-    if header and header[0].isdecimal() and not any(header[1:]):
-        declared = header[0]
-        number, header = next(rows, (number + 1, []))
-    names = [name.lower().replace(" ", "_") for name in header]
-    if any(names.count(name.lower()) != 1 for name in ATTRIBUTES):
-        problem = f"should name the columns, with {' and '.join(ATTRIBUTES)} once each"
-        raise streams.damaged(table, problem, number)
+    names, declared_rows = _header(table, rows)
     first = next(rows, None)
     if first is None:
         raise streams.damaged(table, "has no rows")
-    if "image_id" not in names and (declared or len(first[1]) == len(names) + 1):
-        names.insert(0, "image_id")  # the official table leaves the file column unnamed
+    _, first_cells = first
+    # The official table leaves the column of file names unnamed.
+    is_official = declared_rows is not None or len(first_cells) == len(names) + 1
+    if is_official and "image_id" not in names:
+        names.insert(0, "image_id")
     file_column = names.index("image_id") if "image_id" in names else 0
     columns = [names.index(name.lower()) for name in ATTRIBUTES]
 
@@ -94,16 +96,32 @@ def _labels(table: Path) -> dict[str, tuple[int, ...]]:
             if row[column] not in _VALUES:
                 problem = f"has {streams.excerpt(row[column])} for {name}, not 1 or -1"
                 raise streams.damaged(table, problem, number)
-        if (stem := _stem(row[file_column])) in labels:
+        stem = _stem(row[file_column])
+        if stem in labels:
             raise streams.damaged(table, f"repeats {streams.excerpt(row[file_column])}", number)
         labels[stem] = tuple(_VALUES[row[column]] for column in columns)
-    if declared not in (None, str(len(labels))):
-        problem = f"announces {streams.excerpt(declared)} rows but has {len(labels)}"
+    if declared_rows not in (None, str(len(labels))):
+        problem = f"announces {streams.excerpt(declared_rows)} rows but has {len(labels)}"
         raise streams.damaged(table, problem)
     return labels
 
 
+def _header(table: Path, rows: Iterator[tuple[int, list[str]]]) -> tuple[list[str], str | None]:
+    """Read the columns' names, and the number of rows that the official table states first."""
+    number, cells = next(rows, (1, []))
+    declared_rows = None
+    if len(cells) == 1 and cells[0].isdecimal():
+        declared_rows = cells[0]
+        number, cells = next(rows, (number + 1, []))
+    names = [name.lower().replace(" ", "_") for name in cells]
+    if any(names.count(name.lower()) != 1 for name in ATTRIBUTES):
+        problem = f"should name the columns, with {' and '.join(ATTRIBUTES)} once each"
+        raise streams.damaged(table, problem, number)
+    return names, declared_rows
+
+
 def _rows(table: Path) -> Iterator[tuple[int, list[str]]]:
+    """Yield each line's number and cells, which commas, semicolons or spaces may separate."""
     for number, line in text_files.lines(table):
         separator = max(",;", key=line.count)
         try:

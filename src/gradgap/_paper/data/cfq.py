@@ -1,4 +1,4 @@
-"""CFQ: questions and their SPARQL queries, from whichever layout is at hand."""
+"""CFQ: questions and their SPARQL queries, from any of four layouts of files."""
 
 from functools import partial
 from pathlib import Path
@@ -13,20 +13,30 @@ URL = "https://storage.googleapis.com/cfq_dataset/cfq.tar.gz"
 SHA256 = "979d719271eae12611643b89151f639d94092800e7e71f2d23a754c43f3eb1ba"
 
 _ARCHIVES = ("cfq1.1.tar", "cfq1.1.tgz", "cfq.tar", "cfq.tgz")
+_ALIGNED_FILES = (
+    "train/train_encode.txt",
+    "train/train_decode.txt",
+    "test/test_encode.txt",
+    "test/test_decode.txt",
+)
 
 
 def read(data_dir: Path | None, split: str) -> Pairs:
-    """The train and test parts of one split."""
+    """Read the train and test parts of one split. If its files are absent, download them."""
     if split not in SPLITS:
         raise GradgapError(f"CFQ has no split {split!r}. Choose from {', '.join(SPLITS)}.")
     folders = list(locate.folders(data_dir))
     # The table comes last because it may hold only a part of the split.
-    for layout in (_archive, _unpacked, _aligned, _table):
+    for read_layout in (_read_archive, _read_unpacked, _read_aligned, _read_table):
         for folder in folders:
-            if pairs := layout(folder, split):
+            pairs = read_layout(folder, split)
+            if pairs is not None:
                 return pairs
+
+    # Half of the unpacked release is damaged data, and no reason for a download.
     for folder in filter(_is_named_cfq, folders):
-        if split_file := locate.find(folder, f"splits/{split}.json"):
+        split_file = locate.find(folder, f"splits/{split}.json")
+        if split_file is not None:
             locate.require(folder, "dataset.json", split_file)
     advice = (
         "Download https://storage.googleapis.com/cfq_dataset/cfq1.1.tar.gz and pass its folder as "
@@ -36,35 +46,44 @@ def read(data_dir: Path | None, split: str) -> Pairs:
     return cfq_release.from_archive(archive, split)
 
 
-def _archive(folder: Path, split: str) -> Pairs | None:
-    for name in _ARCHIVES:
-        if archive := locate.find(folder, name):
-            return cfq_release.from_archive(archive, split)
-    return None
-
-
-def _unpacked(folder: Path, split: str) -> Pairs | None:
-    # Many data sets have a dataset.json.
-    dataset, name = locate.find(folder, "dataset.json"), f"splits/{split}.json"
-    if dataset and (_is_named_cfq(folder) or locate.find(folder, name)):
-        return cfq_release.from_unpacked(dataset, locate.require(folder, name, dataset))
-    return None
-
-
-def _aligned(folder: Path, split: str) -> Pairs | None:
-    names = [f"{p}/{p}_{side}.txt" for p in cfq_text.PARTS for side in ("encode", "decode")]
-    if paths := locate.together([folder if folder.name == split else folder / split], names):
-        return Pairs(cfq_text.aligned(*paths[:2]), cfq_text.aligned(*paths[2:]), complete=True)
-    return None
-
-
-def _table(folder: Path, split: str) -> Pairs | None:
-    if not (table := locate.find(folder, cfq_text.TABLE)):
+def _read_archive(folder: Path, split: str) -> Pairs | None:
+    archives = locate.find_each([folder], _ARCHIVES)
+    if not archives:
         return None
-    wanted = cfq_text.indices(locate.require(folder, f"splits/{split}.json", table))
-    # The table has all of MCD1, which tells one that is partial by design from one cut short.
-    mcd1 = locate.find(folder, "splits/mcd1.json")
-    return cfq_text.from_table(table, wanted, promised=cfq_text.indices(mcd1) if mcd1 else None)
+    return cfq_release.from_archive(archives[0], split)
+
+
+def _read_unpacked(folder: Path, split: str) -> Pairs | None:
+    dataset = locate.find(folder, "dataset.json")
+    if dataset is None:
+        return None
+    split_name = f"splits/{split}.json"
+    # Many data sets have a dataset.json.
+    if not _is_named_cfq(folder) and locate.find(folder, split_name) is None:
+        return None
+    return cfq_release.from_unpacked(dataset, locate.require(folder, split_name, dataset))
+
+
+def _read_aligned(folder: Path, split: str) -> Pairs | None:
+    if folder.name != split:
+        folder = folder / split
+    paths = locate.find_all([folder], _ALIGNED_FILES)
+    if paths is None:
+        return None
+    train = cfq_text.read_aligned(paths[0], paths[1])
+    test = cfq_text.read_aligned(paths[2], paths[3])
+    return Pairs(train, test, complete=True)
+
+
+def _read_table(folder: Path, split: str) -> Pairs | None:
+    table = locate.find(folder, cfq_text.TABLE)
+    if table is None:
+        return None
+    wanted = cfq_text.read_split(locate.require(folder, f"splits/{split}.json", table))
+    # A table must have all of MCD1. That tells one that is partial by design from one cut short.
+    mcd1_file = locate.find(folder, "splits/mcd1.json")
+    required = {} if mcd1_file is None else cfq_text.read_split(mcd1_file)
+    return cfq_text.from_table(table, wanted, required)
 
 
 def _is_named_cfq(folder: Path) -> bool:

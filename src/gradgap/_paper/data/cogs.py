@@ -12,24 +12,24 @@ Example = tuple[str, str, str]
 
 
 def read(data_dir: Path | None) -> dict[str, list[Example]]:
-    """Each of ``PARTS``. The development part is drawn like the training part."""
-    # Many data sets have a train.tsv, so the folder is known by its gen.tsv.
+    """Read the examples of each of ``PARTS``. "dev" is drawn like "train", and "gen" is not."""
+    # Many data sets have a train.tsv, so the folder is recognised by its gen.tsv.
     places = (folder for folder in locate.folders(data_dir) if locate.find(folder, "gen.tsv"))
-    if paths := locate.together(places, [f"{part}.tsv" for part in PARTS]):
-        return dict(zip(PARTS, map(_examples, paths), strict=True))
-    raise locate.missing(
-        "COGS",
-        data_dir,
-        "Clone https://github.com/najoungkim/COGS and pass its folder as --data-dir. The files "
-        "are train.tsv, dev.tsv and gen.tsv, gzipped or not.",
-    )
+    paths = locate.find_all(places, [f"{part}.tsv" for part in PARTS])
+    if paths is None:
+        advice = (
+            "Clone https://github.com/najoungkim/COGS and pass its folder as --data-dir. The files "
+            "are train.tsv, dev.tsv and gen.tsv, gzipped or not."
+        )
+        raise locate.missing("COGS", data_dir, advice)
+    return {part: _examples(path) for part, path in zip(PARTS, paths, strict=True)}
 
 
 def _examples(path: Path) -> list[Example]:
     examples = []
     for number, line in text_files.lines(path):
         cells = text_files.cells(line, "\t")
-        if len(cells) != 3 or not all(cells) or not _in_order(*cells):
+        if len(cells) != 3 or not all(cells) or not _looks_like_example(*cells):
             problem = f"is not a sentence, a logical form and a case: {streams.excerpt(line)}"
             raise streams.damaged(path, problem, number)
         examples.append((cells[0], cells[1], cells[2]))
@@ -38,6 +38,8 @@ def _examples(path: Path) -> list[Example]:
     return examples
 
 
-def _in_order(sentence: str, form: str, case: str) -> bool:
-    """Only a form has brackets, and a bare name is its own form. A header is neither."""
-    return ("(" in form or form == sentence) and "(" not in sentence and " " not in case
+def _looks_like_example(sentence: str, form: str, case: str) -> bool:
+    """Test the cells' shapes, which rules out a header and columns in another order."""
+    # Every logical form has brackets, except that of a bare name, which is the name itself.
+    is_form = "(" in form or form == sentence
+    return is_form and "(" not in sentence and " " not in case

@@ -1,4 +1,4 @@
-"""Fetching a file into the cache, and checking it."""
+"""Downloads a data set's file into the cache, and checks its checksum."""
 
 import os
 import sys
@@ -14,23 +14,23 @@ from gradgap._paper.data.locate import MissingData
 
 
 def fetch(url: str, sha256: str, data_set: str, absent: Callable[[str], MissingData]) -> Path:
-    """The file at ``url``, from the cache if it is there. ``absent`` words a failure's cause."""
+    """Return the cache's copy of the file at ``url``, and download it first if there is none.
+
+    If the download fails, ``absent`` makes the error from a sentence that gives the cause.
+    """
     path = cache.root() / "downloads" / data_set / url.rpartition("/")[2]
-    present = False
+    has_copy = False
     try:
-        if (present := path.is_file()) and pooch.file_hash(path) == sha256:
+        has_copy = path.is_file()
+        if has_copy and pooch.file_hash(path) == sha256:
             return path
-        if os.environ.get("GRADGAP_OFFLINE", "").strip().lower() not in ("", "0", "false", "no"):
-            cause = "GRADGAP_OFFLINE forbids downloading it."
-        else:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(f"{path}.lock"):
-                downloader = pooch.HTTPDownloader(_Progress(path.name), chunk_size=2**16)
-                pooch.retrieve(url, sha256, path.name, path.parent, downloader=downloader)
+        if not _is_offline():
+            _download(url, sha256, path)
             return path
+        cause = "GRADGAP_OFFLINE forbids downloading it."
     except (OSError, ValueError) as error:  # pooch reports a wrong checksum as a ValueError
         cause = f"Downloading {url} failed ({describe(error)})."
-    if present:
+    if has_copy:
         raise GradgapError(
             f"{path} is damaged: its checksum differs. {cause} "
             "Delete it, and download it again or pass --data-dir."
@@ -38,18 +38,33 @@ def fetch(url: str, sha256: str, data_set: str, absent: Callable[[str], MissingD
     raise absent(cause)
 
 
-class _Progress:
-    """The progress bar that pooch drives: a line on stderr per tenth of a large file."""
+def _is_offline() -> bool:
+    return os.environ.get("GRADGAP_OFFLINE", "").strip().lower() not in ("", "0", "false", "no")
+
+
+def _download(url: str, sha256: str, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{path}.lock"):
+        downloader = pooch.HTTPDownloader(_DownloadProgress(path.name), chunk_size=2**16)
+        pooch.retrieve(url, sha256, path.name, path.parent, downloader=downloader)
+
+
+class _DownloadProgress:
+    """A progress bar for pooch that prints a line on stderr for each tenth of a large file."""
 
     def __init__(self, name: str) -> None:
-        self.total = 0
-        self._name, self._done, self._shown = name, 0, 0
+        self.total = 0  # pooch sets it to the file's size
+        self._name = name
+        self._done = 0
+        self._tenths_shown = 0
 
     def update(self, count: int) -> None:
         self._done += count
-        tenths = min(10, 10 * self._done // self.total) if self.total >= 10**6 else 0
-        if tenths > self._shown:
-            self._shown = tenths
+        if self.total < 10**6:
+            return
+        tenths = min(10, 10 * self._done // self.total)
+        if tenths > self._tenths_shown:
+            self._tenths_shown = tenths
             print(f"{self._name}: {10 * tenths}% of {self.total / 1e6:.0f} MB", file=sys.stderr)
 
     def reset(self) -> None:

@@ -15,36 +15,40 @@ from gradgap._paper.data import download, locate
 DEBIAN = Path("/usr/share/datasets/fashion-mnist")
 URL = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/"
 
+_FASHION = re.compile("fashion|fmnist", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
-class Part:
+class IdxFile:
+    """One of the data set's files, with the shape of its array and its checksums."""
+
     name: str
     shape: tuple[int, ...]
     md5: str
-    """Of the decompressed bytes, because Debian's gzip files differ from upstream's."""
+    """This is of the decompressed bytes, because Debian's gzip files differ from the original."""
     download_sha256: str
 
 
-PARTS = (
-    Part(
+FILES = (
+    IdxFile(
         "train-images-idx3-ubyte",
         (60_000, 28, 28),
         "f4a8712d7a061bf5bd6d2ca38dc4d50a",
         "3aede38d61863908ad78613f6a32ed271626dd12800ba2636569512369268a84",
     ),
-    Part(
+    IdxFile(
         "t10k-images-idx3-ubyte",
         (10_000, 28, 28),
         "8181f5470baa50b63fa0f6fddb340f0a",
         "346e55b948d973a97e58d2351dde16a484bd415d4595297633bb08f03db6a073",
     ),
-    Part(
+    IdxFile(
         "train-labels-idx1-ubyte",
         (60_000,),
         "9018921c3c673c538a1fc5bad174d6f9",
         "a04f17134ac03560a47e3764e11b92fc97de4d1bfaf8ba1a3aa29af54cc90845",
     ),
-    Part(
+    IdxFile(
         "t10k-labels-idx1-ubyte",
         (10_000,),
         "15d484375f8d13e6eb1aabb0c3f46965",
@@ -54,43 +58,54 @@ PARTS = (
 
 
 def read(data_dir: Path | None) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    """The 70,000 images of 28×28 and their classes: the training part, then the test part."""
-    arrays = [_array(path, part) for path, part in zip(_locate(data_dir), PARTS, strict=True)]
-    return np.concatenate(arrays[:2]), np.concatenate(arrays[2:]).astype(np.int64)
+    """Read the 70,000 images of 28×28 and their classes: the training part, then the test part."""
+    arrays = [_read_array(path, file) for path, file in zip(_locate(data_dir), FILES, strict=True)]
+    images = np.concatenate(arrays[:2])
+    classes = np.concatenate(arrays[2:]).astype(np.int64)
+    return images, classes
 
 
 def read_small(data_dir: Path | None, side: int) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """Like ``read``, with pixels in [−0.5, 0.5], averaged down to a ``side`` that divides 28."""
+    """Read the images averaged down to a ``side`` that divides 28, with pixels in [−0.5, 0.5]."""
     images, classes = read(data_dir)
     blocks = images.reshape(-1, side, 28 // side, side, 28 // side)
     return blocks.mean(axis=(2, 4), dtype=np.float32) / 255 - 0.5, classes
 
 
 def _locate(data_dir: Path | None) -> list[Path]:
-    # MNIST's files have the same names, so a folder below data_dir must say that it is Fashion.
-    given = list(locate.folders(data_dir))
-    named = [f for f in given[1:] if re.search("(?i)fashion|fmnist", str(f.relative_to(given[0])))]
-    if paths := locate.together([*given[:1], *named, DEBIAN], [part.name for part in PARTS]):
+    paths = locate.find_all(_places(data_dir), [file.name for file in FILES])
+    if paths is not None:
         return paths
+    names = ", ".join(f"{file.name}.gz" for file in FILES)
     advice = (
         f"Install Debian's dataset-fashion-mnist, or get these files from {URL} and pass their "
-        f"folder as --data-dir: {', '.join(f'{part.name}.gz' for part in PARTS)}."
+        f"folder as --data-dir: {names}."
     )
     absent = partial(locate.missing, "Fashion-MNIST", data_dir, advice)
     return [
-        download.fetch(f"{URL}{part.name}.gz", part.download_sha256, "fashion-mnist", absent)
-        for part in PARTS
+        download.fetch(f"{URL}{file.name}.gz", file.download_sha256, "fashion-mnist", absent)
+        for file in FILES
     ]
 
 
-def _array(path: Path, part: Part) -> NDArray[np.uint8]:
-    header = 4 + 4 * len(part.shape)
+def _places(data_dir: Path | None) -> list[Path]:
+    if data_dir is None:
+        return [DEBIAN]
+    top, *subfolders = locate.folders(data_dir)
+    # MNIST's files have the same names, so a subfolder counts only if its path says Fashion.
+    named = [each for each in subfolders if _FASHION.search(str(each.relative_to(top)))]
+    return [top, *named, DEBIAN]
+
+
+def _read_array(path: Path, file: IdxFile) -> NDArray[np.uint8]:
+    header_size = 4 + 4 * len(file.shape)
     with streams.open_bytes(path) as stream:
-        content = stream.read(header + int(np.prod(part.shape)) + 1)
-    if hashlib.md5(content, usedforsecurity=False).hexdigest() != part.md5:
+        # One byte more, so that a file which is too long fails the checksum.
+        content = stream.read(header_size + int(np.prod(file.shape)) + 1)
+    if hashlib.md5(content, usedforsecurity=False).hexdigest() != file.md5:
         raise streams.damaged(
             path,
-            f"is not Fashion-MNIST's {part.name}: its checksum differs. "
+            f"is not Fashion-MNIST's {file.name}: its checksum differs. "
             "It is damaged, or it is from MNIST, whose files have the same names",
         )
-    return np.frombuffer(content, np.uint8, offset=header).reshape(part.shape)
+    return np.frombuffer(content, np.uint8, offset=header_size).reshape(file.shape)

@@ -20,7 +20,7 @@ Pixels = np.memmap[Any, np.dtype[np.uint8]]
 SIDE = 64
 
 
-def listed(folder: Path) -> list[Path]:
+def image_files(folder: Path) -> list[Path]:
     """List the image files in a folder, in order of name."""
     return [path for path in locate.entries(folder) if path.suffix.lower() in images.SUFFIXES]
 

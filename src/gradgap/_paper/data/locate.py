@@ -1,13 +1,14 @@
-"""Finding a data set's files below the folder that the user names."""
+"""Finds a data set's files below the folder that the user names."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 from pathlib import Path
 
 from gradgap._errors import GradgapError, describe
 from gradgap._files.streams import is_folder
 
-SEARCH_DEPTH = 2
+_SEARCH_DEPTH = 2
 
 
 class MissingData(GradgapError):
@@ -15,59 +16,81 @@ class MissingData(GradgapError):
 
 
 def missing(name: str, data_dir: Path | None, advice: str, cause: str = "") -> MissingData:
-    """The error for an absent data set. ``advice`` says where to get it and how it is laid out."""
-    where = (
-        "was not found: no --data-dir was given" if data_dir is None else f"is not in {data_dir}"
-    )
-    return MissingData(" ".join(filter(None, [f"{name} {where}.", cause, advice])))
+    """Make the error for an absent data set.
+
+    ``advice`` says where to get it and how it is laid out, and ``cause`` why it was not downloaded.
+    """
+    if data_dir is None:
+        sentences = [f"{name} was not found: no --data-dir was given."]
+    else:
+        sentences = [f"{name} is not in {data_dir}."]
+    if cause:
+        sentences.append(cause)
+    return MissingData(" ".join([*sentences, advice]))
 
 
 def entries(folder: Path) -> list[Path]:
-    """What a folder holds, in order of name, without what file managers and archivers add."""
+    """List a folder in order of name, without the files that file managers and archivers add."""
     try:
-        return sorted((p for p in folder.iterdir() if not _is_litter(p.name)), key=lambda p: p.name)
+        names = sorted(path.name for path in folder.iterdir())
     except OSError as error:
         raise GradgapError(f"The folder {folder} cannot be read ({describe(error)}).") from None
+    return [folder / name for name in names if not _is_hidden(name)]
+
+
+def check_data_dir(data_dir: Path) -> None:
+    """Refuse a ``--data-dir`` that is not a folder which can be read."""
+    folder = Path(data_dir).expanduser()
+    if not is_folder(folder):
+        problem = "is not a folder" if os.path.lexists(folder) else "does not exist"
+        raise GradgapError(f"--data-dir {data_dir} {problem}. Name the folder that holds the data.")
+    if not _is_readable(folder):
+        raise GradgapError(f"--data-dir {data_dir} cannot be read. Check its permissions.")
 
 
 def folders(data_dir: Path | None) -> Iterator[Path]:
-    """``data_dir`` and the folders down to two levels below it, nearest first."""
+    """Yield ``data_dir`` and the folders down to two levels below it, nearest first."""
     if data_dir is None:
         return
+    check_data_dir(data_dir)
     level = [Path(data_dir).expanduser()]
-    if not is_folder(level[0]):
-        problem = "is not a folder" if os.path.lexists(level[0]) else "does not exist"
-        raise GradgapError(f"--data-dir {data_dir} {problem}. Name the folder that holds the data.")
-    if not _is_open(level[0]):
-        raise GradgapError(f"--data-dir {data_dir} cannot be read. Check its permissions.")
     yield from level
-    for _ in range(SEARCH_DEPTH):
+    for _ in range(_SEARCH_DEPTH):
         level = [child for folder in level for child in _subfolders(folder)]
         yield from level
 
 
 def find(folder: Path, name: str) -> Path | None:
-    """The file or folder ``name`` in ``folder``, also with ``.gz`` or an upper-case extension."""
+    """Find the file or folder ``name`` in ``folder``, also as .gz or with a capital extension."""
     stem, extension = os.path.splitext(name)  # noqa: PTH122 (the name may hold folders)
-    for spelling in (name, stem + extension.upper()):
-        for path in (folder / f"{spelling}{zipped}" for zipped in ("", ".gz", ".GZ")):
-            if os.path.lexists(path):
-                # Archivers often unpack x.zip to x/x.
-                return path / path.name if os.path.lexists(path / path.name) else path
+    for spelling, suffix in product((name, stem + extension.upper()), ("", ".gz", ".GZ")):
+        path = folder / (spelling + suffix)
+        if os.path.lexists(path / path.name):  # archivers often unpack x.zip to x/x
+            return path / path.name
+        if os.path.lexists(path):
+            return path
     return None
 
 
-def together(places: Iterable[Path], names: Sequence[str]) -> list[Path] | None:
-    """The named files, from the first of the folders that has any. It must have them all."""
+def find_each(places: Iterable[Path], names: Iterable[str]) -> list[Path]:
+    """List those of the named files or folders that are in any of the places."""
+    paths = [find(folder, name) for folder, name in product(places, names)]
+    return [path for path in paths if path is not None]
+
+
+def find_all(places: Iterable[Path], names: Sequence[str]) -> list[Path] | None:
+    """Find the named files in the first of the places that has any. It must have them all."""
     for folder in places:
-        if present := [path for name in names if (path := find(folder, name))]:
+        present = find_each([folder], names)
+        if present:
             return [require(folder, name, present[0]) for name in names]
     return None
 
 
 def require(folder: Path, name: str, because_of: Path) -> Path:
-    """Like ``find``, for a part of a data set whose other part ``because_of`` is there."""
-    if (path := find(folder, name)) is None:
+    """Find a file that must be there, because the data set's other file ``because_of`` is."""
+    path = find(folder, name)
+    if path is None:
         raise GradgapError(
             f"{folder / name} is missing, although {because_of} is there. "
             "Copy or unpack the whole data set again."
@@ -75,11 +98,11 @@ def require(folder: Path, name: str, because_of: Path) -> Path:
     return path
 
 
-def _is_litter(name: str) -> bool:
+def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-def _is_open(folder: Path) -> bool:
+def _is_readable(folder: Path) -> bool:
     return os.access(folder, os.R_OK | os.X_OK)
 
 
@@ -87,7 +110,7 @@ def _subfolders(folder: Path) -> list[Path]:
     # scandir knows each entry's type, which spares a stat per file in a folder of images.
     try:
         with os.scandir(folder) as found:
-            names = [e.name for e in found if not _is_litter(e.name) and e.is_dir()]
+            names = [each.name for each in found if not _is_hidden(each.name) and each.is_dir()]
     except OSError:
         return []
-    return [folder / name for name in sorted(names) if _is_open(folder / name)]
+    return [folder / name for name in sorted(names) if _is_readable(folder / name)]

@@ -27,9 +27,9 @@ _FOREGROUND_OF = {
     name: label for label, names in enumerate(FOREGROUNDS.values()) for name in names.split(", ")
 }
 IMAGES = 72_176
-"""The paper's count (appendix B.1)."""
+"""The number of images that the paper had (appendix B.1)."""
 
-_TOPS = ("public_dg_0416", "NICO_DG")
+_TOP_FOLDERS = ("public_dg_0416", "NICO_DG")
 _LAYOUT = (
     "The images must be at public_dg_0416/train/<background>/<class>/*.jpg or "
     f"NICO_DG/<background>/<class>/*.jpg, for the backgrounds {', '.join(BACKGROUNDS)}."
@@ -37,19 +37,16 @@ _LAYOUT = (
 
 
 def read(data_dir: Path | None) -> tuple[image_cache.Pixels, NDArray[np.int64]]:
-    """Images as [N, 64, 64, 3], and (foreground, background) as [N, 2]."""
+    """Read the images, as [N, 64, 64, 3], and their labels (foreground, background), as [N, 2]."""
     top = _locate(data_dir)
-    paths, labels = [], []
+    paths: list[Path] = []
+    labels: list[tuple[int, int]] = []
     for background, classes in enumerate(_class_folders(top)):
         for name, folder in sorted(classes.items()):
-            found = image_cache.listed(folder)
-            paths += found
-            labels += [(_FOREGROUND_OF[name], background)] * len(found)
-    present = set(labels)
-    for foreground, name in enumerate(FOREGROUNDS):
-        for background, folder_name in enumerate(BACKGROUNDS):
-            if (foreground, background) not in present:
-                raise _incomplete(f"{top / folder_name} has no image of the foreground '{name}'")
+            files = image_cache.image_files(folder)
+            paths += files
+            labels += [(_FOREGROUND_OF[name], background)] * len(files)
+    _require_every_pair(set(labels), top)
     try:
         pixels = image_cache.decoded("nico", top, paths)
     except images.UnreadableImages as error:
@@ -62,17 +59,25 @@ def read(data_dir: Path | None) -> tuple[image_cache.Pixels, NDArray[np.int64]]:
     return pixels, np.array(labels, np.int64)
 
 
+def _require_every_pair(present: set[tuple[int, int]], top: Path) -> None:
+    for foreground, name in enumerate(FOREGROUNDS):
+        for background, folder_name in enumerate(BACKGROUNDS):
+            if (foreground, background) not in present:
+                raise _incomplete(f"{top / folder_name} has no image of the foreground '{name}'")
+
+
 def _locate(data_dir: Path | None) -> Path:
-    empty = None
+    """Find the folder that holds a folder for each background."""
+    empty_tops: list[Path] = []
     for folder in locate.folders(data_dir):
-        tops = [top for name in _TOPS if (top := locate.find(folder, name))]
-        for top in [folder, *tops, *(top / "train" for top in tops)]:
-            backgrounds = [top / name for name in BACKGROUNDS if streams.is_folder(top / name)]
-            if any(_subfolders(path).keys() & _FOREGROUND_OF for path in backgrounds):
-                return top
-        empty = empty or next(iter(tops), None)
-    if empty:
-        raise _incomplete(f"{empty} holds none of NICO++'s images")
+        tops = locate.find_each([folder], _TOP_FOLDERS)
+        train_folders = [top / "train" for top in tops]
+        for candidate in [folder, *tops, *train_folders]:
+            if _has_known_class(candidate):
+                return candidate
+        empty_tops += tops
+    if empty_tops:
+        raise _incomplete(f"{empty_tops[0]} holds none of NICO++'s images")
     advice = (
         "Download it by hand from the links at https://github.com/xxgege/NICO-plus, unpack it "
         f"and pass its folder as --data-dir. {_LAYOUT}"
@@ -80,8 +85,16 @@ def _locate(data_dir: Path | None) -> Path:
     raise locate.missing("NICO++", data_dir, advice)
 
 
+def _has_known_class(top: Path) -> bool:
+    for background in BACKGROUNDS:
+        folder = top / background
+        if streams.is_folder(folder) and _subfolders(folder).keys() & _FOREGROUND_OF:
+            return True
+    return False
+
+
 def _class_folders(top: Path) -> list[dict[str, Path]]:
-    """Per background, the folder of each class."""
+    """Return, for each background, the folder of each class."""
     for name in BACKGROUNDS:
         if not streams.is_folder(top / name):
             raise _incomplete(f"{top / name} is missing")
@@ -97,11 +110,14 @@ def _class_folders(top: Path) -> list[dict[str, Path]]:
 
 
 def _subfolders(folder: Path) -> dict[str, Path]:
-    """By class name. People replace the spaces in 'hot air balloon'."""
+    """Return the subfolders by class name."""
     found: dict[str, Path] = {}
     for path in filter(streams.is_folder, locate.entries(folder)):
-        if (twin := found.setdefault(re.sub("[_-]", " ", path.name.lower()), path)) != path:
-            raise GradgapError(f"{twin} and {path} are the same class. Keep one of them.")
+        # People replace the spaces in names such as "hot air balloon".
+        name = re.sub("[_-]", " ", path.name.lower())
+        if name in found:
+            raise GradgapError(f"{found[name]} and {path} are the same class. Keep one of them.")
+        found[name] = path
     return found
 
 

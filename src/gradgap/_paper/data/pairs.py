@@ -1,11 +1,14 @@
-"""A sequence-to-sequence data set."""
+"""What the readers of SCAN and CFQ return."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """Examples as (source, target), each with its tokens separated by single spaces."""
+    """A split of a sequence-to-sequence data set.
+
+    Each example is an input and a target, whose tokens are separated by single spaces.
+    """
 
     train: list[tuple[str, str]]
     test: list[tuple[str, str]]

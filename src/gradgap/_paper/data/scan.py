@@ -33,11 +33,11 @@ SHA256 = {
         "0760752ed34a75116ae11dcc1ee17526b7500060da1366540730fa24894d7db3",
     ),
 }
-"""Of the train and the test file, for the splits that can be downloaded."""
+"""The checksums of the train and the test file, for the splits that can be downloaded."""
 
 
 def read(data_dir: Path | None, split: str) -> Pairs:
-    """One split, in the order of its files and with their repeated lines."""
+    """Read one split, in the order of its files and with their repeated lines."""
     if split not in SPLITS:
         raise GradgapError(f"SCAN has no split {split!r}. Choose from {', '.join(SPLITS)}.")
     train, test = map(_examples, _locate(data_dir, split))
@@ -46,7 +46,8 @@ def read(data_dir: Path | None, split: str) -> Pairs:
 
 def _locate(data_dir: Path | None, split: str) -> list[Path]:
     names = [f"tasks_{part}_{split}.txt" for part in ("train", "test")]
-    if paths := locate.together(locate.folders(data_dir), names):
+    paths = locate.find_all(locate.folders(data_dir), names)
+    if paths is not None:
         return paths
     owner = "brendenlake" if split in SHA256 else "SegwangKim"
     advice = (
@@ -67,7 +68,7 @@ def _examples(path: Path) -> list[tuple[str, str]]:
     examples = []
     for number, line in text_files.lines(path):
         command, _, actions = " ".join(line.split()).partition(" OUT: ")
-        if not (command.startswith("IN: ") and actions) or "IN: " in actions:
+        if not command.startswith("IN: ") or not actions or "IN: " in actions:
             problem = f"is not of the form 'IN: command OUT: actions': {streams.excerpt(line)}"
             raise streams.damaged(path, problem, number)
         examples.append((command.removeprefix("IN: "), actions))

@@ -1,1 +1,1 @@
-"""The paper's recipes and models, and a training loop that uses gradgap as any user would."""
+"""The paper's experiments: their recipes, data and models, how one is run, and its figures."""

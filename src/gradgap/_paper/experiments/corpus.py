@@ -62,7 +62,7 @@ class Corpus:
     def batch(self, rows: ArrayLike) -> Batch:
         """Return the rows' inputs, followed by their target sequences or each factor's labels."""
         indices = np.asarray(rows)
-        inputs = torch.from_numpy(np.asarray(self.inputs[indices]))
+        inputs = torch.from_numpy(self.inputs[indices])
         targets = torch.from_numpy(self.targets[indices]).long()
         if self.form == "sequences":
             return trim_padding(inputs.long()), trim_padding(targets)

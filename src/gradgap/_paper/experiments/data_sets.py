@@ -1,7 +1,7 @@
-"""Files → the corpus of each data set that a recipe can name.
+"""Builds the corpus of each data set that a recipe can name, from what the readers return.
 
 A corpus does not depend on a run's seed. What is drawn at random here, such as an image's colour,
-is drawn once and for all, as if it had come in the files.
+is drawn with a fixed seed, as if it had come in the files.
 """
 
 import re
@@ -22,82 +22,89 @@ from gradgap._paper.experiments.corpus import Corpus
 from gradgap._training.colours import Labels
 from gradgap._training.sequences import END, PAD, START, UNKNOWN
 
-_SIDE = 64
-_REVIEW_LENGTH = 100
-_MOST_WORDS = 30_000
+_IMAGE_SIDE = 64
+_MAX_WORDS = 30_000
 
-_OPENINGS = {"Did": 0, "Was": 1, "Were": 2, "What": 3, "Which": 4, "Who": 4}
+_OPENING_WORDS = {"Did": 0, "Was": 1, "Were": 2, "What": 3, "Which": 4, "Who": 4}
 _ENTITY = re.compile(r"\bM\d\b")
 
-# CelebA's share of blond hair among women and among men.
-_BLOND = np.array([28_234 / (28_234 + 89_931), 1_749 / (1_749 + 82_685)])
+_BLOND_SHARE = np.array([28_234 / (28_234 + 89_931), 1_749 / (1_749 + 82_685)])
+"""The share of blond hair among CelebA's women and among its men."""
 
 
 def load(name: str, data_dir: Path | None) -> Corpus:
+    """Read the data set called ``name``. Raise ``MissingData`` if its files cannot be found."""
     return _LOADERS[name](data_dir)
 
 
 def unseen_pairs(labels: Labels, levels: int) -> NDArray[np.bool_]:
-    """Section 3.2: (y1, y2) is for training if (y2 − y1) mod C < k, with 5 of 10 or 3 of 5.
+    """Return, for each pair of labels, whether the paper holds it out (section 3.2).
 
-    Of two levels each, as in CelebA, only (1, 1) is held out.
+    The pair (y1, y2) is for training if (y2 − y1) mod ``levels`` is under 5 of 10 levels, or under
+    3 of 5. With two levels, as in CelebA, only (1, 1) is held out.
 
     >>> unseen_pairs(np.array([[4, 1], [4, 2]]), 5).tolist()
     [False, True]
     """
     if levels == 2:
         return np.asarray(labels.all(axis=1))
-    return (labels[:, 1] - labels[:, 0]) % levels >= (levels + 1) // 2
+    offsets = (labels[:, 1] - labels[:, 0]) % levels
+    return offsets >= (levels + 1) // 2
 
 
 def _fashion(data_dir: Path | None, *, levels: int, side: int) -> Corpus:
-    """Neighbouring classes are merged down to ``levels``, and each image gets one colour."""
+    """Merge neighbouring classes down to ``levels``, and give each image a random colour."""
     images, classes = fashion.read(data_dir)
-    groups, rng = classes // (10 // levels), np.random.default_rng(0)
-    if levels == 2:
-        colours = (rng.random(len(groups)) < _BLOND[groups]).astype(np.int64)
+    classes = classes // (10 // levels)
+    rng = np.random.default_rng(0)
+    if levels == 2:  # this stands in for CelebA, and gets its imbalance
+        colours = (rng.random(len(classes)) < _BLOND_SHARE[classes]).astype(np.int64)
     else:
-        colours = rng.integers(levels, size=len(groups))
-    labels = np.stack([groups, colours], axis=1)
-    return Corpus("grey", images, labels, unseen_pairs(labels, levels), side, levels)
+        colours = rng.integers(levels, size=len(classes))
+    labels = np.stack([classes, colours], axis=1)
+    return Corpus("grey", images, labels, unseen_pairs(labels, levels), width=side, outputs=levels)
 
 
 def _one_hot(_data_dir: Path | None) -> Corpus:
-    """As many labels as Fashion-MNIST has, 7,000 of each class, so its files are not needed."""
+    """Make as many labels as Fashion-MNIST has, 7,000 of each class, without its files."""
     classes = np.arange(70_000) % 10
-    labels = np.stack([classes, np.random.default_rng(0).integers(10, size=len(classes))], axis=1)
-    return Corpus("one_hot", labels, labels, unseen_pairs(labels, 10), 20, 10)
+    colours = np.random.default_rng(0).integers(10, size=len(classes))
+    labels = np.stack([classes, colours], axis=1)
+    return Corpus("one_hot", labels, labels, unseen_pairs(labels, 10), width=20, outputs=10)
 
 
 def _photos(data_dir: Path | None, *, reader: ModuleType, levels: int) -> Corpus:
-    images, labels = reader.read(data_dir)
-    return Corpus("photos", images, labels, unseen_pairs(labels, levels), _SIDE, levels)
+    memory_map, labels = reader.read(data_dir)
+    # Sending an np.memmap to a cluster would first copy it into memory. A plain view is not copied.
+    images = np.asarray(memory_map)
+    held_out = unseen_pairs(labels, levels)
+    return Corpus("photos", images, labels, held_out, width=_IMAGE_SIDE, outputs=levels)
 
 
 def _amazon(data_dir: Path | None) -> Corpus:
-    return _texts(*amazon.read(data_dir), length=_REVIEW_LENGTH)
+    reviews, labels = amazon.read(data_dir)
+    return _text_corpus(reviews, labels, length=amazon.MAX_TOKENS)
 
 
 def _questions(data_dir: Path | None) -> Corpus:
-    """MCD1's questions by opening word, and by entities named: up to 1, 2, 3, 4, or more."""
+    """Label MCD1's questions by their opening word, and by how many entities they name."""
     pairs = cfq.read(data_dir, "mcd1")
-    every = {question for question, _ in (*pairs.train, *pairs.test)}
-    texts = sorted(text for text in every if text.partition(" ")[0] in _OPENINGS)
-    if not texts:
+    questions = []
+    labels = []
+    for question in sorted({question for question, _ in pairs.train + pairs.test}):
+        opening_word = question.partition(" ")[0]
+        if opening_word in _OPENING_WORDS:
+            entities = len(set(_ENTITY.findall(question)))
+            entity_level = min(max(entities, 1), 5) - 1  # up to 1, 2, 3, 4, or more
+            questions.append(question)
+            labels.append((_OPENING_WORDS[opening_word], entity_level))
+    if not questions:
         raise GradgapError("No question of CFQ opens with Did, Was or What. Pass CFQ's own files.")
-    labels = [
-        (_OPENINGS[text.partition(" ")[0]], min(max(len(set(_ENTITY.findall(text))) - 1, 0), 4))
-        for text in texts
-    ]
-    return _texts(texts, np.array(labels), length=max(len(text.split()) for text in texts))
-
-
-def _texts(texts: Sequence[str], labels: Labels, *, length: int) -> Corpus:
-    tokens, vocabulary = _encoded(texts, length)
-    return Corpus("text", tokens, labels, unseen_pairs(labels, 5), length, 5, vocabulary)
+    return _text_corpus(questions, np.array(labels), length=_longest(questions))
 
 
 def _cfq(data_dir: Path | None, *, split: str, complete: bool = True) -> Corpus:
+    """Read a split of CFQ, so that a part of it never passes for the whole, nor the reverse."""
     pairs = cfq.read(data_dir, split)
     if complete and not pairs.complete:
         raise MissingData(
@@ -108,36 +115,58 @@ def _cfq(data_dir: Path | None, *, split: str, complete: bool = True) -> Corpus:
         raise GradgapError(
             f"These CFQ files hold all of {split.upper()}, and not a part. Run cfq-{split}."
         )
-    return _sequences(pairs)
+    return _sequence_corpus(pairs)
 
 
-def _sequences(pairs: Pairs) -> Corpus:
-    # Sorted, so that the results do not depend on which files the rows came from.
-    sources, targets = zip(*sorted(pairs.train), *sorted(pairs.test), strict=True)
-    inputs, vocabulary = _encoded(sources, max(len(text.split()) for text in sources))
-    words, outputs = _encoded(targets, max(len(text.split()) for text in targets) + 1)
-    words[np.arange(len(words)), (words != PAD).sum(axis=1)] = END
-    framed = np.pad(words, [(0, 0), (1, 0)], constant_values=START)
+def _scan(data_dir: Path | None, *, split: str) -> Corpus:
+    return _sequence_corpus(scan.read(data_dir, split))
+
+
+def _text_corpus(texts: Sequence[str], labels: Labels, *, length: int) -> Corpus:
+    tokens, vocabulary = _encode(texts, length)
+    held_out = unseen_pairs(labels, 5)
+    return Corpus("text", tokens, labels, held_out, width=length, outputs=5, vocabulary=vocabulary)
+
+
+def _sequence_corpus(pairs: Pairs) -> Corpus:
+    # Sorting makes the results independent of which layout of files the rows came from.
+    examples = sorted(pairs.train) + sorted(pairs.test)
+    input_texts = [text for text, _ in examples]
+    target_texts = [text for _, text in examples]
+    inputs, vocabulary = _encode(input_texts, _longest(input_texts))
+    targets, outputs = _encode(target_texts, _longest(target_texts) + 1)
+
+    lengths = (targets != PAD).sum(axis=1)
+    targets[np.arange(len(targets)), lengths] = END
+    targets = np.pad(targets, [(0, 0), (1, 0)], constant_values=START)
     held_out = np.arange(len(inputs)) >= len(pairs.train)
-    return Corpus("sequences", inputs, framed, held_out, inputs.shape[1], outputs, vocabulary)
+    return Corpus("sequences", inputs, targets, held_out, inputs.shape[1], outputs, vocabulary)
 
 
-def _encoded(texts: Sequence[str], length: int) -> tuple[NDArray[np.int32], int]:
-    """Padded token ids, and the size of the vocabulary. The rarest words share one id."""
+def _longest(texts: Sequence[str]) -> int:
+    return max(len(text.split()) for text in texts)
+
+
+def _encode(texts: Sequence[str], length: int) -> tuple[NDArray[np.int32], int]:
+    """Return padded token ids and the size of the vocabulary. The rarest words become UNKNOWN."""
     counts = Counter(word for text in texts for word in text.split())
-    common = sorted(counts, key=lambda word: (-counts[word], word))[:_MOST_WORDS]
-    ids = {word: number for number, word in enumerate(common, start=UNKNOWN + 1)}
+    commonest_first = sorted(counts, key=lambda word: (-counts[word], word))
+    first_id = UNKNOWN + 1
+    ids = {word: number for number, word in enumerate(commonest_first[:_MAX_WORDS], first_id)}
+
     tokens = np.full((len(texts), length), PAD, dtype=np.int32)
     for row, text in zip(tokens, texts, strict=True):
-        words = [ids.get(word, UNKNOWN) for word in text.split()[:length]] or [UNKNOWN]
-        row[: len(words)] = words
-    return tokens, len(ids) + UNKNOWN + 1
+        word_ids = [ids.get(word, UNKNOWN) for word in text.split()[:length]]
+        if not word_ids:  # attention is undefined over padding alone
+            word_ids = [UNKNOWN]
+        row[: len(word_ids)] = word_ids
+    return tokens, first_id + len(ids)
 
 
 _LOADERS: dict[str, Callable[[Path | None], Corpus]] = {
     "fashion": partial(_fashion, levels=10, side=28),
-    "fashion5x5": partial(_fashion, levels=5, side=_SIDE),
-    "fashion2x2": partial(_fashion, levels=2, side=_SIDE),
+    "fashion5x5": partial(_fashion, levels=5, side=_IMAGE_SIDE),
+    "fashion2x2": partial(_fashion, levels=2, side=_IMAGE_SIDE),
     "onehot": _one_hot,
     "nico": partial(_photos, reader=nico, levels=5),
     "celeba": partial(_photos, reader=celeba, levels=2),
@@ -148,6 +177,6 @@ _LOADERS: dict[str, Callable[[Path | None], Corpus]] = {
     "cfq-mcd3": partial(_cfq, split="mcd3"),
     "cfq-partial2": partial(_cfq, split="mcd2", complete=False),
     "cfq-partial3": partial(_cfq, split="mcd3", complete=False),
-    "scan-simple": lambda data_dir: _sequences(scan.read(data_dir, "simple")),
-    "scan-jump": lambda data_dir: _sequences(scan.read(data_dir, "addprim_jump")),
+    "scan-simple": partial(_scan, split="simple"),
+    "scan-jump": partial(_scan, split="addprim_jump"),
 }

@@ -11,6 +11,8 @@ SPLITS = ("paper", "random")
 
 @dataclass(frozen=True)
 class Job:
+    """A request to run a recipe in one setting, on one split, with one seed."""
+
     recipe: Recipe
     setting: RecipeSetting
     split: str
@@ -19,21 +21,23 @@ class Job:
 
     @property
     def key(self) -> str:
-        """Also the run's folder, under the command's own."""
+        """The job's name, which is also the path of its run below the output folder."""
         return f"{self.recipe.name}/{self.split}-{self.seed}"
 
     @property
     def cost(self) -> float:
-        """Roughly, the seconds that it takes on one core."""
-        setting = self.setting
-        seconds = self.recipe.model.cost / 1000 * setting.rows_per_step * setting.steps
-        return min(seconds, 60 * setting.minutes) if setting.minutes else seconds
+        """A rough estimate of the seconds that it takes on one core."""
+        rows = self.setting.rows_per_step * self.setting.steps
+        seconds = rows * self.recipe.model.milliseconds_per_row / 1000
+        if self.setting.minutes is None:
+            return seconds
+        return min(seconds, 60 * self.setting.minutes)
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """By value, since the job may have run on a machine that shares no disk with the user's."""
+class JobOutput:
+    """A finished job's files, in memory, since it may have run on another machine."""
 
     summary: dict[str, Any]
     files: dict[str, bytes]
-    """The Monitor's folder: name → contents."""
+    """The name and the contents of each file that the ``Monitor`` wrote."""

@@ -1,4 +1,7 @@
-"""The experiments, as plain values. Nothing here imports torch, so listing them is quick."""
+"""The paper's 19 experiments, their stand-ins, and two checks of the sequence models.
+
+They are plain values, and nothing here imports torch, so that listing them is quick.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -7,60 +10,76 @@ from typing import Any
 from gradgap._paper.experiments.setting import RecipeSetting
 
 PRESETS = {"quick": 1, "paper": 5}
-"""Each preset, with its number of seeds."""
+"""The name of each preset, and its default number of seeds."""
 
 
 @dataclass(frozen=True)
 class ModelSpec:
+    """One of the paper's models. ``models.build`` makes the network."""
+
     name: str
     title: str
     paper: RecipeSetting
+    """The setting in which the paper trains it."""
     quick_steps: int
-    cost: float
-    """Roughly, the milliseconds per row on one core. It weighs runs in the time left."""
+    """Its steps under the quick preset."""
+    milliseconds_per_row: float
+    """A rough cost on one core, from which the time left is estimated."""
+    quick_probes: int = 10
+    quick_samples: int = 128
 
 
 @dataclass(frozen=True)
 class DataSpec:
+    """One of the data sets. ``data_sets.load`` reads it by its name."""
+
     name: str
     title: str
     stand_in: "DataSpec | None" = None
-    """What the quick preset runs on where this data is missing."""
+    """The data that the quick preset uses if this one is missing."""
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """An experiment: which model is trained on which data."""
+
     data: DataSpec
     model: ModelSpec
     figure: int | None
     """The paper's figure that shows this experiment, or the one that it stands in for."""
     changes: Mapping[str, Any] = field(default_factory=dict)
-    """Where the setting differs from the model's usual one."""
+    """The fields in which its setting differs from the model's usual one."""
 
     @property
     def name(self) -> str:
-        return f"{self.data.name}-{self.model.name}{'-sgd' * self._uses_sgd}"
+        suffix = "-sgd" if self._uses_sgd else ""
+        return f"{self.data.name}-{self.model.name}{suffix}"
 
     @property
     def title(self) -> str:
-        return f"{self.model.title}{', SGD' * self._uses_sgd}"
+        suffix = ", SGD" if self._uses_sgd else ""
+        return self.model.title + suffix
 
     @property
     def stand_in(self) -> "Recipe | None":
-        return replace(self, data=self.data.stand_in) if self.data.stand_in else None
+        """The same experiment on the data's stand-in, if it has one."""
+        if self.data.stand_in is None:
+            return None
+        return replace(self, data=self.data.stand_in)
 
     def setting(self, preset: str, changes: Mapping[str, Any]) -> RecipeSetting:
+        """Return the preset's setting, with the values that ``--set`` gave."""
         setting = replace(self.model.paper, **self.changes)
         if preset == "quick":
             setting = replace(
                 setting,
                 steps=self.model.quick_steps,
-                every=self.model.quick_steps // (2 if self.model is RESNET else 10),
+                every=self.model.quick_steps // self.model.quick_probes,
                 batch_size=32,
-                samples=min(setting.samples, 32 if self.model is RESNET else 128),
+                samples=min(setting.samples, self.model.quick_samples),
                 scored=256,
             )
-        if setting.layers is None:
+        if setting.layers is None:  # a model of fixed depth ignores --set layers
             changes = {name: value for name, value in changes.items() if name != "layers"}
         return replace(setting, **changes)
 
@@ -69,19 +88,63 @@ class Recipe:
         return self.changes.get("optimizer") == "sgd"
 
 
-FC = ModelSpec("fc", "fully connected", RecipeSetting(samples=1000, layers=5), 200, 0.15)
-CNN = ModelSpec("cnn", "CNN", RecipeSetting(samples=1000, layers=3), 100, 2)
-RESNET = ModelSpec(
-    "resnet", "ResNet-50", RecipeSetting(samples=256, layers=None, mode="auto"), 10, 80
+FC = ModelSpec(
+    "fc",
+    "fully connected",
+    RecipeSetting(samples=1000, layers=5),
+    quick_steps=200,
+    milliseconds_per_row=0.15,
 )
-VIT = ModelSpec("vit", "ViT", RecipeSetting(samples=256, layers=5), 100, 3)
-LSTM = ModelSpec("lstm", "LSTM", RecipeSetting(samples=256, layers=3), 100, 2)
-TRANSFORMER = ModelSpec("transformer", "Transformer", RecipeSetting(samples=256, layers=3), 50, 7)
+CNN = ModelSpec(
+    "cnn",
+    "CNN",
+    RecipeSetting(samples=1000, layers=3),
+    quick_steps=100,
+    milliseconds_per_row=2,
+)
+RESNET = ModelSpec(
+    "resnet",
+    "ResNet-50",
+    RecipeSetting(samples=256, layers=None, mode="auto"),
+    quick_steps=10,
+    milliseconds_per_row=80,
+    quick_probes=2,
+    quick_samples=32,
+)
+VIT = ModelSpec(
+    "vit",
+    "ViT",
+    RecipeSetting(samples=256, layers=5),
+    quick_steps=100,
+    milliseconds_per_row=3,
+)
+LSTM = ModelSpec(
+    "lstm",
+    "LSTM",
+    RecipeSetting(samples=256, layers=3),
+    quick_steps=100,
+    milliseconds_per_row=2,
+)
+TRANSFORMER = ModelSpec(
+    "transformer",
+    "Transformer",
+    RecipeSetting(samples=256, layers=3),
+    quick_steps=50,
+    milliseconds_per_row=7,
+)
 SEQ_LSTM = ModelSpec(
-    "lstm", "LSTM with attention", RecipeSetting(64, layers=1, batch_size=32), 100, 3
+    "lstm",
+    "LSTM with attention",
+    RecipeSetting(samples=64, layers=1, batch_size=32),
+    quick_steps=100,
+    milliseconds_per_row=3,
 )
 SEQ_TRANSFORMER = ModelSpec(
-    "transformer", "Transformer", RecipeSetting(64, layers=4, batch_size=32), 50, 7
+    "transformer",
+    "Transformer",
+    RecipeSetting(samples=64, layers=4, batch_size=32),
+    quick_steps=50,
+    milliseconds_per_row=7,
 )
 
 FASHION = DataSpec("fashion", "Fashion-MNIST × 10 colours")
@@ -124,6 +187,6 @@ CHECKS = tuple(
     Recipe(SCAN, model, None, {"steps": 10_000, "every": 100})
     for model in (SEQ_LSTM, SEQ_TRANSFORMER)
 )
-"""Not in the paper. A sound sequence model solves this split almost perfectly."""
+"""These are not in the paper. A correct sequence model solves this split almost perfectly."""
 
 BY_NAME = {recipe.name: recipe for recipe in (*PAPER, *STAND_INS, *CHECKS)}

@@ -1,140 +1,101 @@
-"""Runs tasks in local processes.
+"""Runs work items in local processes, for ``--jobs``.
 
-Each process has a pipe of its own, so its death can neither hold a lock nor cut a message that
-another one needs. The standard library's pool fails every task when one process dies.
+When one process of a ``ProcessPoolExecutor`` dies, the pool fails all of its work. So each process
+gets a pool to itself, and a process that runs out of memory fails only its own item.
 """
 
 import multiprocessing
 import os
-import pickle
 import signal
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from multiprocessing import resource_tracker
+from collections.abc import Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from threading import Thread
 
-from gradgap._paper.jobs.attempt import attempt
-from gradgap._paper.jobs.task import Event, Failed, OnEvent, Progress, Task, failure
+from gradgap._paper.jobs.work import Done, Event, Failed, OnEvent, WorkItem, execute, failure
+
+_DIED = "Its process died, perhaps for lack of memory. If so, use fewer --jobs."
+
+_pipe_to_parent: Connection
+"""Set in worker processes only."""
 
 
-def run_in_processes(tasks: Sequence[Task], on_event: OnEvent, jobs: int) -> None:
-    waiting = deque(tasks)
+def run_in_processes(items: Sequence[WorkItem], on_event: OnEvent, jobs: int) -> None:
+    """Run the items in at most ``jobs`` processes at a time."""
+    waiting = deque(items)
     workers: list[_Worker] = []
     try:
         while waiting or workers:
             while waiting and len(workers) < jobs:
-                with _interrupts_held():
-                    workers.append(_Worker())
-            for worker in workers:
-                while waiting and worker.key is None:
-                    if refusal := worker.give(waiting.popleft()):
-                        on_event(refusal)
-            for worker in [each for each in workers if each.key is None]:
-                worker.stop()
-                workers.remove(worker)
-            if workers:
-                # With a timeout, because a dead worker's own children may keep its pipe open.
-                wait([worker.pipe for worker in workers], timeout=1)
+                workers.append(_Worker(waiting.popleft()))
+            wait([worker.pipe for worker in workers], timeout=0.5)
             for worker in list(workers):
-                if event := worker.poll():
+                event = worker.next_event()
+                if event is not None:
                     on_event(event)
-                if worker.pipe.closed:
+                if isinstance(event, Done) and waiting:
+                    worker.start(waiting.popleft())
+                elif isinstance(event, Done | Failed):
+                    worker.close()
                     workers.remove(worker)
     finally:
         for worker in workers:
-            worker.stop()
+            worker.close()
 
 
 class _Worker:
-    """The parent's end of a process that works on one task at a time."""
+    """A pool of one process, and a pipe on which that process sends its events."""
 
-    def __init__(self) -> None:
+    def __init__(self, first_item: WorkItem) -> None:
         context = multiprocessing.get_context("spawn")
-        self.key: str | None = None
-        self.pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs,))
-        with theirs:
-            self._process.start()
+        self.pipe, workers_end = context.Pipe()
+        self._pool = ProcessPoolExecutor(1, context, _set_up_process, (workers_end,))
+        # Once the process holds the only copy of its end, its death closes the pipe.
+        with workers_end:
+            self.start(first_item)
 
-    def give(self, task: Task) -> Failed | None:
+    def start(self, item: WorkItem) -> None:
+        self._key = item.key
+        with suppress(BrokenExecutor):  # next_event reports that the process has died
+            self._future = self._pool.submit(_execute_and_send, item)
+
+    def next_event(self) -> Event | None:
         try:
-            message = pickle.dumps(task)
-        except Exception as error:
-            return failure(task.key, error)
-        self.key = task.key
-        with suppress(OSError):  # The process is dead, which poll() reports.
-            self.pipe.send((task.key, message))
+            if self.pipe.poll():
+                event: Event = self.pipe.recv()
+                return event
+        except (EOFError, OSError):
+            return Failed(self._key, _DIED)
+        error = self._future.exception() if self._future.done() else None
+        if isinstance(error, BrokenExecutor):
+            return Failed(self._key, _DIED)
+        if error is not None:  # the item or its result cannot be pickled
+            return failure(self._key, error)
         return None
 
-    def poll(self) -> Event | None:
-        assert self.key is not None
-        alive = self._process.is_alive()
-        try:
-            if alive and not self.pipe.poll():
-                return None
-            message = self.pipe.recv_bytes() if self.pipe.poll() else None
-        except (EOFError, OSError):
-            message = None
-        if message is None:
-            self._process.join(timeout=10)  # Its pipe closes before its exit code is known.
-            self.stop()
-            return Failed(self.key, _cause_of_death(self._process.exitcode))
-        try:
-            event: Event = pickle.loads(message)
-        except Exception as error:
-            event = failure(self.key, error)
-        if not isinstance(event, Progress):
-            self.key = None
-        return event
-
-    def stop(self) -> None:
-        self._process.kill()
-        self._process.join()
-        self.pipe.close()
+    def close(self) -> None:
+        self.pipe.close()  # this ends the process, even in the middle of an item
+        self._pool.shutdown()
 
 
-def _cause_of_death(code: int | None) -> str:
-    if code == -9:
-        return "Its process was killed, perhaps for lack of memory. If so, use fewer --jobs."
-    if code is not None and code < 0:
-        return f"Its process died of signal {-code} ({signal.strsignal(-code)})."
-    return f"Its process ended with exit code {code}."
-
-
-@contextmanager
-def _interrupts_held() -> Iterator[None]:
-    """A process started in here never sees Ctrl-C, not even during its imports."""
-    if sys.platform == "win32":
-        yield
-        return
-    resource_tracker.ensure_running()  # Starting it lifts the mask.
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def _serve(pipe: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    os.dup2(2, 1)  # The parent's standard output is for results.
+def _set_up_process(pipe: Connection) -> None:
+    global _pipe_to_parent
+    _pipe_to_parent = pipe
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
+    os.dup2(2, 1)  # the command's standard output is for results alone
     sys.stdout = sys.stderr
-    Thread(target=_exit_with_parent, daemon=True).start()
-    with suppress(EOFError, ConnectionError):
-        while True:
-            key, message = pipe.recv()
-            try:
-                outcome = pickle.dumps(attempt(pickle.loads(message), pipe.send))
-            except Exception as error:
-                outcome = pickle.dumps(failure(key, error))
-            pipe.send_bytes(outcome)
+    Thread(target=_exit_when_pipe_closes, daemon=True).start()
 
 
-def _exit_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
+def _exit_when_pipe_closes() -> None:
+    """The parent never sends anything, so the pipe is ready only when it closes or dies."""
+    wait([_pipe_to_parent])
     os._exit(1)
+
+
+def _execute_and_send(item: WorkItem) -> None:
+    # The result takes the pipe too: the pool would wait forever for one that a kill cut short.
+    _pipe_to_parent.send(execute(item, _pipe_to_parent.send))

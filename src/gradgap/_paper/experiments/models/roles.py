@@ -1,10 +1,11 @@
-"""Trained role codes made into a few symbols, which words share.
+"""Merges the role embeddings of a trained ``Substitution`` model into a few that words share.
 
-The loss alone cannot do that: a word that is only ever seen alone fits nearly any role. So roles
-merge where that makes training commands alike, which lowers the entropy of what the syntax reads.
+Training alone cannot do that, because a word that is only ever seen alone fits nearly any role.
+Two roles are merged if that makes some training commands identical and costs no accuracy. This
+lowers the entropy of what the syntax network reads.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import combinations
 from typing import Any
 
@@ -15,23 +16,25 @@ from numpy.typing import NDArray
 from gradgap._datasets.rows import Indices
 from gradgap._training.sequences import PAD
 
-_TRIED_ROWS = 512
-_MOST_LOST = 0.01
-"""Of the exact match on those rows."""
+_TEST_ROWS = 512
+"""The most rows on which a merge is tested."""
+_TOLERANCE = 0.01
+"""How much exact match a merge may lose on those rows."""
 
 
 def roles_of(codes: torch.Tensor) -> NDArray[np.intp]:
-    """For each word, the first word that has exactly its code.
+    """Number each word's role, by the first word that has exactly the same embedding.
 
     >>> roles_of(torch.tensor([[0.0], [2.0], [1.0], [2.0]])).tolist()
     [0, 1, 2, 1]
     """
-    first: NDArray[np.intp] = (codes[:, None] == codes).all(dim=2).numpy().argmax(axis=1)
+    is_same = (codes[:, None] == codes).all(dim=2)
+    first: NDArray[np.intp] = is_same.numpy().argmax(axis=1)
     return first
 
 
 def rows_as_scalars(sequences: NDArray[Any]) -> NDArray[np.void]:
-    """Each row as one value, which NumPy sorts many times faster than it does rows."""
+    """View each row as one value, which NumPy sorts many times faster than it sorts rows."""
     rows = np.ascontiguousarray(sequences)
     return rows.view(f"V{rows.itemsize * rows.shape[1]}").ravel()
 
@@ -43,36 +46,49 @@ def merge_roles(
     exact_match: Callable[[Indices], float],
     rng: np.random.Generator,
 ) -> None:
-    """Overwrite one role's code with another's, for as long as some such merge does no harm.
+    """Overwrite one role's embedding with another's, for as long as some such merge does no harm.
 
-    ``exact_match`` scores some of the training ``commands``, with the codes as they then are.
+    Args:
+        codes: the role embedding of each word. It is changed in place.
+        commands: the token ids of the training commands.
+        exact_match: scores the given rows of ``commands``, with the embeddings as they then are.
+        rng: draws the rows on which a merge is tested.
     """
     refused: set[tuple[int, int]] = set()
-    while True:
+    has_merged = True
+    while has_merged:
+        has_merged = False
         roles = roles_of(codes)
         sequences = roles[commands].astype(commands.dtype)
-        for kept, dropped in _merges(sequences, refused):
-            changed = np.flatnonzero((sequences == dropped).any(axis=1))
-            tried = rng.permutation(changed)[:_TRIED_ROWS]
-            before, earlier = exact_match(tried), codes.clone()
-            codes[torch.from_numpy(roles == dropped)] = earlier[kept]
-            if exact_match(tried) >= before - _MOST_LOST:
+        for kept, dropped in _useful_merges(sequences, refused):
+            affected = np.flatnonzero((sequences == dropped).any(axis=1))
+            test_rows = rng.permutation(affected)[:_TEST_ROWS]
+            score_before = exact_match(test_rows)
+            codes_before = codes.clone()
+            codes[torch.from_numpy(roles == dropped)] = codes_before[kept]
+            if exact_match(test_rows) >= score_before - _TOLERANCE:
+                has_merged = True
                 break
-            codes.copy_(earlier)
+            codes.copy_(codes_before)
             refused.add((kept, dropped))
-        else:
-            return
 
 
-def _merges(sequences: NDArray[Any], refused: set[tuple[int, int]]) -> Iterator[tuple[int, int]]:
-    """Those that leave the fewest different sequences come first, and the commoner role stays."""
+def _useful_merges(sequences: NDArray[Any], refused: set[tuple[int, int]]) -> list[tuple[int, int]]:
+    """List the pairs (role kept, role dropped) that would leave fewer distinct sequences.
+
+    The pair that leaves the fewest comes first. Of each pair, the more common role is kept.
+    """
     roles, counts = np.unique(sequences[sequences != PAD], return_counts=True)
-    different = sequences[np.unique(rows_as_scalars(sequences), return_index=True)[1]]
-    left = {
-        (kept, dropped): len(
-            np.unique(rows_as_scalars(np.where(different == dropped, kept, different)))
-        )
-        for kept, dropped in combinations(roles[np.argsort(-counts, kind="stable")].tolist(), 2)
-        if (kept, dropped) not in refused
-    }
-    return (pair for pair in sorted(left, key=left.__getitem__) if left[pair] < len(different))
+    commonest_first = roles[np.argsort(-counts, kind="stable")].tolist()
+    _, first_rows = np.unique(rows_as_scalars(sequences), return_index=True)
+    distinct = sequences[first_rows]
+
+    remaining = {}
+    for kept, dropped in combinations(commonest_first, 2):
+        if (kept, dropped) in refused:
+            continue
+        merged = np.where(distinct == dropped, kept, distinct)
+        count = len(np.unique(rows_as_scalars(merged)))
+        if count < len(distinct):
+            remaining[kept, dropped] = count
+    return sorted(remaining, key=remaining.__getitem__)

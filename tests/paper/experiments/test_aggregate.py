@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from gradgap._paper.experiments.aggregate import by_experiment, paper_curve
 from gradgap._paper.experiments.figures import figures
-from gradgap._paper.experiments.findings import experiments, paper_curve
 from gradgap._paper.experiments.recipes import BY_NAME
 from gradgap._paper.experiments.summary import Summary
 
@@ -46,7 +46,7 @@ def test_an_infinite_value_leaves_a_hole_and_no_warning():
 def test_the_random_splits_share_is_a_ratio_of_medians_at_the_steps_that_all_runs_probed():
     paper = [run([1, 2, 3, 4, 10, 999, 999], every=10, seed=seed) for seed in (0, 1)]
     random = run([1, 99, 1, 99, 1, 99, 2, 99, 2], every=5, split="random")
-    (found,) = experiments([*paper, random])
+    (found,) = by_experiment([*paper, random])
     assert found.to_dict()["against_random"] == {
         "steps": 40,
         "probes": 5,
@@ -58,13 +58,13 @@ def test_the_random_splits_share_is_a_ratio_of_medians_at_the_steps_that_all_run
 def test_runs_with_other_sample_sizes_are_not_compared():
     paper = run([1, 2, 3])
     random = run([1, 2, 3], split="random", setting=replace(paper.setting, samples=64))
-    assert experiments([paper, random])[0].to_dict()["against_random"] is None
+    assert by_experiment([paper, random])[0].to_dict()["against_random"] is None
 
 
 def test_seeds_are_averaged_and_one_unresolved_cosine_leaves_the_mean_open():
     other = {"accuracy": {"held_out": 0.1, "control": 0.9}, "systematic": False}
     other["cosines"] = {"held_out": None, "control": 1.0}
-    (found,) = experiments([run([1, 2]), run([3, 9, 9], seed=1, **other)])
+    (found,) = by_experiment([run([1, 2]), run([3, 9, 9], seed=1, **other)])
     paper = found.to_dict()["splits"]["paper"]
     assert paper["accuracy"] == pytest.approx({"held_out": 0.3, "control": 0.7})
     assert paper["cosine"] == {"held_out": None, "control": 0.75}
@@ -80,7 +80,7 @@ def test_each_experiment_is_drawn_in_its_figure_under_its_own_name():
         run([1] * 3, name="fashion-cnn-sgd", split="random"),
         run([1] * 3, name="scan-simple-lstm"),
     ]
-    drawn = dict(figures(experiments(runs)))
+    drawn = dict(figures(by_experiment(runs)))
     assert {number: len(figure.axes) for number, figure in drawn.items()} == {1: 1, 4: 2, 7: 1}
     real, stand_in = drawn[4].axes
     assert stand_in.get_title() == "stand-in: Fashion-MNIST, 5 × 5\nViT"

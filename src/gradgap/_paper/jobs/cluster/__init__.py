@@ -1,1 +1,0 @@
-"""Runs tasks on a Dask cluster whose workers see none of this machine's files."""
