@@ -17,8 +17,7 @@ from torch import nn
 
 import gradgap
 from gradgap._paper.data import fashion
-from gradgap._session.sums.blocks import matrix
-from gradgap._session.sums.chunk_sums import ChunkSums
+from gradgap._session import GramMatrix, as_matrix
 
 ROWS, BATCH, STEPS = 4096, 128, (0, 20, 100, 300, 600)
 
@@ -34,19 +33,19 @@ def followed(model, data, batch_size):
     for _ in range(4):
         for rows in torch.randperm(len(data[0])).split(batch_size):
             loss_fn(twin, [column[rows] for column in data]).backward()
-    return torch.cat([matrix(p.grad).flatten() for p in twin.parameters()]).double()
+    return torch.cat([as_matrix(p.grad).flatten() for p in twin.parameters()]).double()
 
 
 def probed(model, train, held_out, **options):
     """A probe's training gradient, which it keeps whole if it follows an optimizer."""
-    made, make = [], ChunkSums.__init__
+    made, make = [], GramMatrix.__init__
 
     def spy(self, *args, **options):
         make(self, *args, **options)
         made.append(self)
 
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    with mock.patch.object(ChunkSums, "__init__", spy):
+    with mock.patch.object(GramMatrix, "__init__", spy):
         gradgap.measure(
             model, loss_fn, train=train, held_out=held_out, optimizer=optimizer, **options
         )

@@ -19,7 +19,7 @@ from torch import nn
 
 import gradgap
 from gradgap._paper.experiments import data_sets
-from gradgap._session.sums import chunk_sums
+from gradgap._session.consumers import gram
 
 
 def compare(name, model, loss_fn, data, draws, **options):
@@ -30,7 +30,7 @@ def compare(name, model, loss_fn, data, draws, **options):
         return monitor.run.probes
 
     sketched = run()
-    with mock.patch.object(chunk_sums, "MOST_WHOLE_BYTES", math.inf):
+    with mock.patch.object(gram, "MOST_WHOLE_BYTES", math.inf):
         whole = run()
     cells = [name, f"{sketched[0].sketch:,}"]
     for read in (

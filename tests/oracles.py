@@ -11,7 +11,7 @@ import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
 import gradgap
-from gradgap._session.sums import chunk_sums
+from gradgap._session.consumers import gram
 
 
 def _in_float64(value):
@@ -130,7 +130,7 @@ def snapshot(model, optimizer=None, *more):
 def sketching(length):
     """Treat every model as a large one, with sketches of this length. ``None`` changes nothing."""
     changes = {"MOST_WHOLE_BYTES": 0, "sketch_length": lambda *_: length}
-    return mock.patch.multiple(chunk_sums, **changes) if length else nullcontext()
+    return mock.patch.multiple(gram, **changes) if length else nullcontext()
 
 
 def seed_all(seed=0):

@@ -6,7 +6,9 @@ import torch.nn.functional as F
 from torch import nn
 
 import gradgap
+from gradgap._datasets import read_data_sets
 from gradgap._evidence import BLOCKS, Evidence, Sample
+from gradgap._session import Session
 
 
 def columns(rows, shift=0.0):
@@ -83,3 +85,7 @@ def draw(populations, size, rng):
         for name, rows in populations.items()
     }
     return evidence_of(drawn, {name: len(rows) for name, rows in populations.items()})
+
+
+def session(model, loss_fn, data, **options):
+    return Session(model, loss_fn, read_data_sets(data, seed=0), **options)

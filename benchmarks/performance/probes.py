@@ -42,7 +42,7 @@ def drawn(subject, monitor, step):
             tuple(column[torch.from_numpy(chunk.rows)].to(device) for column in subject.data[name])
             for chunk in chunks
         ]
-        for name, chunks in monitor._instrument._prober._sampler.draw(step).items()
+        for name, chunks in monitor._recorder.prober.sampler.draw(step).items()
     }
 
 

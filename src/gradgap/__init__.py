@@ -8,12 +8,13 @@ from gradgap._version import __version__
 
 if _TYPE_CHECKING:
     from gradgap import implicit_bias, splits, theory
+    from gradgap._datasets import Batches, Clustered
     from gradgap._monitor import Monitor, measure
-    from gradgap._probe import Batches, Clustered, Sum
     from gradgap._remedies.mixer import Mixer
     from gradgap._remedies.structure import check_structure
     from gradgap._results import Estimate, Measurement
     from gradgap._runs import Run, load
+    from gradgap._session import Sum
 
 __all__ = [
     "Batches",
@@ -37,14 +38,14 @@ __all__ = [
 
 # Imported on first use, so that reading a run does not wait for torch.
 _HOMES = {
-    "Batches": "_probe",
-    "Clustered": "_probe",
+    "Batches": "_datasets",
+    "Clustered": "_datasets",
     "Estimate": "_results",
     "Measurement": "_results",
     "Mixer": "_remedies.mixer",
     "Monitor": "_monitor",
     "Run": "_runs",
-    "Sum": "_probe",
+    "Sum": "_session",
     "check_structure": "_remedies.structure",
     "load": "_runs",
     "measure": "_monitor",

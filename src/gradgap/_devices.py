@@ -1,111 +1,23 @@
-"""Puts a batch where the user's function expects it.
-
-As a rule that is the model's device. But a training loop may leave some tensors on the host, such
-as the lengths for ``pack_padded_sequence``, or leave all moving to ``loss_fn``. We cannot see the
-loop, so if the function refuses a batch, we try it in other places.
-"""
+"""What differs between devices: float64, free memory, autocast, and the cost of copies."""
 
 import math
-import traceback
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from itertools import chain, combinations, count, islice
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradgap._errors import GradgapError, OutOfMemory, describe
-from gradgap._trees import leaves, map_leaves
-
-_Result = TypeVar("_Result")
+from gradgap._errors import OutOfMemory, describe
+from gradgap._trees import map_leaves
 
 HOST = torch.device("cpu")
 
-_NARROWER = {torch.float64: torch.float32, torch.complex128: torch.complex64}
-
-# Enough for every choice among 7 tensors, or for any two of 15.
-_MOST_TRIED = 128
-
-
-@dataclass(frozen=True)
-class _Plan:
-    """Which of a batch's tensors go to the device.
-
-    All do, except for float64 ones if the device has no such type. The ``exceptions`` are treated
-    the other way: they stay, or go as float32. Each is a position among the batch's leaves, or a
-    kind of tensor. With ``None``, nothing is moved.
-    """
-
-    exceptions: frozenset[Hashable] | None = frozenset()
-
-    def apply(self, batch: Any, device: torch.device) -> Any:
-        if (exceptions := self.exceptions) is None:
-            return batch
-        positions = count()
-
-        def placed(leaf: Any) -> Any:
-            excepted = not exceptions.isdisjoint([next(positions), _kind(leaf)])
-            if _too_wide(leaf, device):
-                return leaf.to(_NARROWER[leaf.dtype]).to(device) if excepted else leaf
-            return leaf.to(device) if _movable(leaf) and not excepted else leaf
-
-        return map_leaves(placed, batch)
-
-
-class Placement:
-    """Calls ``loss_fn`` or ``metric`` on batches, and remembers where it wanted their tensors."""
-
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-        self._plan = _Plan()
-
-    def call(self, function: Callable[[Any], _Result], read: Callable[[], Any]) -> _Result:
-        """``read()`` gives the batch as the data set has it: a new copy, the same each time.
-
-        ``function`` may be called several times, and only the last call counts.
-        """
-        errors: list[Exception] = []
-        try:
-            for plan in self._plans(read):
-                if errors:
-                    _release_tensors(errors[-1])
-                batch = read()
-                try:
-                    result = function(batch := plan.apply(batch, self._device))
-                except Exception as error:
-                    if is_out_of_memory(error) or _is_our_refusal(error):
-                        raise
-                    errors.append(error)
-                else:
-                    self._plan = plan
-                    return result
-            # A fault of the function's own shows only once the tensors are in the right places.
-            raise next((e for e in errors if not _is_about_devices(e, self._device)), errors[0])
-        finally:
-            errors.clear()  # they refer to this frame, and would keep its batch and result alive
-
-    def _plans(self, read: Callable[[], Any]) -> Iterator[_Plan]:
-        """The last one that worked, and then the others, with the fewest exceptions first."""
-        yield self._plan
-        positions, kinds = _choices(read(), self._device)
-        if not positions:  # the batch lies on the device already
-            return
-        plans = [_Plan(), _Plan(None)]
-        # Kinds serve a batch with a list of tensors per row, which has too many positions.
-        for choices in (positions, kinds):
-            plans += map(_Plan, islice(_subsets(choices), _MOST_TRIED))
-        yield from (plan for plan in plans if plan != self._plan)
-
-
-def to_device(tree: Any, device: torch.device) -> Any:
-    """Move all that the device can hold."""
-    return _Plan().apply(tree, device)
+_MOST_BYTES_PER_COPY = 2**26
 
 
 def has_float64(device: torch.device) -> bool:
-    """Apple's GPUs have none, nor do some of Intel's."""
+    """Return whether the device has float64. Apple's GPUs do not, nor do some of Intel's."""
     if device == HOST:
         return True
     try:
@@ -117,8 +29,31 @@ def has_float64(device: torch.device) -> bool:
     return True
 
 
+def is_movable(leaf: Any) -> bool:
+    """Return whether a leaf of a batch has a ``to`` method, as tensors and graphs do."""
+    return callable(getattr(leaf, "to", None))
+
+
+def is_too_wide(leaf: Any, device: torch.device) -> bool:
+    """Return whether a leaf of a batch is in double precision, and the device has none."""
+    if not isinstance(leaf, Tensor) or leaf.dtype not in (torch.float64, torch.complex128):
+        return False
+    return not has_float64(device)
+
+
+def to_device(tree: Any, device: torch.device) -> Any:
+    """Move every leaf of a batch that the device can hold."""
+
+    def moved(leaf: Any) -> Any:
+        if is_movable(leaf) and not is_too_wide(leaf, device):
+            return leaf.to(device)
+        return leaf
+
+    return map_leaves(moved, tree)
+
+
 def spare_bytes(device: torch.device) -> float:
-    """What our sums may take there: half of its free memory, if it says how much that is."""
+    """Return how much of the device we may fill: half of its free memory, if that is known."""
     module = getattr(torch, device.type, None)
     if module is None or not hasattr(module, "mem_get_info"):
         return math.inf
@@ -132,7 +67,7 @@ def spare_bytes(device: torch.device) -> float:
 
 @contextmanager
 def without_autocast(device: torch.device) -> Iterator[None]:
-    """Autocast is for forward passes, and would also cast what we work out ourselves."""
+    """Switch the user's autocast off, so that it does not round our own arithmetic."""
     with ExitStack() as stack:
         for kind in {device.type, "cpu"}:
             if torch.is_autocast_enabled(kind):
@@ -141,16 +76,17 @@ def without_autocast(device: torch.device) -> Iterator[None]:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Whether this error, or its cause, says that a device is full."""
+    """Return whether this error, or its cause, says that a device is full."""
+    if isinstance(error, torch.OutOfMemoryError):
+        return True
     # Apple's GPUs, and some of CUDA's libraries, raise a plain RuntimeError.
-    said = isinstance(error, RuntimeError) and "out of memory" in str(error).lower()
-    if said or isinstance(error, torch.OutOfMemoryError):
+    if isinstance(error, RuntimeError) and "out of memory" in str(error).lower():
         return True
     return error.__cause__ is not None and is_out_of_memory(error.__cause__)
 
 
 def raise_if_out_of_memory(error: BaseException) -> None:
-    """Raise ``OutOfMemory`` if that is what this error, or its cause, comes to."""
+    """Raise ``OutOfMemory`` if this error, or its cause, says that a device is full."""
     if isinstance(error, OutOfMemory):
         raise error
     if is_out_of_memory(error):
@@ -160,47 +96,42 @@ def raise_if_out_of_memory(error: BaseException) -> None:
         ) from error
 
 
-def _choices(batch: Any, device: torch.device) -> tuple[list[Hashable], list[Hashable]]:
-    """The positions that could be exceptions, and their kinds if any two are of one kind."""
-    found = {
-        position: _kind(leaf)
-        for position, leaf in enumerate(leaves(batch))
-        if _movable(leaf) and getattr(leaf, "device", HOST) != device
-    }
-    # Lengths and indices are the likeliest to stay, and have few dimensions.
-    positions: list[Hashable] = [*sorted(found, key=lambda position: found[position][1])]
-    kinds: list[Hashable] = [*dict.fromkeys(found.values())]
-    return positions, kinds if len(kinds) < len(positions) else []
+def copy_to_host(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
+    """Yield the tensors on the host, in order. Those that are there already are not copied.
+
+    Each copy waits for the device, so neighbouring tensors are joined and copied together.
+    """
+    bundle: list[Tensor] = []
+    bundle_bytes = 0
+    for tensor in tensors:
+        can_join = not tensor.is_cpu and tensor.layout == torch.strided
+        if bundle and not (can_join and _fits(tensor, bundle[0], bundle_bytes)):
+            yield from _copy_together(bundle)
+            bundle = []
+            bundle_bytes = 0
+        if can_join:
+            bundle.append(tensor)
+            bundle_bytes += tensor.nbytes
+        else:
+            yield tensor.cpu()
+    if bundle:
+        yield from _copy_together(bundle)
 
 
-def _subsets(choices: Sequence[Hashable]) -> Iterator[frozenset[Hashable]]:
-    by_size = (combinations(choices, size) for size in range(1, len(choices) + 1))
-    return map(frozenset, chain.from_iterable(by_size))
+def _fits(tensor: Tensor, first: Tensor, bundle_bytes: int) -> bool:
+    alike = (tensor.device, tensor.dtype) == (first.device, first.dtype)
+    return alike and bundle_bytes + tensor.nbytes <= _MOST_BYTES_PER_COPY
 
 
-def _kind(leaf: Any) -> tuple[Any, int]:
-    return (leaf.dtype, leaf.ndim) if isinstance(leaf, Tensor) else (type(leaf), 0)
-
-
-def _movable(leaf: Any) -> bool:
-    return callable(getattr(leaf, "to", None))
-
-
-def _too_wide(leaf: Any, device: torch.device) -> bool:
-    return isinstance(leaf, Tensor) and leaf.dtype in _NARROWER and not has_float64(device)
-
-
-def _is_our_refusal(error: Exception) -> bool:
-    """One of our guards raised it, and not to pass on an error of the user's."""
-    return isinstance(error, GradgapError) and error.__cause__ is None
-
-
-def _is_about_devices(error: Exception, device: torch.device) -> bool:
-    return any(word in str(error).lower() for word in ("device", "cpu", device.type))
-
-
-def _release_tensors(error: BaseException) -> None:
-    """A traceback holds the local variables of the failed pass, and so its activations."""
-    traceback.clear_frames(error.__traceback__)
-    if error.__cause__ is not None:
-        _release_tensors(error.__cause__)
+def _copy_together(bundle: list[Tensor]) -> list[Tensor]:
+    if len(bundle) == 1:
+        return [bundle[0].cpu()]
+    try:
+        with without_autocast(bundle[0].device):
+            flat = torch.cat([tensor.reshape(-1) for tensor in bundle]).cpu()
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        return [tensor.cpu() for tensor in bundle]
+    parts = flat.split([tensor.numel() for tensor in bundle])
+    return [part.view(tensor.shape) for part, tensor in zip(parts, bundle, strict=True)]

@@ -9,14 +9,16 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 BLOCKS = 8
-"""Each data set is split once into this many blocks. A probe draws one chunk from each."""
+"""Each data set is split once into this many blocks. A probe draws one chunk of rows from each."""
 
-TRAIN, HELD_OUT, CONTROL = "train", "held_out", "control"
+TRAIN = "train"
+HELD_OUT = "held_out"
+CONTROL = "control"
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """One data set's chunks in one probe. Each array has an entry per chunk."""
+    """The chunks that one probe drew from one data set. Each array has an entry per chunk."""
 
     rows: int
     """The rows of the whole data set."""
@@ -40,17 +42,18 @@ class Sample:
 
     @property
     def share(self) -> float:
-        """The share of the data set that is known exactly, since it was drawn."""
+        """The share of the data set whose gradient is known exactly, since it was drawn."""
         return 0.0 if self.random else float(self.drawn.sum()) / self.rows
 
     @property
     def loss(self) -> float:
+        """The mean loss of all chunks."""
         return float(self.loss_sums.sum() / self.counts.sum())
 
 
 @dataclass(frozen=True, eq=False)
 class Contrast:
-    """The test's input: the held-out chunks and then the control's, all of equally many rows."""
+    """The input of the permutation test: the held-out chunks, then the control's, of one size."""
 
     gram: Floats
     """Inner products of the chunks' gradients."""
@@ -79,7 +82,10 @@ class Scores:
 
 
 class Slopes(NamedTuple):
-    """The sample means g and h, times the optimizer's updates: u given g, and v given h."""
+    """Inner products of the mean gradients with the updates that the optimizer would make.
+
+    g and h are the training and the held-out gradient. u is the update given g, and v given h.
+    """
 
     gu: float
     hu: float
@@ -89,12 +95,16 @@ class Slopes(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Member:
-    """A held-out group or a training source."""
+    """One named data set in a dict of them: a held-out group or a training source."""
 
     rows: int
     evidence: "Evidence | None" = None
-    """As if it were all of its side, and with no control but in the test. ``None`` if it failed."""
+    """Computed as if the member were the whole held-out or training data. ``None`` if that failed.
+
+    The control has no sample in it, and appears only in a group's test.
+    """
     too_small: bool = False
+    """Whether it has fewer rows or clusters than there are blocks, and so was not measured."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,13 +125,15 @@ class Evidence:
     groups: dict[str, Member] = field(default_factory=dict)
     sources: dict[str, Member] = field(default_factory=dict)
     scores: dict[str, Scores] = field(default_factory=dict)
-    """Of the held-out data and the control, for the drop. A run stores only the drop itself."""
+    """The held-out data's and the control's, for the drop. A run stores only the drop itself."""
     metric: str | None = None
     """The name of the metric that ``scores`` are in. ``None`` if they are losses."""
     control_fault: str | None = None
     """Why a test against the control would mislead, with the fix."""
 
     def between(self, first: str, second: str) -> Floats:
-        """The part of the Gram matrix that pairs one data set's chunks with another's."""
-        i, j = (BLOCKS * list(self.samples).index(name) for name in (first, second))
-        return self.gram[i : i + BLOCKS, j : j + BLOCKS]
+        """Return the part of the Gram matrix that pairs one data set's chunks with another's."""
+        names = list(self.samples)
+        top = BLOCKS * names.index(first)
+        left = BLOCKS * names.index(second)
+        return self.gram[top : top + BLOCKS, left : left + BLOCKS]

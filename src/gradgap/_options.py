@@ -6,7 +6,7 @@ from typing import Any, overload
 from gradgap._errors import GradgapError
 
 BATCH_SIZE = 64
-"""Where neither the user nor a loader names one."""
+"""The batch size where neither the user nor a loader names one."""
 
 
 @overload
@@ -14,7 +14,7 @@ def whole_number(name: str, value: Any, *, least: int) -> int: ...
 @overload
 def whole_number(name: str, value: Any, *, least: int, word: str) -> int | None: ...
 def whole_number(name: str, value: Any, *, least: int, word: str | None = None) -> int | None:
-    """The option as an int, or ``None`` if it is ``word``."""
+    """Return the option as an int, or ``None`` if it is ``word``."""
     if isinstance(value, str) and value == word:
         return None
     if isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= least:
@@ -24,11 +24,20 @@ def whole_number(name: str, value: Any, *, least: int, word: str | None = None) 
 
 
 def given_batch_size(value: Any) -> int | None:
-    """``None`` leaves the choice to the data."""
+    """Check the option ``batch_size``. ``None`` leaves the choice to the data."""
     return None if value is None else whole_number("batch_size", value, least=1)
 
 
+def require_loss_fn(loss_fn: object) -> None:
+    """Refuse a ``loss_fn`` that cannot be called."""
+    if not callable(loss_fn):
+        raise GradgapError(
+            f"loss_fn is a {type(loss_fn).__name__}. Pass a function loss_fn(model, batch)."
+        )
+
+
 def one_of(name: str, value: Any, *choices: str) -> str:
+    """Return the option if it is one of the choices, and else refuse it."""
     if isinstance(value, str) and value in choices:
         return value
     raise GradgapError(f"{name} is {value!r}. Pass {' or '.join(map(repr, choices))}.")

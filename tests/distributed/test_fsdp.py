@@ -15,7 +15,7 @@ import gradgap
 from gradgap import GradgapError, GradgapWarning
 from gradgap._distributed import gathering, shards
 from gradgap._distributed import ranks as team
-from gradgap._session import graphs
+from gradgap._session import backward
 
 import samples
 from oracles import assert_true, oracle_mode, seed_all, sketching, snapshot, true_numbers
@@ -126,7 +126,7 @@ def training_is_untouched_and_the_numbers_are_true(rank, _, case):
 
 @scenario("deep", "tied weights")
 def with_sketches_all_samples_stay_exact(rank, _, case):
-    with sketching(16), mock.patch.object(graphs, "_LEAST_DRAINED", 1):
+    with sketching(16), mock.patch.object(backward, "_LEAST_ENTRIES_STREAMED", 1):
         training_is_untouched_and_the_numbers_are_true(rank, _, case)
 
 

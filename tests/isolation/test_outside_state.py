@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset, default_collate
 
 import gradgap
 from gradgap._isolation import model_state
-from gradgap._session.sandbox import Sandbox
+from gradgap._session import Session
 
 import samples
 from oracles import assert_true, seed_all, snapshot, true_numbers
@@ -307,7 +307,7 @@ def test_a_metric_object_counts_no_row_of_a_probe():
 
     metric(model, data["train"])
     before = snapshot(accuracy, None, accuracy.metric_state, accuracy.update_count)
-    with Sandbox(model, samples.loss_fn, [], metric=metric).isolated():
+    with Session(model, samples.loss_fn, {}, metric=metric).isolated():
         metric(model, data["held_out"])
     assert snapshot(accuracy, None, accuracy.metric_state, accuracy.update_count) == before
 
@@ -433,7 +433,7 @@ def test_a_request_to_stop_that_arrives_during_a_probe_is_kept():
     loop, model = Loop(), samples.network()
     before = signal.signal(signal.SIGTERM, loop.on_signal)
     try:
-        with Sandbox(model, loop.loss, []).isolated() as isolated:
+        with Session(model, loop.loss, {}).isolated() as isolated:
             loop.loss(model, samples.columns(4))
             isolated.rewind()
     finally:
@@ -444,7 +444,7 @@ def test_a_request_to_stop_that_arrives_during_a_probe_is_kept():
 def test_another_threads_module_keeps_what_that_thread_did():
     get, model = hidden(nn.BatchNorm1d(6).double()), samples.network()
     methods = dict(vars(nn.Module))
-    with Sandbox(model, samples.loss_fn, []).isolated():
+    with Session(model, samples.loss_fn, {}).isolated():
         thread = threading.Thread(target=lambda: get()(samples.columns(4)[0]))
         thread.start()
         thread.join()

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import gradgap
+from gradgap._distributed import Ranks
 from gradgap._monitor.log import Log
-from gradgap._probe import Ranks
 from gradgap._runs.reader import read
 
 STORED = Path(__file__).parents[1] / "runs" / "stored" / "v1"
@@ -15,8 +15,7 @@ def test_a_probe_of_the_same_step_replaces_the_last_one_on_disk_too(tmp_path):
     header, (first, second, third, *_) = read(STORED)
     again = replace(third, measurement=replace(third.measurement, step=second.measurement.step))
     log = Log(tmp_path, Ranks(), resume_step=None)
-    log.choose_writer()
-    log.recall(header["settings"], 0)
+    log.open(header["settings"], 0, difference=None)
     log.start(first)
     for record in (first, second, again):
         log.add(record)

@@ -116,7 +116,7 @@ def test_auto_holds_the_added_time_between_2_5_and_5_percent(probe_cost, step_co
     now += 1e6  # the notebook sat idle before the loop began
     for step in range(1, 10_000):
         now, training = now + step_cost, training + step_cost
-        if auto.due(step):
+        if auto.is_due(step):
             probing.append(probe_cost * rng.uniform(0.8, 1.2))
             with auto.probing():
                 now += probing[-1]

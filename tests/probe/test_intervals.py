@@ -61,7 +61,7 @@ def test_a_huge_input_is_found_without_running_the_model():
 
 
 def test_outliers_that_cannot_all_be_found_leave_the_cosine_unresolved(monkeypatch):
-    monkeypatch.setattr(outliers, "_MOST_SAMPLES", 16)
+    monkeypatch.setattr(outliers, "_SECOND_SCAN_SAMPLES", 16)
     data = {"train": prices(40_000, 0), "held_out": samples.columns(200)[0].float()}
     data["held_out"] = data["held_out"], data["held_out"][:, :1]
     with pytest.warns(gradgap.GradgapWarning, match="rare rows of train"):

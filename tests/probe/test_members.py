@@ -57,9 +57,7 @@ def test_each_group_and_the_control_are_cut_alike_and_a_rare_one_gets_a_full_sam
         "rare": (torch.arange(2000.0, 2027),),
         "big": (-torch.arange(1.0, 900),),
     }
-    prober = Prober(
-        nn.Linear(1, 1), torch.sum, numbered, samples=64, batch_size=None, mode="eval", seed=0
-    )
+    prober = Prober(samples.session(nn.Linear(1, 1), torch.sum, numbered), samples=64, seed=0)
     draws = [prober.members.draw(step) for step in range(60)]
     for name, cut, tested, drawn in [("rare", 3, 3, 27), ("big", 25, 8, 64)]:
         label = f"held_out[{name!r}]"
@@ -106,8 +104,7 @@ def test_ids_for_the_whole_dict_keep_each_groups_clusters_together():
     groups = {"one patient": samples.columns(40), "many": samples.columns(48)}
     ids = [-1] * 40 + [row // 3 for row in range(48)]
     data["held_out"] = gradgap.Clustered(groups, ids)
-    options = {"samples": None, "batch_size": None, "mode": "eval", "seed": 0}
-    prober = Prober(samples.network(), samples.loss_fn, data, **options)
+    prober = Prober(samples.session(samples.network(), samples.loss_fn, data), samples=None, seed=0)
     for chunk in prober.members.draw(0)["held_out['many']"]:
         assert set(np.unique(chunk.rows // 3, return_counts=True)[1]) == {3}
     assert prober.probe(0).groups["one patient"].too_small

@@ -123,8 +123,9 @@ def test_weight_casts_that_autocast_has_cached_are_not_used():
 @pytest.mark.parametrize("mode", ["eval", "train"])
 def test_a_samples_evidence_equals_autograd_on_its_chunks_and_on_their_tested_rows(mode):
     model, data = samples.network(), samples.data_sets(200, 150, 28)
-    prober = Prober(model, samples.loss_fn, data, samples=48, batch_size=4, mode=mode, seed=0)
-    evidence, chunks = prober.probe(step=7), prober._sampler.draw(step=7)
+    session = samples.session(model, samples.loss_fn, data, batch_size=4, mode=mode)
+    prober = Prober(session, samples=48, seed=0)
+    evidence, chunks = prober.probe(step=7), prober.sampler.draw(step=7)
 
     def by_autograd(names, rows_of):
         sums, losses = [], []

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Subset, TensorDataset
 import gradgap
 from gradgap import GradgapError, GradgapWarning, Mixer
 from gradgap._remedies.mixer.rule import Rule
-from gradgap._session.passes import Passes
+from gradgap._session import Session
 
 from oracles import oracle_mode, sketching, snapshot
 from samples import columns, loss_fn, network
@@ -86,7 +86,7 @@ def test_many_tiny_sources_are_held_a_few_at_a_time(sketch, tolerance):
     model, target = network(), columns(25, 1.0)
     sources = {(k, "site"): columns(1 + k % 3, k / 25) for k in range(50)}
     mixer = mixer_of(model=model, train=sources, target=target)
-    spy = mock.patch.object(Passes, "sums", autospec=True, side_effect=Passes.sums)
+    spy = mock.patch.object(Session, "gradients", autospec=True, side_effect=Session.gradients)
     with sketching(sketch), spy as sums:
         mixer.step()
     assert max(len(call.args[1]) for call in sums.call_args_list) == 24

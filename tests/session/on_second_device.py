@@ -1,6 +1,6 @@
 """gradgap on a device that is not the host, and unless a test says otherwise has no float64.
 
-``test_devices.py`` runs this file. To run it alone: ``pytest tests/probe/on_second_device.py``.
+``test_devices.py`` runs this file. To run it alone: ``pytest tests/session/on_second_device.py``.
 """
 
 import copy
@@ -13,13 +13,13 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import gradgap
-from gradgap import GradgapError, implicit_bias
-from gradgap._devices import HOST, Placement
+from gradgap import GradgapError, _devices, implicit_bias
+from gradgap._devices import HOST
 from gradgap._distributed.shards import Shards
-from gradgap._session import graphs, replicas, transfers
-from gradgap._session.sums import tables
-from gradgap._session.sums.blocks import Layout, block
-from gradgap._session.sums.chunk_sums import ChunkSums
+from gradgap._session import GradientStream, GramMatrix, backward, replicas
+from gradgap._session.consumers import tables
+from gradgap._session.consumers.layout import Layout
+from gradgap._session.placement import Placement
 
 import samples
 import second_device
@@ -388,7 +388,7 @@ def test_the_structure_check(build, make, loss_fn):
 
 def test_ranks_compare_their_models_without_float64():
     model = network()
-    assert replicas.model_mark(Shards(moved(model))) == replicas.model_mark(Shards(model))
+    assert replicas.model_checksum(Shards(moved(model))) == replicas.model_checksum(Shards(model))
 
 
 # What crosses to the host, and what stays on the device.
@@ -422,8 +422,8 @@ def test_of_a_small_model_only_two_gradients_and_the_optimizers_state_are_sent(f
 
 
 def test_a_large_model_sends_no_more_and_takes_its_copy_a_gradient_and_its_sketches(monkeypatch):
-    monkeypatch.setattr(graphs, "_LEAST_DRAINED", 128)
-    monkeypatch.setattr(transfers, "_MOST_BYTES", 2**16)
+    monkeypatch.setattr(backward, "_LEAST_ENTRIES_STREAMED", 128)
+    monkeypatch.setattr(_devices, "_MOST_BYTES_PER_COPY", 2**16)
     with sketching(256):
         sent, peak = cost_of_a_probe(wide(128).to(DEVICE))
     assert 5 <= sent < 5.2
@@ -444,11 +444,12 @@ def test_sums_that_leave_no_room_for_a_batch_go_to_the_host():
 
 def summed(gradients, device, **options):
     """The Gram matrices of six sums of two parameters, and of two totals of those."""
-    layout = Layout(gradients[0])
-    sums = ChunkSums(layout, [device], [0] * 6, seed=0, totals=[0, 0, None, 1, 1, 0], **options)
+    stream = GradientStream(Layout(gradients[0]), [device], [0] * 6, seed=0, **options)
+    gram = GramMatrix(stream, totals=[0, 0, None, 1, 1, 0], precise=True)
     for index, own in enumerate(gradients):
-        sums.add(index, [block(place, gradient) for place, gradient in enumerate(own)], 0.5)
-    return sums.gram(precise=True), sums.totals.grams(sums.spans)
+        gram.add(index, None, dict(enumerate(own)), 0.5)
+    gram.finish()
+    return gram.matrix, gram.of_totals()
 
 
 @pytest.mark.parametrize("sketch", [None, 64])
@@ -465,10 +466,10 @@ def test_the_sums_are_the_same_however_little_room_the_device_has(room, sketch):
 
 
 def test_sums_can_be_kept_off_the_device(monkeypatch):
-    monkeypatch.setattr(transfers, "_MOST_BYTES", 0)
+    monkeypatch.setattr(_devices, "_MOST_BYTES_PER_COPY", 0)
     gradients = [[torch.randn(600, device=DEVICE)] for _ in range(6)]
     backend.peak = before = backend.used
-    summed(gradients, DEVICE, on_host=True)
+    summed(gradients, DEVICE, sums_on_host=True)
     assert backend.peak == before
 
 
@@ -477,7 +478,7 @@ def test_a_whole_gradient_takes_at_most_half_of_the_free_memory(monkeypatch):
     for name, says in [("mem_get_info", (15_000, 0)), ("memory_reserved", 9_000)]:
         monkeypatch.setattr(backend, name, lambda _, says=says: says, raising=False)
     monkeypatch.setattr(backend, "memory_allocated", lambda _: 4_000, raising=False)
-    monkeypatch.setattr(transfers, "_MOST_BYTES", 0)
+    monkeypatch.setattr(_devices, "_MOST_BYTES_PER_COPY", 0)
     backend.peak = before = backend.used
     with sketching(16):
         summed(gradients, DEVICE)
@@ -492,15 +493,15 @@ def test_a_whole_gradient_takes_at_most_half_of_the_free_memory(monkeypatch):
 def test_inner_products_on_the_device_equal_the_plain_ones(scale, float64, precise, tolerance):
     backend.float64 = float64
     table = torch.randn(3, 20_003) * scale
-    found = tables.gram(table.to(DEVICE).split([2, 17_001, 3_000], dim=1), 3, precise=precise)
+    found = tables.gram(table.to(DEVICE).split([2, 17_001, 3_000], dim=1), precise=precise)
     expected = table.double() @ table.double().T
     assert (found - expected).abs().max() < tolerance * expected.max()
 
 
 def test_bundled_copies_give_each_tensor_back_in_order(monkeypatch):
-    monkeypatch.setattr(transfers, "_MOST_BYTES", 100)
+    monkeypatch.setattr(_devices, "_MOST_BYTES_PER_COPY", 100)
     tensors = [torch.randn(shape) for shape in [(2, 3), (), (0, 4), (30,), (3,)]]
     tensors += [torch.randn(2, 3).T, torch.eye(2).to_sparse(), torch.ones(2), torch.ones(2).half()]
-    found = list(transfers.on_host(t if t.is_sparse else t.to(DEVICE) for t in tensors))
+    found = list(_devices.copy_to_host(t if t.is_sparse else t.to(DEVICE) for t in tensors))
     assert snapshot(nn.Identity(), None, found) == snapshot(nn.Identity(), None, tensors)
     assert backend.copies == 5

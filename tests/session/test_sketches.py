@@ -12,10 +12,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import gradgap
 from gradgap import GradgapError
-from gradgap._session import graphs, memory_limit
-from gradgap._session.sums import blocks, tables
-from gradgap._session.sums.blocks import Block, Layout, block
-from gradgap._session.sums.sketches import Sketches, sketch_length
+from gradgap._session import backward, memory
+from gradgap._session.consumers import layout, tables
+from gradgap._session.consumers.layout import Layout, ParameterGradient, as_matrices
+from gradgap._session.consumers.sketches import Sketches, sketch_length
 from gradgap._stats import pooling, products
 
 import samples
@@ -29,13 +29,13 @@ CPU = [torch.device("cpu")]
 def sketched(vectors, length, seed):
     sketches = Sketches(Layout([vectors[0]]), len(vectors), length, CPU, seed)
     for index, vector in enumerate(vectors):
-        sketches.add(index, Block(0, vector), 1.0)
+        sketches.add(index, ParameterGradient(0, vector), 1.0)
     return sketches.table()
 
 
 def by_definition(sketches, gradients):
     """Entry by entry, into an accumulator of twice the length, whose halves are then added."""
-    length, signs, draws = sketches.length, sketches._signs[CPU[0]], iter(sketches._draws)
+    length, signs, draws = sketches._length, sketches._signs[CPU[0]], iter(sketches._segments)
     doubled = torch.zeros(2 * length, dtype=torch.float64)
     for gradient in gradients:
         for segment in gradient.flatten().split(length):
@@ -57,10 +57,10 @@ def test_the_map_is_the_same_however_a_gradient_comes(shapes, form, seed):
     sketches = Sketches(Layout(gradients), 2, 16, CPU, seed)
     for place, gradient in enumerate(gradients):
         if form == "whole":
-            sketches.add(1, block(place, gradient), 3.0)
+            sketches.add(1, *as_matrices({place: gradient}), 3.0)
         else:
             rows = torch.randint(len(gradient), (2 if form == "very sparse" else 40,))
-            sketches.add(1, Block(place, gradient[rows], rows), 3.0)
+            sketches.add(1, ParameterGradient(place, gradient[rows], rows), 3.0)
             gradient *= torch.bincount(rows, minlength=len(gradient))[:, None]
     assert not sketches.table()[0].any()
     assert sketches.table()[1] == pytest.approx(3 * by_definition(sketches, gradients))
@@ -92,8 +92,8 @@ def test_inner_products_are_unbiased_and_err_no_more_than_the_intervals_assume(p
     [(1_500_000, 24, 2**15), (5_000_000, 24, 2**16), (10**9, 24, 2**17), (2**24, 256, 2**15)],
 )
 def test_a_sketch_grows_with_the_model_and_shrinks_with_the_chunks(parameters, count, length):
-    layout = Layout([torch.empty(parameters, device="meta")])
-    assert sketch_length(layout, count, CPU) == length
+    model = Layout([torch.empty(parameters, device="meta")])
+    assert sketch_length(model, count, CPU) == length
 
 
 @pytest.mark.parametrize("scale", [1.0, 1e-30, 1e25])
@@ -101,20 +101,20 @@ def test_a_sketch_grows_with_the_model_and_shrinks_with_the_chunks(parameters, c
 def test_the_gram_matrix_of_long_rows_equals_the_plain_product(scale, precise, tolerance):
     table = torch.randn(3, 100_003) * scale
     with torch.autocast("cpu", torch.bfloat16):  # the user's, which must not reach it
-        found = tables.gram(table.split(70_001, dim=1), 3, precise=precise)
+        found = tables.gram(table.split(70_001, dim=1), precise=precise)
     expected = table.double() @ table.double().T
     assert (found - expected).abs().max() < tolerance * expected.max()
 
 
 @pytest.mark.parametrize("name", ZOO)
 def test_with_sketches_training_is_untouched_and_all_samples_stay_exact(name, monkeypatch):
-    monkeypatch.setattr(graphs, "_LEAST_DRAINED", 20)
+    monkeypatch.setattr(backward, "_LEAST_ENTRIES_STREAMED", 20)
     with sketching(16):
         assert_untouched_and_true(lambda watch: ZOO[name].train(watch, batch_size=7), 1e-4)
 
 
 def test_in_float16_an_overflow_leaves_nothing_in_the_sums(monkeypatch):
-    monkeypatch.setattr(graphs, "_LEAST_DRAINED", 1)
+    monkeypatch.setattr(backward, "_LEAST_ENTRIES_STREAMED", 1)
     animal = ZOO["a loss per example"]
     with sketching(16):
         assert_untouched_and_true(lambda watch: animal.train(watch, autocast=torch.float16), 1e-2)
@@ -142,7 +142,7 @@ def test_a_hook_that_the_forward_pass_puts_on_a_weight_gets_its_gradient(length,
             model[0].weight.register_hook(lambda gradient: gradient * 5)
         return samples.loss_fn(model, batch)
 
-    monkeypatch.setattr(graphs, "_LEAST_DRAINED", 1)
+    monkeypatch.setattr(backward, "_LEAST_ENTRIES_STREAMED", 1)
     model, data = samples.network(), samples.data_sets()
     with sketching(length):
         result = gradgap.measure(model, loss_fn, **data, samples="all")
@@ -150,14 +150,14 @@ def test_a_hook_that_the_forward_pass_puts_on_a_weight_gets_its_gradient(length,
 
 
 def test_16_bit_gradients_are_converted_in_pieces_and_add_up_the_same(monkeypatch):
-    monkeypatch.setattr(blocks, "_MOST_CONVERTED", 7)
+    monkeypatch.setattr(layout, "_MOST_ENTRIES_CONVERTED", 7)
     values, rows, sums = (
         torch.randn(7, 3).bfloat16(),
         torch.tensor([6, 0, 6, 2, 1, 1, 3]),
         torch.zeros(21),
     )
-    blocks.add_block(sums, Block(0, values), 2.0)
-    blocks.add_block(sums, Block(0, values, rows), 1.0)
+    layout.add_gradient(sums, ParameterGradient(0, values), 2.0)
+    layout.add_gradient(sums, ParameterGradient(0, values, rows), 1.0)
     expected = torch.zeros(7, 3).index_add(0, rows, values.float())
     expected += 2 * values.float()
     assert sums.view(7, 3) == pytest.approx(expected)
@@ -236,9 +236,7 @@ def test_a_large_models_whole_gradient_is_never_held_at_once():
 
 def test_whole_gradients_that_do_not_fit_are_refused_with_the_way_out(monkeypatch):
     model, data = samples.network(), samples.data_sets()
-    monkeypatch.setattr(
-        memory_limit.os, "sysconf", lambda _: 40
-    )  # room for one copy, and not for three
+    monkeypatch.setattr(memory.os, "sysconf", lambda _: 40)  # room for one copy, and not for three
     with sketching(16):
         assert gradgap.measure(model, samples.loss_fn, **data, samples=32).failure is None
         with pytest.raises(GradgapError, match=r"3 whole gradients.*draw fewer samples"):

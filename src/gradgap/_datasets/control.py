@@ -16,7 +16,7 @@ from gradgap._datasets.overlap import MOST_ROWS, Keys, beyond_chance, contents, 
 from gradgap._datasets.rows import Columns, Examples, Indices, Rows, reading
 from gradgap._errors import GradgapError
 from gradgap._evidence import CONTROL, HELD_OUT, TRAIN
-from gradgap._isolation.isolation import untouched
+from gradgap._isolation import untouched
 
 Reseed = Callable[[int], None]
 

@@ -18,7 +18,7 @@ from gradgap._datasets.loader_wrappers import (
 )
 from gradgap._datasets.replay import replayed
 from gradgap._datasets.rows import Examples, Rows
-from gradgap._distributed.ranks import job_size
+from gradgap._distributed import job_size
 from gradgap._errors import GradgapError
 
 

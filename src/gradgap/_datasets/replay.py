@@ -16,11 +16,14 @@ from torch.utils.data import BatchSampler, DataLoader, Sampler
 from gradgap._datasets.loader_wrappers import is_named, whole_sampler
 from gradgap._datasets.rows import Indices
 from gradgap._errors import GradgapError, describe
-from gradgap._isolation import LIBRARIES, package_of
-from gradgap._isolation.generator_kinds import GENERATORS
-from gradgap._isolation.generators import Generators
-from gradgap._isolation.isolation import untouched
-from gradgap._isolation.wrapping import with_wrapped
+from gradgap._isolation import (
+    GENERATORS,
+    LIBRARIES,
+    Generators,
+    package_of,
+    untouched,
+    with_wrapped,
+)
 from gradgap._trees import ARRAYS, SCALARS
 
 # An epoch that outlasts its sampler's length and both of these is taken to be endless.

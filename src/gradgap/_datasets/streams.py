@@ -16,8 +16,7 @@ from gradgap._datasets.loaders import batch_size_per_rank, shuffles, whole_loade
 from gradgap._datasets.rows import Columns, Examples, Rows, reading
 from gradgap._devices import to_device
 from gradgap._errors import GradgapError
-from gradgap._isolation import Attributes
-from gradgap._isolation.isolation import untouched
+from gradgap._isolation import Attributes, untouched
 from gradgap._trees import ARRAYS, SCALARS, is_column, leaves, map_leaves, private_copy
 
 # Without a limit or a length, a stream is taken to be endless past either of these.

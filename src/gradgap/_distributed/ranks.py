@@ -87,6 +87,15 @@ class Ranks:
             )
             self.abort()
 
+    def require_connection(self) -> None:
+        """Refuse to go on alone with a sharded model, of which this rank holds only a part."""
+        if self.sharded and self.size == 1:
+            raise GradgapError(
+                "The model is sharded, so a probe needs all its ranks, but "
+                f"{self.disconnect_reason}. "
+                "Every rank must make the same calls of gradgap, at the same steps."
+            )
+
     def close(self) -> None:
         """End the team, as all ranks do now."""
         if self._line is not None:

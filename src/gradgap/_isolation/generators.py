@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from gradgap._isolation import LIBRARIES, package_of
 from gradgap._isolation.generator_kinds import GENERATORS, reseed, restorer
+from gradgap._isolation.search import LIBRARIES, package_of
 from gradgap._trees import ARRAYS, SCALARS
 
 # The search for generators stops at these. A longer container holds data, not transforms.

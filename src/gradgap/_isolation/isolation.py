@@ -8,17 +8,14 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
-from gradgap._distributed.gathering import Gathering
-from gradgap._distributed.ranks import Ranks
-from gradgap._distributed.shards import Shards
-from gradgap._distributed.silence import Collectives
-from gradgap._isolation import Attributes
+from gradgap._distributed import Collectives, Gathering, Ranks, Shards
+from gradgap._isolation.attributes import Attributes
 from gradgap._isolation.checkpointing import Checkpointing
 from gradgap._isolation.generators import Generators, owned_generators
 from gradgap._isolation.switches import Switches, eager
 from gradgap._isolation.user_state import UserState
-from gradgap._session.models import trainable
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +33,14 @@ class Isolated:
     gathering: Gathering
     rewind: Callable[[], None]
     """Call it before each batch, so that all see the loss and outside modules in one state."""
+    exempt: Callable[[torch.optim.Optimizer], None]
+    """Call it with an optimizer of our own, whose steps are not to be undone."""
 
 
 @contextmanager
 def isolated(
     model: nn.Module,
     *,
-    shards: Shards,
     ranks: Ranks,
     in_training: Callable[[nn.Module], bool],
     data: Iterable[Any],
@@ -55,7 +53,9 @@ def isolated(
     ``owned`` are generators that the user's objects hold.
     """
     with torch.inference_mode(False), torch.enable_grad(), eager():
-        parameters, devices = trainable(shards), shards.devices()
+        shards = Shards(model)
+        parameters = [p for p in shards.parameters() if p.requires_grad and not is_lazy(p)]
+        devices = shards.devices()
         generators, gathering = Generators(owned, set(devices)), Gathering(shards, ranks)
         switches, collectives, checkpointing = Switches(), Collectives(), Checkpointing()
         fsdp, state = Attributes(shards.states), UserState(generators)
@@ -77,7 +77,14 @@ def isolated(
                 _set_mode(module, in_training(module))
             gathering.install()
             yield Isolated(
-                model, parameters, devices[0], copies, generators, gathering, state.rewind
+                model,
+                parameters,
+                devices[0],
+                copies,
+                generators,
+                gathering,
+                state.rewind,
+                state.exempt,
             )
         finally:
             _despite_interrupts(restores)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from gradgap._distributed.shards import is_sharded
+from gradgap._distributed import is_sharded
 from gradgap._errors import LAZY, NotReady
 from gradgap._isolation.attributes import MOST_BYTES, Saved
 from gradgap._isolation.generator_kinds import GENERATORS

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from gradgap._distributed.silence import unsynchronise
+from gradgap._distributed import unsynchronise
 from gradgap._isolation.generators import Generators
 from gradgap._isolation.iterators import Iterators
 from gradgap._isolation.model_state import ModelState
@@ -93,6 +93,10 @@ class UserState:
         for state in self._rewound:
             state.rewind(self._search.in_variables)
             _prepare(state.modules)
+
+    def exempt(self, optimizer: torch.optim.Optimizer) -> None:
+        """Let an optimizer of our own step, without saving or undoing its state."""
+        self._search.seen[id(optimizer.state)] = optimizer.state
 
     def restore(self) -> None:
         for name, method in self._methods.items():

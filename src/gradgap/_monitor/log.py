@@ -1,11 +1,11 @@
-"""A run's records, in memory on every rank and on disk from one."""
+"""A run's records: in memory on every rank, and on disk from one."""
 
 import json
 from collections.abc import Mapping
 from typing import Any
 
+from gradgap._distributed import Ranks
 from gradgap._errors import warn
-from gradgap._probe import Ranks
 from gradgap._runs import (
     History,
     Packed,
@@ -23,21 +23,28 @@ from gradgap._runs import (
 
 
 class Log:
-    """All of a team's ranks make it together, and so call its methods up to ``start``."""
+    """Collects a run's records, and writes them to the folder ``out`` if there is one.
+
+    All ranks make it together, and call ``open`` and ``start`` together.
+    """
 
     def __init__(self, out: Any, ranks: Ranks, *, resume_step: int | None) -> None:
         self._folder = None if out is None else run_folder(out)
-        self._ranks, self._resume_step = ranks, resume_step
-        name = self._folder and str(self._folder)
-        names = ranks.all_gather(name)
-        self._source = next((place for place, other in enumerate(names) if other), 0)
-        self._first = names.index(name) == ranks.index
+        self._ranks = ranks
+        self._resume_step = resume_step
+        own_name = None if self._folder is None else str(self._folder)
+        names = ranks.all_gather(own_name)
+        self._reading_rank = next((index for index, name in enumerate(names) if name), 0)
+        """The rank that reads a resumed run for all: the first that names a folder."""
+        self._is_first_with_folder = names.index(own_name) == ranks.index
         self._writer: Writer | None = None
         self._past = History({})
         self._records: list[Record | Packed] = []
         self._run: Run | None = None
-        self.scored = 0
-        """After ``recall``: the rows that the stored probe at the resumed step has scored."""
+        self.repeats_step = False
+        """After ``open``: whether the stored run has a probe at the step that it resumes from."""
+        self.scored_rows = 0
+        """After ``open``: the rows that this stored probe has scored."""
 
     @property
     def run(self) -> Run:
@@ -50,41 +57,33 @@ class Log:
         return self._records[-1].measurement.step if self._records else None
 
     def mode(self, asked: str) -> str:
-        """The mode to probe in: the one asked for, but for ``"auto"`` that of a resumed run."""
+        """Return the mode to probe in: the one asked for, but for ``"auto"`` a resumed run's."""
         stored = None
-        if self._resume_step and self._folder and self._first:
+        if self._resume_step and self._folder and self._is_first_with_folder:
             stored = stored_mode(self._folder)
         # Ranks that share probes need one mode, even if only some of their folders hold a run.
         known = [mode for mode in (stored, *self._ranks.all_gather(stored)) if mode is not None]
-        return known[0] if known and asked == "auto" else asked
+        if known and asked == "auto":
+            return known[0]
+        return asked
 
-    def choose_writer(self) -> None:
-        """The first rank that names a folder or, if the ranks are apart, the quickest."""
-        ranks = self._ranks
-        apart = ranks.size == 1 and len(ranks.numbers) > 1
-        if self._folder and self._first and (not apart or ranks.claim(self._folder)):
-            self._writer = Writer(self._folder, resuming=self._resume_step is not None)
+    def open(self, settings: Mapping[str, Any], step: int, difference: str | None) -> None:
+        """Choose the rank that writes, and read the stored run if one is resumed at ``step``.
 
-    def recall(self, settings: Mapping[str, Any], step: int) -> bool:
-        """Take up the stored run, if one is resumed. Returns whether it has a probe at ``step``."""
-        ranks, past = self._ranks, History(with_new_id(new_header(settings)))
-        if self._resume_step is not None and self._folder and (self._writer or ranks.size == 1):
-            past = history(self._folder, past.header, step)
-        has_step = any(ranks.all_gather(past.has_step))
-        self.scored = max(ranks.all_gather(past.scored))
-        if ranks.size > 1:
-            told = ranks.broadcast_bytes(
-                self._source, _encoded(past) if ranks.index == self._source else b""
-            )
-            past = past if self._writer else _decoded(told)
-        self._past, self._records, self._run = past, list(past.kept), None
-        return has_step
+        ``difference`` is what the ranks have found to differ in, if anything.
+        """
+        with self._ranks.synchronized():
+            self._choose_writer()
+            if difference is not None:
+                self.go_on_alone(difference)
+            self._read_past(settings, step)
 
     def start(self, first: Record) -> None:
         """Claim the folder. ``first`` is the probe at the step that training starts from."""
-        if self._writer is not None:
-            repeated = first if self._past.has_step else None
-            self._writer.start(self._past.header, self._past.kept, repeated)
+        with self._ranks.synchronized():
+            if self._writer is not None:
+                repeated = first if self._past.has_step else None
+                self._writer.start(self._past.header, self._past.kept, repeated)
 
     def add(self, record: Record) -> None:
         """Add a probe. It replaces the last one if that has the same step."""
@@ -97,8 +96,8 @@ class Log:
         if self._writer is not None:
             self._writer.add(packed)
 
-    def stand_alone(self, difference: str) -> None:
-        """The ranks turn out to measure different things, so each has a run of its own."""
+    def go_on_alone(self, difference: str) -> None:
+        """Keep a run of this rank's own, since the ranks turn out to measure different things."""
         if self._folder is not None and self._writer is None:
             warn(
                 f"The ranks have different {difference}, so each probes alone, and {self._folder} "
@@ -113,6 +112,32 @@ class Log:
                 self._writer.close()
         finally:
             self._ranks.release()
+
+    def _choose_writer(self) -> None:
+        """The first rank that names a folder writes. If the ranks are not connected, the first
+        one to arrive does."""
+        if self._folder is None or not self._is_first_with_folder:
+            return
+        ranks = self._ranks
+        is_disconnected = ranks.size == 1 and len(ranks.numbers) > 1
+        if not is_disconnected or ranks.claim(self._folder):
+            self._writer = Writer(self._folder, resuming=self._resume_step is not None)
+
+    def _read_past(self, settings: Mapping[str, Any], step: int) -> None:
+        ranks = self._ranks
+        past = History(with_new_id(new_header(settings)))
+        if self._resume_step is not None and self._folder and (self._writer or ranks.size == 1):
+            past = history(self._folder, past.header, step)
+        self.repeats_step = any(ranks.all_gather(past.has_step))
+        self.scored_rows = max(ranks.all_gather(past.scored))
+        if ranks.size > 1:
+            sent = _encoded(past) if ranks.index == self._reading_rank else b""
+            received = ranks.broadcast_bytes(self._reading_rank, sent)
+            if self._writer is None:
+                past = _decoded(received)
+        self._past = past
+        self._records = list(past.kept)
+        self._run = None
 
 
 def _encoded(past: History) -> bytes:

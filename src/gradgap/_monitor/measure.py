@@ -1,4 +1,4 @@
-"""One look at a model."""
+"""``measure``: one probe of a model."""
 
 import os
 from contextlib import ExitStack
@@ -7,10 +7,13 @@ from typing import Any, Literal
 from torch import nn
 from torch.optim import Optimizer
 
-from gradgap._monitor.instrument import Instrument
+from gradgap._errors import NotFinite
+from gradgap._isolation import uncompiled
 from gradgap._monitor.log import Log
-from gradgap._probe import Layers, LossFn, Metric, NotFinite, ranks_of, uncompiled
+from gradgap._monitor.recorder import ProbeOptions, Recorder
+from gradgap._probe import Layers
 from gradgap._results import Measurement
+from gradgap._session import LossFn, Metric, connect_ranks
 
 
 @uncompiled
@@ -67,36 +70,31 @@ def measure(
     >>> round(result.cosine.value, 6), result.verdict
     (-1.0, 'no_control')
     """
-    ranks = ranks_of(model, "measure")
-    with ExitStack() as stack:
-        stack.callback(ranks.close)
+    options = ProbeOptions(
+        model=model,
+        loss_fn=loss_fn,
+        train=train,
+        held_out=held_out,
+        control=control,
+        metric=metric,
+        samples=samples,
+        batch_size=batch_size,
+        layers=layers,
+        optimizer=optimizer,
+        mode=mode,
+        seed=seed,
+    )
+    ranks = connect_ranks(model, "measure")
+    with ExitStack() as at_end:
+        at_end.callback(ranks.close)
         with ranks.synchronized():
             log = Log(out, ranks, resume_step=None)
-            stack.callback(log.close)
-            instrument = Instrument(
-                model,
-                loss_fn,
-                train=train,
-                held_out=held_out,
-                control=control,
-                metric=metric,
-                samples=samples,
-                batch_size=batch_size,
-                layers=layers,
-                optimizer=optimizer,
-                mode=mode,
-                seed=seed,
-                ranks=ranks,
-            )
-        difference = instrument.confer()
-        with ranks.synchronized():
-            log.choose_writer()
-            if difference:
-                log.stand_alone(difference)
-            log.recall(instrument.settings, 0)
-        record = instrument.record(0, survive=(NotFinite,), thorough=True)
-        with ranks.synchronized():
-            log.start(record)
+            at_end.callback(log.close)
+            recorder = Recorder(options, ranks)
+        difference = recorder.check_same_settings()
+        log.open(recorder.settings, 0, difference)
+        record = recorder.record(0, survive=(NotFinite,), thorough=True)
+        log.start(record)
         log.add(record)
-    instrument.announce(record)
+    recorder.warn_of(record)
     return record.measurement

@@ -1,21 +1,24 @@
-"""A whole training run."""
+"""``Monitor``: the probes of a whole training run."""
 
 import os
 from contextlib import ExitStack
+from dataclasses import replace
 from types import TracebackType
 from typing import Any, Literal, Self
 
 from torch import nn
 from torch.optim import Optimizer
 
-from gradgap._errors import GradgapError
-from gradgap._monitor.instrument import Instrument
+from gradgap._errors import GradgapError, NotFinite, NotReady
+from gradgap._isolation import uncompiled
 from gradgap._monitor.log import Log
+from gradgap._monitor.recorder import ProbeOptions, Recorder
 from gradgap._monitor.schedule import Schedule
 from gradgap._options import whole_number
-from gradgap._probe import Layers, LossFn, Metric, NotFinite, NotReady, ranks_of, uncompiled
+from gradgap._probe import Layers
 from gradgap._results import Measurement
 from gradgap._runs import Run
+from gradgap._session import LossFn, Metric, connect_ranks
 
 
 class Monitor:
@@ -68,33 +71,36 @@ class Monitor:
         out: str | os.PathLike[str] | None = None,
         resume_step: int | None = None,
     ) -> None:
-        ranks = self._ranks = ranks_of(model, "Monitor")
-        self._late, self._closed = ranks.timed_out, False
+        options = ProbeOptions(
+            model=model,
+            loss_fn=loss_fn,
+            train=train,
+            held_out=held_out,
+            control=control,
+            metric=metric,
+            samples=samples,
+            batch_size=batch_size,
+            layers=layers,
+            optimizer=optimizer,
+            mode=mode,
+            seed=seed,
+        )
+        ranks = connect_ranks(model, "Monitor")
+        self._ranks = ranks
+        self._may_connect_late = ranks.timed_out
+        self._closed = False
         with ExitStack() as on_error:
             on_error.callback(ranks.release)
             on_error.callback(ranks.close)
             with ranks.synchronized():
                 self._every = whole_number("every", every, least=1, word="auto")
-                resuming = resume_step is not None
-                start = whole_number("resume_step", resume_step, least=0) if resuming else 0
-                self._step, self._schedule = start, Schedule(self._every, ranks)
-                self._log = Log(out, ranks, resume_step=start if resuming else None)
-                self._instrument = Instrument(
-                    model,
-                    loss_fn,
-                    train=train,
-                    held_out=held_out,
-                    control=control,
-                    metric=metric,
-                    samples=samples,
-                    batch_size=batch_size,
-                    layers=layers,
-                    optimizer=optimizer,
-                    mode=self._log.mode(mode),
-                    seed=seed,
-                    ranks=ranks,
-                )
-            self._begin()
+                if resume_step is not None:
+                    resume_step = whole_number("resume_step", resume_step, least=0)
+                self._step = resume_step or 0
+                self._schedule = Schedule(self._every, ranks)
+                self._log = Log(out, ranks, resume_step=resume_step)
+                self._recorder = Recorder(replace(options, mode=self._log.mode(mode)), ranks)
+            self._probe_first()
             on_error.pop_all()
 
     @property
@@ -114,9 +120,11 @@ class Monitor:
             )
         whole_number("taken", taken, least=1)
         self._step += int(taken)
-        if self._late:
-            self._meet_again()
-        return self._probe() if self._schedule.due(self._step, taken) else None
+        if self._may_connect_late:
+            self._connect_late()
+        if not self._schedule.is_due(self._step, taken):
+            return None
+        return self._probe()
 
     def close(self) -> None:
         """Probe the final weights, on enough rows for the run's headline, and close its log."""
@@ -134,69 +142,67 @@ class Monitor:
         # After a crash or Ctrl-C, the user wants out, and the model may be half updated.
         self._close(probe=kind is None)
 
-    def _begin(self) -> None:
-        difference = self._confer()
+    def _probe_first(self) -> None:
+        """Probe before training, even if the schedule does not ask for it, to find bad input."""
+        log = self._log
+        recorder = self._recorder
+        difference = self._check_same_settings()
+        log.open(recorder.settings | {"every": self._every or "auto"}, self._step, difference)
         with self._ranks.synchronized():
-            self._log.choose_writer()
-            if difference:
-                self._log.stand_alone(difference)
-            settings = self._instrument.settings | {"every": self._every or "auto"}
-            stored = self._log.recall(settings, self._step)
-            wanted = stored or self._log.last_step is None or self._schedule.includes(self._step)
-            wanted = any(self._ranks.all_gather(wanted))
-        # Even if it is not wanted, since it finds bad input.
+            is_scheduled = log.last_step is None or self._schedule.includes(self._step)
+            is_kept = any(self._ranks.all_gather(log.repeats_step or is_scheduled))
+
+        recorder.prepare(self._step)
+        # A resumed run's first probe is as thorough as the stored one that it replaces.
+        thorough = recorder.was_thorough(log.scored_rows)
         with self._schedule.probing():
-            first = self._instrument.record(
-                self._step,
-                survive=(NotFinite, NotReady),
-                checked=self._schedule.restart,
-                thorough=self._instrument.was_thorough(self._log.scored),  # as the one it replaces
-            )
+            first = recorder.record(self._step, survive=(NotFinite, NotReady), thorough=thorough)
         # Only now, so that bad input leaves no folder behind to block the next attempt.
-        with self._ranks.synchronized():
-            self._log.start(first)
-        if wanted:
-            self._log.add(first)
-            self._instrument.announce(first)
+        log.start(first)
+        if is_kept:
+            log.add(first)
+            recorder.warn_of(first)
 
-    def _confer(self) -> str | None:
-        return self._instrument.confer(every=self._every, resume_step=self._step)
+    def _check_same_settings(self) -> str | None:
+        return self._recorder.check_same_settings(every=self._every, resume_step=self._step)
 
-    def _meet_again(self) -> None:
-        """A rank may only have been slow to start. A training step has lined them all up."""
-        self._late = False
-        if self._ranks.disconnect_reason is None:
-            self._ranks.connect("Monitor.step")
-            try:
-                if difference := self._confer():
-                    self._log.stand_alone(difference)
-            except GradgapError:  # the probes will say what is wrong
-                self._ranks.close()
+    def _connect_late(self) -> None:
+        """Try once more to connect the ranks, now that a training step has lined them all up."""
+        self._may_connect_late = False
+        if self._ranks.disconnect_reason is not None:
+            return
+        self._ranks.connect("Monitor.step")
+        try:
+            difference = self._check_same_settings()
+        except GradgapError:  # the probes will say what is wrong
+            self._ranks.close()
+        else:
+            if difference is not None:
+                self._log.go_on_alone(difference)
 
     @uncompiled
     def _close(self, *, probe: bool) -> None:
         if self._closed:
             return
         self._closed = True
-        with ExitStack() as finally_:
-            # Parting waits for the others, so the folder is complete on whichever rank reads it.
-            finally_.callback(self._ranks.close if probe else self._ranks.abort)
-            finally_.callback(self._log.close)
+        with ExitStack() as at_end:
+            # Closing waits for the other ranks, so the folder is complete for whichever reads it.
+            at_end.callback(self._ranks.close if probe else self._ranks.abort)
+            at_end.callback(self._log.close)
             if probe:
                 self._probe_last()
 
     def _probe_last(self) -> None:
-        """The same whether or not the schedule has just probed these weights."""
-        if self._log.last_step != self._step:
+        """End with a thorough probe, whether or not the schedule has just probed these weights."""
+        if self._log.last_step != self._step or not self._recorder.prober.draws_every_row:
             self._probe(thorough=True)
-        elif not self._instrument.always_thorough:
-            self._probe(thorough=True, repeated=True)
 
-    def _probe(self, *, thorough: bool = False, repeated: bool = False) -> Measurement:
+    def _probe(self, *, thorough: bool = False) -> Measurement:
         self._ranks.check_same_step(f"the probe at step {self._step:,}")
         with self._schedule.probing():
-            record = self._instrument.record(self._step, survive=(Exception,), thorough=thorough)
-            if not (repeated and record.evidence is None):  # else the earlier one is worth more
+            record = self._recorder.record(self._step, survive=(Exception,), thorough=thorough)
+            # A failed probe does not replace an earlier one of the same weights.
+            if record.evidence is not None or self._log.last_step != self._step:
                 self._log.add(record)
-            self._instrument.announce(record)
+            self._recorder.warn_of(record)
         return record.measurement

@@ -1,60 +1,61 @@
-"""When a Monitor probes."""
+"""Decides at which steps a Monitor probes."""
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import perf_counter
 
-from gradgap._probe import Ranks
+from gradgap._distributed import Ranks
 
 _OVERHEAD = 0.04
 """What ``every="auto"`` aims at. It leaves room for a probe that is slower than the last one."""
 
 
 class Schedule:
-    """Every so many steps or, with ``None``, as soon as training has paid for the last probe."""
+    """Probes every so many steps or, with ``None``, once training has paid for the last probe."""
 
     def __init__(self, every: int | None, ranks: Ranks | None = None) -> None:
-        self._every, self._ranks = every, ranks or Ranks()
-        self._start = self._cost = 0.0
-        self._since: float | None = None
-        self._steps = self._next_look = 0
-        """Counted from the last probe."""
+        self._every = every
+        self._ranks = ranks or Ranks()
+        self._probe_seconds = 0.0
+        self._training_since: float | None = None
+        self._steps_since_probe = 0
+        self._steps_until_next_look = 0
 
     def includes(self, step: int) -> bool:
-        """Whether a run that begins here begins with a probe."""
+        """Return whether a run that begins at this step begins with a probe."""
         return self._every is None or step % self._every == 0
 
-    def due(self, step: int, taken: int = 1) -> bool:
-        """Call once for each ``taken`` steps, which end at ``step``."""
+    def is_due(self, step: int, taken: int = 1) -> bool:
+        """Return whether to probe now. Call it once per ``taken`` steps, ending at ``step``."""
         if self._every is not None:
             return step % self._every < taken
         # The clock starts at the first step: what came before it may not have been training.
-        if self._since is None:
-            self._since = perf_counter()
-        self._steps += taken
-        if self._steps < self._next_look:
+        if self._training_since is None:
+            self._training_since = perf_counter()
+        self._steps_since_probe += taken
+        if self._steps_since_probe < self._steps_until_next_look:
             return False
+
         # The ranks' clocks differ, so they compare them. The least cost has no waiting in it.
-        clocks = self._ranks.check_same_step(
-            f"step {step:,}", [perf_counter() - self._since, self._cost]
-        )
-        trained, cost = map(min, zip(*clocks, strict=True))
-        if len(clocks) > 1 and trained:
+        own_clock = [perf_counter() - self._training_since, self._probe_seconds]
+        clocks = self._ranks.check_same_step(f"step {step:,}", own_clock)
+        training_seconds, probe_seconds = map(min, zip(*clocks, strict=True))
+        if len(clocks) > 1 and training_seconds:
             # Comparing makes them wait for each other. So not again before the probe should be
             # due, or the steps have doubled.
-            self._next_look = math.ceil(self._steps * min(2, cost / _OVERHEAD / trained))
-        return bool(trained * _OVERHEAD >= cost)
+            growth = min(2, probe_seconds / _OVERHEAD / training_seconds)
+            self._steps_until_next_look = math.ceil(self._steps_since_probe * growth)
+        return bool(training_seconds * _OVERHEAD >= probe_seconds)
 
     @contextmanager
     def probing(self) -> Iterator[None]:
-        self.restart()
+        """Time the probe in this block, which training must then pay for."""
+        start = perf_counter()
         yield
         end = perf_counter()
-        self._cost, self._steps, self._next_look = end - self._start, 0, 0
-        if self._since is not None:
-            self._since = end
-
-    def restart(self) -> None:
-        """What the probe has cost so far will not be repeated, so training need not pay for it."""
-        self._start = perf_counter()
+        self._probe_seconds = end - start
+        self._steps_since_probe = 0
+        self._steps_until_next_look = 0
+        if self._training_since is not None:
+            self._training_since = end

@@ -8,12 +8,13 @@ from typing import Any
 
 from torch import nn
 
-from gradgap._distributed.shards import Shards
+from gradgap._distributed import Shards
 from gradgap._errors import GradgapError
 
 Layers = int | Mapping[str, str | Sequence[str]] | None
 
-_MOST_BY_DEFAULT, _MOST = 32, 256
+_MOST_BY_DEFAULT = 32
+_MOST = 256
 _REST = "(other)"
 
 # What torch.compile and activation checkpointing put into a parameter's name.
@@ -23,7 +24,10 @@ _Path = tuple[str, ...]
 
 
 class Layering:
-    """Frozen parameters are grouped too, so that unfreezing them renames no layer."""
+    """Assigns a model's parameters to named layers, as the option ``layers`` asks.
+
+    Frozen parameters are assigned too, so that unfreezing them renames no layer.
+    """
 
     def __init__(self, model: nn.Module, option: Any) -> None:
         self._model = model
@@ -32,34 +36,36 @@ class Layering:
         self._names: list[str] = []
         if isinstance(self.option, dict):
             _require_matches(self.option, model)
-        if (count := len(set(self.of_trainable()))) > _MOST:
+        count = len(set(self.of_trainable()))
+        if count > _MOST:
             raise GradgapError(
                 f"layers gives {count:,} layers, and at most {_MOST} can be measured. Pass a "
                 "smaller depth, or fewer names."
             )
 
     def of_trainable(self) -> list[str]:
-        """A name for each parameter that a probe measures, in their order. Empty at depth 0.
+        """Return the layer of each trainable parameter, in their order. Empty at depth 0.
 
-        Not within a probe's isolation, where listing a sharded model's parameters gathers them.
+        Do not call this in isolation, where listing a sharded model's parameters gathers them.
         """
         if self.option == 0:
             return []
         paths = [_path(name) for name, _ in self._model.named_parameters()]
         if paths != self._paths:
-            self._paths, self._names = paths, self._grouped(paths)
+            self._paths = paths
+            self._names = self._assign(paths)
         return [
             name
             for name, parameter in zip(self._names, Shards(self._model).parameters(), strict=True)
             if parameter.requires_grad and not nn.parameter.is_lazy(parameter)
         ]
 
-    def _grouped(self, paths: list[_Path]) -> list[str]:
+    def _assign(self, paths: list[_Path]) -> list[str]:
         if isinstance(self.option, dict):
             return [_first_match(".".join(path), self.option) for path in paths]
         if self.option is not None:
             return [".".join(path[: self.option]) for path in paths]
-        return _merged(_blocks(self._model, paths))
+        return _merged(_default_layers(self._model, paths))
 
 
 def _checked(option: Any) -> int | dict[str, list[str]] | None:
@@ -68,11 +74,9 @@ def _checked(option: Any) -> int | dict[str, list[str]] | None:
     if isinstance(option, numbers.Integral) and not isinstance(option, bool) and int(option) >= 0:
         return int(option)
     if isinstance(option, Mapping) and option and _REST not in option:
-        listed = {n: list(p) if isinstance(p, list | tuple) else [p] for n, p in option.items()}
-        if all(
-            patterns and all(isinstance(text, str) for text in (name, *patterns))
-            for name, patterns in listed.items()
-        ):
+        listed = {name: _as_list(patterns) for name, patterns in option.items()}
+        texts = [*listed, *(pattern for patterns in listed.values() for pattern in patterns)]
+        if all(listed.values()) and all(isinstance(text, str) for text in texts):
             return listed
     raise GradgapError(
         f"layers is {option!r:.200}. Pass a depth in the module tree (0 for no layers), or a dict "
@@ -80,12 +84,16 @@ def _checked(option: Any) -> int | dict[str, list[str]] | None:
     )
 
 
+def _as_list(patterns: Any) -> list[Any]:
+    return list(patterns) if isinstance(patterns, list | tuple) else [patterns]
+
+
 def _path(name: str) -> _Path:
     return tuple(part for part in name.split(".") if part not in _WRAPPERS)
 
 
 def _matches(name: str, pattern: str) -> bool:
-    """A pattern that fits a module fits all that lies in it."""
+    """Return whether the pattern fits a parameter's name, or a module that holds it."""
     return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
 
 
@@ -95,10 +103,10 @@ def _first_match(name: str, layers: Mapping[str, list[str]]) -> str:
 
 
 def _require_matches(layers: Mapping[str, list[str]], model: nn.Module) -> None:
-    names, with_tied = (
-        [".".join(_path(name)) for name, _ in model.named_parameters(remove_duplicate=once)]
-        for once in (True, False)
-    )
+    """Refuse a pattern that fits no parameter, and a layer that is left with none."""
+    names = [".".join(_path(name)) for name, _ in model.named_parameters()]
+    every_use = model.named_parameters(remove_duplicate=False)
+    with_tied = [".".join(_path(name)) for name, _ in every_use]
     taken = {_first_match(name, layers) for name in names}
     for layer, patterns in layers.items():
         for pattern in patterns:
@@ -115,8 +123,12 @@ def _require_matches(layers: Mapping[str, list[str]], model: nn.Module) -> None:
             )
 
 
-def _blocks(model: nn.Module, paths: list[_Path]) -> list[str]:
-    """The model's children; but a lone child is opened, and so is the way to a list of blocks."""
+def _default_layers(model: nn.Module, paths: list[_Path]) -> list[str]:
+    """Return each parameter's layer by default: the child of the model that holds it.
+
+    A lone child is replaced by its own children, and so is each module on the way to a list of
+    modules, such as a transformer's stack of layers.
+    """
     opened = set[_Path]()
     for name, module in model.named_modules():
         stack = _path(name)
@@ -128,22 +140,22 @@ def _blocks(model: nn.Module, paths: list[_Path]) -> list[str]:
         opened.add(paths[0][:depth])
         depth += 1
 
-    def block(path: _Path) -> str:
+    def layer(path: _Path) -> str:
         depth = next(d for d in range(1, len(path) + 1) if path[:d] not in opened)
         return ".".join(path[:depth])
 
-    return [block(path) for path in paths]
+    return [layer(path) for path in paths]
 
 
 def _merged(names: list[str]) -> list[str]:
-    """Too many blocks are joined with their neighbours."""
-    blocks = list(dict.fromkeys(names))
-    if len(blocks) <= _MOST_BY_DEFAULT:
+    """Join neighbouring layers, if there are too many."""
+    layers = list(dict.fromkeys(names))
+    if len(layers) <= _MOST_BY_DEFAULT:
         return names
-    cuts = [len(blocks) * k // _MOST_BY_DEFAULT for k in range(_MOST_BY_DEFAULT + 1)]
-    joined = {
-        block: block if stop - start == 1 else f"{blocks[start]} to {blocks[stop - 1]}"
-        for start, stop in pairwise(cuts)
-        for block in blocks[start:stop]
-    }
-    return [joined[name] for name in names]
+    cuts = [len(layers) * number // _MOST_BY_DEFAULT for number in range(_MOST_BY_DEFAULT + 1)]
+    joined: dict[str, str] = {}
+    for start, stop in pairwise(cuts):
+        neighbours = layers[start:stop]
+        if len(neighbours) > 1:
+            joined |= dict.fromkeys(neighbours, f"{neighbours[0]} to {neighbours[-1]}")
+    return [joined.get(name, name) for name in names]

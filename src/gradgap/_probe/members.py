@@ -1,46 +1,49 @@
-"""The named data sets in a dict: held-out groups and training sources.
+"""Measures the members of a dict of data sets: held-out groups and training sources.
 
 Each has a sample of its own, so that a rare one is measured as well as a common one. They run after
-the probe proper and change none of its numbers.
+the whole data sets, and change none of their numbers.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
-from gradgap._datasets.rows import Rows
-from gradgap._datasets.sampling import Chunk, MemberSampler, Sampler, covers
+from gradgap._datasets import Chunk, MemberSampler, Rows, Sampler, covers
 from gradgap._errors import NotFinite
-from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN, Member, Scores
-from gradgap._probe.collected import Collected
+from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN, Evidence, Member, Scores
 from gradgap._probe.outliers import Outliers
+from gradgap._probe.pieces import Chunks, SamplingPlan
+from gradgap._probe.products import Products, take_products
+from gradgap._session import Session
 
-MOST = 64
-"""On each side. With many more, Holm's correction would ask for a p-value that no test gives."""
+# On each side. With many more, Holm's correction would ask for a p-value that no test gives.
+_MOST_MEMBERS = 64
 
 # Members that share one pass over the other side. The Gram matrix grows with their square.
 _AT_A_TIME = 16
 
-_FULL_BATCHES = 8 * BLOCKS
+_ROWS_FOR_BATCHES_OF_8 = 8 * BLOCKS
 
-_KIND = {TRAIN: "sources", HELD_OUT: "groups"}
+_PLURAL = {TRAIN: "sources", HELD_OUT: "groups"}
+_OTHER_SIDE = {HELD_OUT: TRAIN, TRAIN: HELD_OUT}
 
-Chunks = dict[str, list[Chunk]]
 
+@dataclass(frozen=True)
+class MeasuredMembers:
+    """The evidence about each member, by side and name, and the notes that go with it."""
 
-class Found(NamedTuple):
-    members: dict[str, dict[str, Member]]
-    """Per side and name."""
+    by_side: dict[str, dict[str, Member]]
     notes: list[str]
 
 
 @dataclass(frozen=True, eq=False)
 class _Entry:
+    """A member that is large enough to be measured."""
+
     side: str
     name: str
     label: str
-    """What errors call it."""
-    start: int
+    """What errors call it, such as ``held_out['night']``."""
+    first_row: int
     """The number of its first row in its side."""
     sampler: MemberSampler
     control: str | None
@@ -48,47 +51,55 @@ class _Entry:
 
 
 class Members:
+    """The groups and sources of a probe's data sets, each with a sampler of its own."""
+
     def __init__(self, data: Mapping[str, Rows], sampler: Sampler) -> None:
         self.data: dict[str, Rows] = {}
-        """By label."""
+        """By label: the measured members, and the control once for each way it is cut."""
         self.notes: list[str] = []
-        self._sides = data
         self._entries: list[_Entry] = []
         self._listed: dict[str, dict[str, Member]] = {TRAIN: {}, HELD_OUT: {}}
         controls: dict[tuple[int, int], str] = {}
-        for side, kind in _KIND.items():
-            if (count := len(data[side].members)) > MOST:
+        for side, plural in _PLURAL.items():
+            count = len(data[side].members)
+            if count > _MOST_MEMBERS:
                 self.notes.append(
-                    f"{side} has {count:,} {kind}, so they are measured only together. Merge them "
-                    f"into {MOST} or fewer to get a result for each."
+                    f"{side} has {count:,} {plural}, so they are measured only together. Merge "
+                    f"them into {_MOST_MEMBERS} or fewer to get a result for each."
                 )
                 continue
-            for name, start, rows in _apart(data[side]):
-                small = len(rows if rows.clusters is None else set(rows.clusters)) < BLOCKS
-                self._listed[side][name] = Member(len(rows), too_small=small)
-                if small:
+            for name, first_row, rows in _members_of(data[side]):
+                units = len(rows) if rows.clusters is None else len(set(rows.clusters))
+                self._listed[side][name] = Member(len(rows), too_small=units < BLOCKS)
+                if units < BLOCKS:
                     continue
-                label, control = f"{side}[{name!r}]", None
-                own = sampler.for_member(label, rows, tested=side == HELD_OUT)
-                if own.cut is not None:
-                    control = controls.setdefault(own.cut, f"{CONTROL}, beside {label}")
+                label = f"{side}[{name!r}]"
+                own_sampler = sampler.for_member(label, rows, tested=side == HELD_OUT)
+                control = None
+                if own_sampler.cut is not None:
+                    control = controls.setdefault(own_sampler.cut, f"{CONTROL}, beside {label}")
                     self.data[control] = data[CONTROL]
                 self.data[label] = rows
-                self._entries.append(_Entry(side, name, label, start, own, control))
+                self._entries.append(_Entry(side, name, label, first_row, own_sampler, control))
 
     @property
-    def rows(self) -> dict[str, list[tuple[str, int]]]:
-        """The size of each, for the sides that have any."""
+    def measured(self) -> dict[str, Rows]:
+        """The members that are measured, by label."""
+        return {entry.label: self.data[entry.label] for entry in self._entries}
+
+    @property
+    def sizes(self) -> dict[str, list[tuple[str, int]]]:
+        """Each member's name and rows, under ``"groups"`` and ``"sources"`` if there are any."""
         return {
-            _KIND[side]: [(name, member.rows) for name, member in members.items()]
+            _PLURAL[side]: [(name, member.rows) for name, member in members.items()]
             for side, members in self._listed.items()
             if members
         }
 
     def small_batch_notes(self, samples: int | None) -> list[str]:
-        """For a model that normalises over each batch."""
-        usual = min(samples or _FULL_BATCHES, _FULL_BATCHES)
-        small = [entry.label for entry in self._entries if len(self.data[entry.label]) < usual]
+        """Return a note if a member's batches are too small for their own BatchNorm statistics."""
+        enough = min(samples or _ROWS_FOR_BATCHES_OF_8, _ROWS_FOR_BATCHES_OF_8)
+        small = [label for label, rows in self.measured.items() if len(rows) < enough]
         if not small:
             return []
         more = f" and {len(small) - 1} more" if len(small) > 1 else ""
@@ -98,18 +109,20 @@ class Members:
         ]
 
     def labels(self, side: str) -> dict[str, str]:
-        """By name, those of the side's members that are measured."""
+        """Return the labels of a side's measured members, by name."""
         return {entry.name: entry.label for entry in self._entries if entry.side == side}
 
     def outliers(self, of_sides: Mapping[str, Outliers]) -> dict[str, Outliers]:
-        """By label, each member's share of its side's."""
-        return {
-            e.label: of_sides[e.side].within(e.start, e.start + len(self.data[e.label]))
-            for e in self._entries
-            if e.side in of_sides
-        }
+        """Return each member's share of its side's outliers, by label."""
+        found = {}
+        for entry in self._entries:
+            if entry.side in of_sides:
+                stop = entry.first_row + len(self.data[entry.label])
+                found[entry.label] = of_sides[entry.side].within(entry.first_row, stop)
+        return found
 
-    def draw(self, step: int) -> Chunks:
+    def draw(self, step: int) -> dict[str, list[Chunk]]:
+        """Draw the chunks of each member, and of the control's rows beside it."""
         chunks = {}
         for entry in self._entries:
             chunks[entry.label] = entry.sampler.draw(step)
@@ -119,57 +132,72 @@ class Members:
 
     def measure(
         self,
-        chunks: Chunks,
-        collect: Callable[[Chunks], Collected],
-        control: Scores | None,
-        *,
-        frugal: bool,
-    ) -> Found:
-        """``chunks`` holds the whole sides' too. ``frugal`` is for a large model.
+        session: Session,
+        step: int,
+        side_chunks: Chunks,
+        plan: SamplingPlan,
+        control_scores: Scores | None,
+    ) -> MeasuredMembers:
+        """Compare each group with the training data's chunks, and each source with the held-out.
 
-        A group's drop is from the ``control`` scores, or else from the rows it is tested against.
+        A group's drop is from ``control_scores``, or else from the rows that it is tested against.
         """
-        found = Found({side: dict(members) for side, members in self._listed.items()}, [])
-        for side, other in ((HELD_OUT, TRAIN), (TRAIN, HELD_OUT)):
+        found = MeasuredMembers({side: dict(own) for side, own in self._listed.items()}, [])
+        chunks = self.draw(step)
+        for side, other in _OTHER_SIDE.items():
             entries = [entry for entry in self._entries if entry.side == side]
-            anchor = [Chunk(chunk.rows, 0) for chunk in chunks[other]]
+            other_chunks = [Chunk(chunk.rows, tested=0) for chunk in side_chunks[other]]
+            at_a_time = _AT_A_TIME
             # An exact result needs whole gradients, and a large model has room for few.
-            whole = [e for e in entries if covers(chunks[e.label], self.data[e.label])]
-            exact = whole and covers(anchor, self._sides[other])
-            size = 1 if frugal and exact else _AT_A_TIME
-            for start in range(0, len(entries), size):
-                some = entries[start : start + size]
-                labels = [label for e in some for label in (e.label, e.control) if label]
-                collected = collect({other: anchor} | {label: chunks[label] for label in labels})
+            any_whole = any(covers(chunks[e.label], self.data[e.label]) for e in entries)
+            if any_whole and covers(other_chunks, plan.data[other]) and session.is_sketched():
+                at_a_time = 1
+            for start in range(0, len(entries), at_a_time):
+                some = entries[start : start + at_a_time]
+                compared = {other: other_chunks} | _chunks_of(some, chunks)
+                products = take_products(session, compared, plan)
                 for entry in some:
-                    self._note_down(entry, collected, control, found)
+                    evidence, notes = _member_evidence(entry, products, control_scores)
+                    members = found.by_side[side]
+                    members[entry.name] = replace(members[entry.name], evidence=evidence)
+                    found.notes.extend(notes)
         return found
 
-    @staticmethod
-    def _note_down(
-        entry: _Entry, collected: Collected, control: Scores | None, found: Found
-    ) -> None:
-        roles = {TRAIN: TRAIN, HELD_OUT: HELD_OUT} | {entry.side: entry.label}
-        tested = () if entry.control is None else (entry.label, entry.control)
-        members = found.members[entry.side]
-        try:
-            evidence = collected.evidence(roles, tested)
-        except NotFinite as error:
-            found.notes.append(f"{error} So {entry.label} has no result in that probe.")
-        else:
-            if entry.control is not None:
-                own = collected.scores(entry.label)
-                beside = control or collected.scores(entry.control)
-                evidence = replace(evidence, scores={HELD_OUT: own, CONTROL: beside})
-            found.notes.extend(filter(None, [collected.doubt(entry.label)]))
-            members[entry.name] = replace(members[entry.name], evidence=evidence)
+
+def _chunks_of(entries: list[_Entry], chunks: Chunks) -> dict[str, list[Chunk]]:
+    found = {}
+    for entry in entries:
+        found[entry.label] = chunks[entry.label]
+        if entry.control is not None:
+            found[entry.control] = chunks[entry.control]
+    return found
 
 
-def _apart(whole: Rows) -> Iterator[tuple[str, int, Rows]]:
-    """The ids may have been given for all of the dict at once."""
-    start = 0
+def _member_evidence(
+    entry: _Entry, products: Products, control_scores: Scores | None
+) -> tuple[Evidence | None, list[str]]:
+    """Return one member's evidence, or ``None`` if it is not finite, and any notes on it."""
+    roles = {TRAIN: TRAIN, HELD_OUT: HELD_OUT} | {entry.side: entry.label}
+    tested = () if entry.control is None else (entry.label, entry.control)
+    try:
+        evidence = products.evidence(roles, tested)
+    except NotFinite as error:
+        return None, [f"{error} So {entry.label} has no result in that probe."]
+    if entry.control is not None:
+        scores = {
+            HELD_OUT: products.scores(entry.label),
+            CONTROL: control_scores or products.scores(entry.control),
+        }
+        evidence = replace(evidence, scores=scores)
+    doubt = products.why_unreliable(entry.label)
+    return evidence, [] if doubt is None else [doubt]
+
+
+def _members_of(whole: Rows) -> Iterator[tuple[str, int, Rows]]:
+    """Yield each member's name, first row and rows, with its share of the whole's cluster ids."""
+    first_row = 0
     for name, rows in whole.members.items():
         if whole.clusters is not None:
-            rows = replace(rows, clusters=whole.clusters[start : start + len(rows)])
-        yield name, start, rows
-        start += len(rows)
+            rows = replace(rows, clusters=whole.clusters[first_row : first_row + len(rows)])
+        yield name, first_row, rows
+        first_row += len(rows)

@@ -14,15 +14,14 @@ from torch import Tensor, nn
 from torch.optim import SGD, Adam, Optimizer
 
 from gradgap._clipping import Clipped
-from gradgap._distributed.ranks import Ranks
-from gradgap._distributed.shards import Shards, is_sharded, whole
+from gradgap._devices import copy_to_host
+from gradgap._distributed import Ranks, Shards, is_sharded, whole
 from gradgap._errors import GradgapError
-from gradgap._session.sums.blocks import matrix
-from gradgap._session.transfers import on_host
+from gradgap._session import as_matrix
 
-_Group = Mapping[str, Any]
+_ParamGroup = Mapping[str, Any]
 _State = Mapping[str, Tensor]
-_Rule = Callable[[Tensor, Tensor, _State, _Group, float], Tensor]
+_Rule = Callable[[Tensor, Tensor, _State, _ParamGroup, float], Tensor]
 
 _MOMENTS = ("momentum_buffer", "exp_avg", "exp_avg_sq", "max_exp_avg_sq")
 _WRAPPERS = {
@@ -42,14 +41,14 @@ class Update:
     """One parameter's next step, as a function of its gradient."""
 
     rule: _Rule
-    group: _Group
+    group: _ParamGroup
     weights: Tensor
     moments: _State
     steps: float
     """The steps that this parameter has taken."""
 
     def __call__(self, gradients: Tensor, entries: slice) -> Tensor:
-        """What a step subtracts from these entries, for each row of float64 ``gradients``."""
+        """Return what a step subtracts from these entries, per row of float64 ``gradients``."""
         moments = {name: moment[entries].double() for name, moment in self.moments.items()}
         if self.group["maximize"]:
             gradients = -gradients
@@ -59,11 +58,11 @@ class Update:
 
 
 class UnknownOptimizer(GradgapError):
-    """It is an optimizer, but its update cannot be followed. The rest is still measured."""
+    """An optimizer whose update cannot be followed. The gradients are still measured."""
 
 
-class Stepper:
-    """A view of the user's optimizer that only reads."""
+class OptimizerView:
+    """Reads the user's optimizer, to work out the update that it would make. It never writes."""
 
     def __init__(self, optimizer: Any, model: nn.Module) -> None:
         self.clipping = optimizer if isinstance(optimizer, Clipped) else Clipped(optimizer)
@@ -74,54 +73,73 @@ class Stepper:
         self._model = model
         self._at_start = Shards(model).parameters()
         """The model's parameters. During a probe, the model hides those that are sharded."""
-        if not self.groups().keys() & set(map(id, self._at_start)):
+        if not self.param_groups().keys() & set(map(id, self._at_start)):
             raise GradgapError(
                 "The optimizer holds none of the model's parameters. "
                 "Pass the optimizer that trains this model, or leave optimizer out."
             )
 
-    def groups(self) -> Mapping[int, _Group]:
-        """Each parameter's group, by the parameter's id. Groups can be added during a run."""
+    def param_groups(self) -> Mapping[int, _ParamGroup]:
+        """Return each parameter's group of settings, by its id. A run may add groups."""
         pairs = [(id(p), group) for group in self._optimizer.param_groups for p in group["params"]]
-        if len(groups := dict(pairs)) < len(pairs):
+        groups = dict(pairs)
+        if len(groups) < len(pairs):
             raise GradgapError(
                 "The optimizer holds a parameter twice, so it would update it twice in one step. "
                 "List tied weights once, as model.parameters() does."
             )
         return groups
 
-    def outline(self, parameters: Sequence[Tensor]) -> int:
-        """Depends on which of these the optimizer holds, and on their rates."""
-        groups = self.groups()
+    def checksum(self, parameters: Sequence[Tensor]) -> int:
+        """Return a number that depends on which of these the optimizer holds, at what rates."""
+        groups = self.param_groups()
         rates = [_setting(groups[id(p)]["lr"]) if id(p) in groups else None for p in parameters]
         return zlib.crc32(repr(rates).encode())
 
     def updates(self, parameters: Sequence[Tensor], ranks: Ranks) -> Iterator[tuple[int, Update]]:
-        """For each of these parameters that the optimizer holds: its place, and its update."""
-        groups = self.groups()
-        held = [(i, p, self._state(p)) for i, p in enumerate(parameters) if id(p) in groups]
-        values = on_host(t for _, p, state in held for t in _whole([p, *state.values()], ranks))
-        for place, parameter, state in held:
-            weights = matrix(next(values)).flatten()
-            moments = {name: matrix(next(values)).flatten() for name in state}
+        """Yield the position and the update of each of these that the optimizer holds."""
+        groups = self.param_groups()
+        states = {
+            position: self._state(parameter)
+            for position, parameter in enumerate(parameters)
+            if id(parameter) in groups
+        }
+
+        def tensors() -> Iterator[Tensor]:
+            for position, state in states.items():
+                yield from _whole([parameters[position], *state.values()], ranks)
+
+        on_host = copy_to_host(tensors())
+        for position, state in states.items():
+            weights = as_matrix(next(on_host)).flatten()
+            moments = {name: as_matrix(next(on_host)).flatten() for name in state}
             steps = _setting(moments.pop("step", 0))
-            yield place, Update(self._rule, groups[id(parameter)], weights, moments, steps)
+            group = groups[id(parameters[position])]
+            yield position, Update(self._rule, group, weights, moments, steps)
 
     def _state(self, parameter: Tensor) -> dict[str, Tensor]:
         # Not state[parameter], which would insert an entry.
         state = self._optimizer.state.get(parameter, {})
-        names = [name for name in (*_MOMENTS, "step") if state.get(name) is not None]
-        return {n: state[n] if torch.is_tensor(state[n]) else torch.tensor(state[n]) for n in names}
+        found = {}
+        for name in (*_MOMENTS, "step"):
+            value = state.get(name)
+            if value is not None:
+                found[name] = value if torch.is_tensor(value) else torch.tensor(value)
+        return found
 
     def notes(self) -> list[str]:
+        """Return a note if the optimizer also trains parameters outside the model."""
         inside = set(map(id, [*self._at_start, *Shards(self._model).parameters()]))
         held = (p for group in self._optimizer.param_groups for p in group["params"])
         outside = any(p.requires_grad and id(p) not in inside for p in held)
         return [_OUTSIDE] if outside else []
 
 
-def _sgd(gradients: Tensor, weights: Tensor, moments: _State, group: _Group, _: float) -> Tensor:
-    momentum, decay = _setting(group["momentum"]), _setting(group["weight_decay"])
+def _sgd(
+    gradients: Tensor, weights: Tensor, moments: _State, group: _ParamGroup, _: float
+) -> Tensor:
+    momentum = _setting(group["momentum"])
+    decay = _setting(group["weight_decay"])
     if decay:
         gradients = gradients.add(weights, alpha=decay)
     if not momentum:
@@ -130,17 +148,21 @@ def _sgd(gradients: Tensor, weights: Tensor, moments: _State, group: _Group, _: 
     if "momentum_buffer" in moments:
         kept = momentum * moments["momentum_buffer"]
         velocity = kept.add(gradients, alpha=1 - _setting(group["dampening"]))
-    return gradients.add(velocity, alpha=momentum) if group["nesterov"] else velocity
+    if group["nesterov"]:
+        return gradients.add(velocity, alpha=momentum)
+    return velocity
 
 
 def _adam(
-    gradients: Tensor, weights: Tensor, moments: _State, group: _Group, steps: float
+    gradients: Tensor, weights: Tensor, moments: _State, group: _ParamGroup, steps: float
 ) -> Tensor:
     beta1, beta2 = map(_setting, group["betas"])
-    decay, decoupled = _setting(group["weight_decay"]), group["decoupled_weight_decay"]
+    decay = _setting(group["weight_decay"])
+    decoupled = group["decoupled_weight_decay"]
     if decay and not decoupled:
         gradients = gradients.add(weights, alpha=decay)
-    first, second = (1 - beta1) * gradients, (1 - beta2) * gradients.square()
+    first = (1 - beta1) * gradients
+    second = (1 - beta2) * gradients.square()
     if "exp_avg" in moments:
         first.add_(moments["exp_avg"], alpha=beta1)
         second.add_(moments["exp_avg_sq"], alpha=beta2)
@@ -148,11 +170,13 @@ def _adam(
             second = torch.maximum(second, moments["max_exp_avg_sq"])
     scale = second.div_(1 - beta2 ** (steps + 1)).sqrt_().add_(_setting(group["eps"]))
     direction = first.div_(1 - beta1 ** (steps + 1)).div_(scale)
-    return direction.add_(weights, alpha=decay) if decay and decoupled else direction
+    if decay and decoupled:
+        direction.add_(weights, alpha=decay)
+    return direction
 
 
 def _unwrapped(optimizer: Any) -> Any:
-    """These trainers' wrappers decide when the optimizer steps, and leave the update alone."""
+    """Return the optimizer inside the trainers' wrappers, which decide only when it steps."""
     while any(
         (kind.__module__.partition(".")[0], kind.__name__) in _WRAPPERS
         for kind in type(optimizer).__mro__[:2]
@@ -162,6 +186,7 @@ def _unwrapped(optimizer: Any) -> Any:
 
 
 def _rule(optimizer: Any) -> _Rule:
+    """Return the optimizer's update rule, or raise an error that says why it is unknown."""
     name = type(optimizer).__name__
     rules: dict[type[Optimizer], _Rule] = {SGD: _sgd, Adam: _adam}  # AdamW is an Adam
     cause = f"optimizer is of type {name}, whose update gradgap does not know."
@@ -180,7 +205,7 @@ def _rule(optimizer: Any) -> _Rule:
 
 
 def _inner(method: Any) -> Any:
-    """The function under torch's own wrappers, which run hooks and count steps for schedulers."""
+    """Return the function under torch's own wrappers, which run hooks and count steps."""
     while True:
         method = getattr(method, "__func__", method)
         # Not __module__, which functools.wraps copies onto anybody's wrapper.
@@ -195,8 +220,9 @@ def _setting(value: float | Tensor) -> float:
 
 
 def _whole(tensors: list[Tensor], ranks: Ranks) -> list[Tensor]:
-    """A parameter and its state. Shards are gathered, on all ranks together."""
-    if not (shards := list(filter(is_sharded, tensors))):
+    """Return a parameter and its state whole. Shards are gathered, on all ranks together."""
+    shards = list(filter(is_sharded, tensors))
+    if not shards:
         return [tensor.detach() for tensor in tensors]
     ranks.all_gather(None)  # so that no rank gathers after another has failed
     gathered = iter(whole(shards, [shard.dtype for shard in shards]))

@@ -1,22 +1,27 @@
 """Finds the rare rows that dominate a gradient, which a sample would mostly miss.
 
 A sample without them looks sure of a wrong answer. So many more rows are scanned, with forward
-passes alone, and every chunk then gets its share of those that stand out.
+passes alone, and every chunk then gets its share of those that stand out. The scan takes the size
+of many rows together, and splits up only the lots whose size stands out.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gradgap._datasets.rows import Indices, Rows
-from gradgap._distributed.ranks import Ranks
+from gradgap._datasets import Indices
 from gradgap._evidence import BLOCKS, Floats
-from gradgap._session.passes import Passes
+from gradgap._session import Selection, Session
 
 # The first scan sees a row in a thousand 98 times in 100. If it finds any, the second goes on.
-_FIRST_ROWS, _FIRST_SAMPLES, _MOST_SAMPLES = 4096, 32, 256
-_GROUP, _SPLIT = 64, 8
+_FIRST_SCAN_ROWS = 4096
+_FIRST_SCAN_SAMPLES = 32
+_SECOND_SCAN_SAMPLES = 256
+
+_PILOT_ROWS = 32 * BLOCKS
+_LOT_ROWS = 64
+_PARTS_PER_SPLIT = 8
 
 # One row in a thousand at this many standard deviations varies as much as all the others.
 _DEVIATIONS = 32
@@ -25,80 +30,107 @@ _DEVIATIONS_PER_MAD = 1.4826
 # Above this mean, a cross entropy has so many large losses that no few dominate.
 _HIGH_LOSS = 0.05
 
-_Size = Callable[[Indices], float]
-"""A sum over some rows, to which an outlier adds far more than the others."""
-
 
 @dataclass(frozen=True, eq=False)
 class Outliers:
+    """The rows of one data set that stand out."""
+
     rows: Indices
-    scanned: float
-    """The share of the data set that they were found in."""
+    scanned_share: float
+    """The share of the data set that was searched for them."""
 
     def within(self, start: int, stop: int) -> "Outliers":
-        """Those of a part of the data set, in its own numbering."""
+        """Return those in a range of the data set's rows, numbered from its start."""
         return replace(self, rows=self.rows[(self.rows >= start) & (self.rows < stop)] - start)
 
 
-def find_outliers(
-    passes: Passes, name: str, data: Rows, *, samples: int, batch_size: int, seed: int, ranks: Ranks
-) -> Outliers | None:
-    """All ranks call this together, and share the work."""
-    data = replace(data, weights=None)
-    order = np.random.default_rng(seed).permutation(len(data))[: _MOST_SAMPLES * samples]
-    size = _size(passes, name, data, order[:samples], batch_size, ranks)
-    if size is None:
-        return None
-
-    def sizes(groups: Sequence[Indices]) -> Floats:
-        return np.array(ranks.map(size, groups), dtype=float)
-
-    first = min(_FIRST_ROWS, _FIRST_SAMPLES * samples)
-    groups = _groups(order[:first])
-    totals = sizes(groups)
-    lengths = np.array([len(group) for group in groups])
-    if not np.isfinite(totals).any():  # the probe will say so
-        return None
-    usual = float(np.median((totals / lengths)[np.isfinite(totals)]))
-    deviations = (abs(totals - usual * lengths) / np.sqrt(lengths))[np.isfinite(totals)]
-    # Rows that are all alike differ by rounding, and that is no outlier.
-    spread = max(_DEVIATIONS_PER_MAD * float(np.median(deviations)), 0.1 * abs(usual))
-
-    def search(groups: Sequence[Indices], totals: Floats) -> list[int]:
-        """Split the groups that stand out, down to single rows."""
-        excess = totals - usual * np.array([len(group) for group in groups])
-        odd = [g for g, over in zip(groups, excess, strict=True) if over > _DEVIATIONS * spread]
-        found = [int(group[0]) for group in odd if len(group) == 1]
-        parts = [p for g in odd if len(g) > 1 for p in np.array_split(g, min(_SPLIT, len(g)))]
-        return found + search(parts, sizes(parts)) if parts else found
-
-    if not (found := search(groups, totals)):
-        return None
-    if len(order) > first:
-        groups = _groups(order[first:])
-        found += search(groups, sizes(groups))
-    return Outliers(np.sort(found), len(order) / len(data))
+def find_outliers(session: Session, samples: int, seed: int) -> dict[str, Outliers]:
+    """Return the outliers of each data set that has any, and more rows than ``samples``."""
+    found = {}
+    with session.isolated():
+        for name, data in session.data.items():
+            if len(data) > samples:
+                found[name] = _Scan(session, name, samples, seed).run()
+    return {name: outliers for name, outliers in found.items() if outliers is not None}
 
 
-def _groups(rows: Indices) -> list[Indices]:
-    return np.array_split(rows, min(max(len(rows) // _GROUP, 2 * BLOCKS), len(rows)))
+class _Scan:
+    """The search in one data set.
+
+    A row's size is its loss or, where only a huge input can give a huge gradient, its input's.
+    """
+
+    def __init__(self, session: Session, name: str, samples: int, seed: int) -> None:
+        self._session = session
+        self._name = name
+        self._data = replace(session.data[name], weights=None)
+        self._samples = samples
+        self._seed = seed
+        self._by_inputs = False
+        self._usual_size = 0.0
+        self._spread = 0.0
+
+    def run(self) -> Outliers | None:
+        order = np.random.default_rng(self._seed).permutation(len(self._data))
+        order = order[: _SECOND_SCAN_SAMPLES * self._samples]
+        self._by_inputs = self._loss_is_bounded(order[: min(self._samples, _PILOT_ROWS)])
+        if self._by_inputs and not self._session.loss_form.float_inputs:
+            return None
+
+        first_scan = min(_FIRST_SCAN_ROWS, _FIRST_SCAN_SAMPLES * self._samples)
+        lots = _lots(order[:first_scan])
+        sizes = self._sizes(lots)
+        if not np.isfinite(sizes).any():  # the probe will say so
+            return None
+        self._learn_usual_size(lots, sizes)
+        found = self._search(lots, sizes)
+        if not found:
+            return None
+        if len(order) > first_scan:
+            lots = _lots(order[first_scan:])
+            found += self._search(lots, self._sizes(lots))
+        return Outliers(np.sort(found), len(order) / len(self._data))
+
+    def _loss_is_bounded(self, pilot: Indices) -> bool:
+        """Return whether the loss is a cross entropy that is high enough to have no outliers."""
+        selections = self._select(np.array_split(pilot, BLOCKS))
+        means = [total.mean for total in self._session.losses(selections, seed=self._seed)]
+        return bool(self._session.loss_form.bounded and np.median(means) > _HIGH_LOSS)
+
+    def _learn_usual_size(self, lots: Sequence[Indices], sizes: Floats) -> None:
+        finite = np.isfinite(sizes)
+        lengths = np.array([len(lot) for lot in lots])[finite]
+        self._usual_size = float(np.median(sizes[finite] / lengths))
+        deviations = abs(sizes[finite] - self._usual_size * lengths) / np.sqrt(lengths)
+        spread = _DEVIATIONS_PER_MAD * float(np.median(deviations))
+        # Rows that are all alike differ by rounding, and that is no outlier.
+        self._spread = max(spread, 0.1 * abs(self._usual_size))
+
+    def _search(self, lots: Sequence[Indices], sizes: Floats) -> list[int]:
+        """Split the lots that stand out, down to single rows."""
+        found = []
+        parts = []
+        for lot, size in zip(lots, sizes, strict=True):
+            excess = size - self._usual_size * len(lot)
+            if excess > _DEVIATIONS * self._spread:
+                if len(lot) == 1:
+                    found.append(int(lot[0]))
+                else:
+                    parts += np.array_split(lot, min(_PARTS_PER_SPLIT, len(lot)))
+        if parts:
+            found += self._search(parts, self._sizes(parts))
+        return found
+
+    def _sizes(self, lots: Sequence[Indices]) -> Floats:
+        selections = self._select(lots)
+        if self._by_inputs:
+            return np.array(self._session.input_sizes(selections, seed=self._seed))
+        return np.array([total.loss for total in self._session.losses(selections, seed=self._seed)])
+
+    def _select(self, lots: Sequence[Indices]) -> list[Selection]:
+        return [Selection(self._name, self._data, lot) for lot in lots]
 
 
-def _size(
-    passes: Passes, name: str, data: Rows, pilot: Indices, batch_size: int, ranks: Ranks
-) -> _Size | None:
-    """The loss or, where only a huge input can give a huge gradient, the inputs' size."""
-
-    def loss(rows: Indices) -> float:
-        return passes.tally(name, data, rows, batch_size, 0).loss
-
-    def mean_loss(rows: Indices) -> float:
-        return passes.tally(name, data, rows, batch_size, 0).mean
-
-    means = ranks.map(mean_loss, np.array_split(pilot[: 32 * BLOCKS], BLOCKS))
-    form = passes.agreed_form(ranks)
-    if not (form.bounded and np.median(means) > _HIGH_LOSS):
-        return loss
-    if not form.float_inputs:
-        return None
-    return lambda rows: passes.input_size(name, data, rows, batch_size)
+def _lots(rows: Indices) -> list[Indices]:
+    count = max(len(rows) // _LOT_ROWS, 2 * BLOCKS)
+    return np.array_split(rows, min(count, len(rows)))

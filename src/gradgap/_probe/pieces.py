@@ -1,18 +1,22 @@
-"""The rows that each of a probe's sums is over, and the rank that runs them.
+"""Cuts a probe's chunks into pieces, each of which gets one summed gradient.
 
 As a rule a chunk is one piece. It is cut up where the estimates and the test need different rows.
 """
 
-from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from enum import Flag, auto
 
 import numpy as np
 
-from gradgap._datasets.rows import Indices, Rows
-from gradgap._datasets.sampling import Chunk, covers, derived_generator, first_row
+from gradgap._datasets import Chunk, Indices, Rows, covers, derived_generator, first_row
 from gradgap._evidence import BLOCKS
 from gradgap._probe.outliers import Outliers
+from gradgap._session import Reference, Selection
+
+Chunks = Mapping[str, list[Chunk]]
+"""The chunks that were drawn, by their data set's name."""
 
 # A random loss runs twice on a sample that is over this share of its data set.
 _REPEATED_SHARE = 1 / 8
@@ -21,37 +25,46 @@ _OUTLIERS_PER_CHUNK = 32
 
 
 class Use(Flag):
+    """What a piece's gradient and loss count in."""
+
     NONE = 0
     ESTIMATE = auto()
+    """The estimates of the cosine and the paper's other quantities."""
     TEST = auto()
+    """The permutation test of the held-out data against the control."""
     DROP = auto()
-    """The plain sample, whose spread is that of the data set's population."""
+    """The drop in the loss. It needs the plain sample, whose spread is that of the population."""
 
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    name: str
-    """The data set's."""
-    rows: Indices
+    """A selection of rows, and its place in the probe."""
+
+    selection: Selection
     chunk: int
-    """Its number in the data set."""
+    """The number of the chunk that it belongs to, in its data set."""
     use: Use
-    key: int
-    """Seeds its batches, whichever rank runs them and in whatever order."""
-    factor: float = 1.0
-    """What its rows' losses are multiplied by."""
-    weighted: bool = True
-    """False if its rows were drawn by their weights, which then must not count again."""
-    repeat: bool = False
+    is_repeat: bool = False
     """Whether it is the second run of the chunk's rows."""
-    outliers: bool = False
+    is_outliers: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.selection.name
+
+    @property
+    def size(self) -> int:
+        return len(self.selection.rows)
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
-    """What it takes to sample these data sets well, for this loss."""
+class SamplingPlan:
+    """What one probe must know of the loss and the data, in order to sample them well."""
 
+    data: Mapping[str, Rows]
+    """The data sets, and their groups and sources."""
     seed: int
+    reference: Reference
     own_statistics: bool = False
     """Whether BatchNorm may use each batch's own statistics, so that small batches are poor."""
     coupled_batch: int | None = None
@@ -60,107 +73,126 @@ class Design:
     """The data sets whose rows give another gradient each time."""
     outliers: Mapping[str, Outliers] = field(default_factory=dict)
 
-    def is_independent(self, chunks: list[Chunk], data: Rows) -> bool:
-        """Whether the estimates draw each chunk from the whole data set, as training would."""
+    def draws_as_in_training(self, name: str, chunks: list[Chunk]) -> bool:
+        """Return whether the estimates draw each chunk anew from the whole data set."""
+        data = self.data[name]
         by_weight = data.weights is not None and not covers(chunks, data)
         return by_weight or self.coupled_batch is not None
 
-    def is_random(self, name: str, chunks: list[Chunk], data: Rows) -> bool:
-        return name in self.random or self.is_independent(chunks, data)
+    def is_random(self, name: str, chunks: list[Chunk]) -> bool:
+        """Return whether even a sample of all rows would leave an error."""
+        return name in self.random or self.draws_as_in_training(name, chunks)
 
-    def is_repeated(self, name: str, chunks: list[Chunk], data: Rows) -> bool:
-        """Whether each chunk runs twice, which tells the noise from the rows' own spread."""
-        share = sum(len(chunk.rows) for chunk in chunks) / len(data)
-        noisy = name in self.random and not self.is_independent(chunks, data)
-        return noisy and chunks[0].estimated and share > _REPEATED_SHARE
+    def is_exact(self, name: str, chunks: list[Chunk]) -> bool:
+        """Return whether these chunks add up to the data set's whole gradient."""
+        is_whole = chunks[0].estimated and covers(chunks, self.data[name])
+        return is_whole and not self.is_random(name, chunks)
+
+    def is_repeated(self, name: str, chunks: list[Chunk]) -> bool:
+        """Return whether each chunk runs twice, to tell the noise from the rows' own spread."""
+        if name not in self.random or self.draws_as_in_training(name, chunks):
+            return False
+        return chunks[0].estimated and self.drawn_share(name, chunks) > _REPEATED_SHARE
+
+    def drawn_share(self, name: str, chunks: list[Chunk]) -> float:
+        return sum(len(chunk.rows) for chunk in chunks) / len(self.data[name])
 
 
-def cut(chunks: Mapping[str, list[Chunk]], data: Mapping[str, Rows], design: Design) -> list[Piece]:
-    """Pieces of one data set and one size follow each other."""
+def cut_into_pieces(chunks: Chunks, plan: SamplingPlan) -> list[Piece]:
+    """Return the pieces of all chunks, data set by data set, and the largest of each first."""
     pieces: list[Piece] = []
-    for place, (name, own) in enumerate(chunks.items()):
-        found = _Cutter(name, own, data[name], design, BLOCKS * place).pieces()
-        pieces += sorted((p for p in found if len(p.rows) and p.use), key=lambda p: -len(p.rows))
+    for position, (name, own) in enumerate(chunks.items()):
+        found = _Cutter(name, own, plan, first_key=BLOCKS * position).pieces()
+        needed = [piece for piece in found if piece.size and piece.use]
+        pieces += sorted(needed, key=lambda piece: -piece.size)
     return pieces
 
 
 class _Cutter:
     """Cuts up one data set's chunks."""
 
-    def __init__(
-        self, name: str, chunks: list[Chunk], data: Rows, design: Design, first_key: int
-    ) -> None:
-        self._name, self._chunks, self._data, self._design = name, chunks, data, design
-        self._first_key, self._made = first_key, [0] * BLOCKS
-        self._generator = derived_generator(design.seed, name, "pieces")
-        self._independent = design.is_independent(chunks, data)
-        self._runs = 2 if design.is_repeated(name, chunks, data) else 1
-        known = None if covers(chunks, data) else design.outliers.get(name)
-        self._outliers = np.arange(0) if known is None else known.rows
+    def __init__(self, name: str, chunks: list[Chunk], plan: SamplingPlan, first_key: int) -> None:
+        self._name = name
+        self._chunks = chunks
+        self._data = plan.data[name]
+        self._plan = plan
+        self._first_key = first_key
+        self._pieces_made = [0] * BLOCKS
+        self._generator = derived_generator(plan.seed, name, "pieces")
+        self._as_in_training = plan.draws_as_in_training(name, chunks)
+        self._runs = 2 if plan.is_repeated(name, chunks) else 1
+        self._outliers = np.arange(0)
+        if name in plan.outliers and not covers(chunks, self._data):
+            self._outliers = plan.outliers[name].rows
 
     def pieces(self) -> Iterator[Piece]:
         for number, chunk in enumerate(self._chunks):
             yield from self._of_chunk(number, chunk)
         if len(self._outliers) and self._chunks[0].estimated:
             for run in range(self._runs):
-                yield from self._of_outliers(repeat=run > 0)
+                yield from self._of_outliers(is_repeat=run > 0)
 
     def _of_chunk(self, number: int, chunk: Chunk) -> Iterator[Piece]:
-        rows, tested = chunk.rows, chunk.rows[: chunk.tested]
+        rows = chunk.rows
+        tested = rows[: chunk.tested]
         drop = Use.DROP if chunk.tested else Use.NONE
         if not chunk.estimated:
-            yield self._piece(tested, number, Use.TEST | drop)
+            yield Piece(self._select(tested, number), number, Use.TEST | drop)
             return
-        if self._independent:
-            drawn = self._ordinary(self._as_in_training(len(rows)))
-            yield self._piece(drawn, number, Use.ESTIMATE, weighted=False)
-            yield self._piece(tested, number, Use.TEST | drop)
+        if self._as_in_training:
+            drawn = self._select(self._without_outliers(self._draw(len(rows))), number)
+            # These rows were drawn by their weights, which must not count again.
+            unweighted = replace(drawn, data=replace(self._data, weights=None))
+            yield Piece(unweighted, number, Use.ESTIMATE)
+            yield Piece(self._select(tested, number), number, Use.TEST | drop)
             return
-        if self._design.own_statistics and chunk.partly_tested:
-            yield self._piece(rows, number, Use.ESTIMATE | drop)
-            yield self._piece(tested, number, Use.TEST)
+        if self._plan.own_statistics and chunk.partly_tested:
+            yield Piece(self._select(rows, number), number, Use.ESTIMATE | drop)
+            yield Piece(self._select(tested, number), number, Use.TEST)
         else:
-            for own, use in ((rows[chunk.tested :], drop), (tested, Use.TEST | drop)):
-                yield self._piece(self._ordinary(own), number, use | Use.ESTIMATE)
-                yield self._piece(own[np.isin(own, self._outliers)], number, use)
+            yield from self._apart_from_outliers(rows[chunk.tested :], number, drop)
+            yield from self._apart_from_outliers(tested, number, Use.TEST | drop)
         if self._runs > 1:
-            yield self._piece(self._ordinary(rows), number, Use.ESTIMATE, repeat=True)
+            again = self._select(self._without_outliers(rows), number)
+            yield Piece(again, number, Use.ESTIMATE, is_repeat=True)
 
-    def _of_outliers(self, *, repeat: bool) -> Iterator[Piece]:
+    def _apart_from_outliers(self, rows: Indices, number: int, use: Use) -> Iterator[Piece]:
+        """Outliers that were drawn by chance count in the test; the estimates have their own."""
+        yield Piece(self._select(self._without_outliers(rows), number), number, use | Use.ESTIMATE)
+        if len(self._outliers):
+            yield Piece(self._select(rows[np.isin(rows, self._outliers)], number), number, use)
+
+    def _of_outliers(self, *, is_repeat: bool) -> Iterator[Piece]:
         """Each chunk gets the known outliers, scaled to what it would hold of them on average."""
         count = len(self._outliers)
         size = min(count, max(len(self._chunks[0].rows), _OUTLIERS_PER_CHUNK))
-        dealt = np.resize(self._generator.permutation(self._outliers), (BLOCKS, size))
-        for number, (chunk, rows) in enumerate(zip(self._chunks, dealt, strict=True)):
-            factor = len(chunk.rows) / len(self._data) * count / size
-            yield self._piece(rows, number, Use.ESTIMATE, factor, repeat=repeat, outliers=True)
+        by_chunk = np.resize(self._generator.permutation(self._outliers), (BLOCKS, size))
+        for number, (chunk, rows) in enumerate(zip(self._chunks, by_chunk, strict=True)):
+            weight = len(chunk.rows) / len(self._data) * count / size
+            selection = self._select(rows, number, weight)
+            yield Piece(selection, number, Use.ESTIMATE, is_repeat, is_outliers=True)
 
-    def _ordinary(self, rows: Indices) -> Indices:
-        return rows[~np.isin(rows, self._outliers)] if len(self._outliers) else rows
+    def _without_outliers(self, rows: Indices) -> Indices:
+        if len(self._outliers):
+            return rows[~np.isin(rows, self._outliers)]
+        return rows
 
-    def _as_in_training(self, size: int) -> Indices:
-        data, batch = self._data, self._design.coupled_batch
-        if batch is None:
+    def _draw(self, size: int) -> Indices:
+        """Draw rows from the whole data set as training would: by weight, or in whole batches."""
+        data = self._data
+        batch_size = self._plan.coupled_batch
+        if batch_size is None:
             assert data.weights is not None
             return self._generator.choice(len(data), size, p=data.weights / data.weights.sum())
-        batches = [data.training_batch(batch, self._generator) for _ in range(-(-size // batch))]
-        return np.concatenate([first_row(data, part) + rows for part, rows in batches])
+        batches = []
+        for _ in range(math.ceil(size / batch_size)):
+            part, rows = data.training_batch(batch_size, self._generator)
+            batches.append(first_row(data, part) + rows)
+        return np.concatenate(batches)
 
-    def _piece(
-        self, rows: Indices, number: int, use: Use, factor: float = 1.0, **marks: bool
-    ) -> Piece:
+    def _select(self, rows: Indices, number: int, weight: float = 1.0) -> Selection:
         # A chunk's first piece has the chunk's own key, which is under 2**16.
-        key = self._first_key + number + (self._made[number] << 16)
-        self._made[number] += bool(len(rows))
-        return Piece(self._name, rows, number, use, key, factor / self._runs, **marks)
-
-
-def deal(pieces: Sequence[Piece], ranks: int) -> list[int]:
-    """The rank for each piece, so that all have about as many rows. A rank's are neighbours."""
-    owners, loads = [0] * len(pieces), [0] * ranks
-    for index in sorted(range(len(pieces)), key=lambda i: -len(pieces[i].rows)):
-        owners[index] = loads.index(min(loads))
-        loads[owners[index]] += len(pieces[index].rows)
-    kinds = [(piece.name, len(piece.rows)) for piece in pieces]
-    order = sorted(range(len(pieces)), key=lambda i: (kinds.index(kinds[i]), owners[i]))
-    return [owners[index] for index in order]
+        key = self._first_key + number + self._pieces_made[number] * 2**16
+        if len(rows):
+            self._pieces_made[number] += 1
+        return Selection(self._name, self._data, rows, key, weight / self._runs)

@@ -1,4 +1,4 @@
-"""What the last steps of a loss say about its gradient: how small, and how uneven, it can be."""
+"""Reads from the last steps of a loss's graph how small and how uneven its gradient can be."""
 
 import math
 from collections.abc import Iterator
@@ -19,18 +19,23 @@ _BETWEEN = {"Add", "Sub", "Neg", "Mul", "Div", "Mean", "Sum", "Log"}
 _BETWEEN |= {"Gather", "Index", "View", "Squeeze", "ToCopy"}
 
 # How many rounding errors a gradient must amount to. In 16 bits, training itself has no more.
-_MARGIN, _MARGIN_IN_16_BITS = 64, 2
+_MARGIN = 64
+_MARGIN_IN_16_BITS = 2
 
 
 class LossForm(NamedTuple):
+    """What kind of function a loss is, as far as that bears on measuring its gradient."""
+
     floor: float = 0.0
     """Below this mean loss, much of the gradient is rounding error."""
     bounded: bool = False
     """Whether only a huge input can give a row a huge gradient, as with plain cross entropy."""
     float_inputs: bool = True
+    """Whether a batch has floating-point tensors, and not only tokens."""
 
 
 def form_of(loss: Tensor, batch: Any) -> LossForm:
+    """Return the form of a loss that has a graph. ``batch`` is what it was computed on."""
     floats = float_tensors(batch)
     terms = list(_terms(loss.grad_fn, set()))
     floor = max((_floor(node, floats) for node in terms), default=0.0)
@@ -39,7 +44,7 @@ def form_of(loss: Tensor, batch: Any) -> LossForm:
 
 
 def float_tensors(batch: Any) -> list[Tensor]:
-    """The batch's dense floating-point tensors that are not empty."""
+    """Return the batch's dense floating-point tensors that are not empty."""
     floats = (x for x in leaves(batch) if torch.is_tensor(x) and x.is_floating_point())
     return [
         x.detach() for x in floats if x.layout == torch.strided and not x.is_nested and x.numel()
@@ -53,6 +58,7 @@ def _is_plain_cross_entropy(node: Any) -> bool:
 
 
 def _terms(node: Any, seen: set[Any]) -> Iterator[Any]:
+    """Yield the nodes of the functions that the loss is made of."""
     if node is None or node in seen:
         return
     seen.add(node)
@@ -64,6 +70,7 @@ def _terms(node: Any, seen: set[Any]) -> Iterator[Any]:
 
 
 def _floor(node: Any, floats: list[Tensor]) -> float:
+    """Return the loss below which this term's gradient is mostly rounding error."""
     kind = kind_of(node)
     if not kind.startswith((*_SATURATING, *_SQUARED)):
         return 0.0

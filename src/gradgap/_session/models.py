@@ -1,67 +1,48 @@
-"""Which models can be probed, and what their owners should know."""
+"""Which models can be run, which module inside their wrappers is run, and on which ranks."""
 
 from collections import Counter
-from collections.abc import Iterable
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
+from torch.nn.modules.dropout import _DropoutNd
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 from torch.nn.parameter import is_lazy
 
-from gradgap._distributed.ranks import Ranks
-from gradgap._distributed.shards import Shards, unsupported
+from gradgap._distributed import Ranks, Shards, unsupported
 from gradgap._errors import LAZY, GradgapError, NotReady
+from gradgap._session.batch_norm import is_norm
 
-_CALLS: WeakKeyDictionary[nn.Module, Counter[str]] = WeakKeyDictionary()
-
-
-class Wrapped:
-    """The module to probe. A backward pass through a parallel wrapper would disturb training."""
-
-    def __init__(self, given: Any) -> None:
-        if not isinstance(given, nn.Module):
-            raise GradgapError(
-                f"model is a {type(given).__name__}. Pass a torch.nn.Module first, then loss_fn."
-            )
-        inner = getattr(given, "_orig_mod", given)  # torch.compile's wrapper
-        parallel = isinstance(inner, DistributedDataParallel | DataParallel)
-        self.model: nn.Module = inner.module if parallel else given  # type: ignore[assignment]
-        self._ddp = inner if isinstance(inner, DistributedDataParallel) else None
-        self._shards = Shards(self.model)
-        self._shards.refuse_unknown()
-        if self._ddp is not None and self._ddp.mixed_precision is not None:
-            raise unsupported(
-                "is cast by DistributedDataParallel's mixed_precision", "Use autocast"
-            )
-        if any(parameter.is_meta for parameter in self.model.parameters()):
-            raise GradgapError(
-                "The model has parameters on the meta device, which hold no values. "
-                "Load them first."
-            )
-
-    def ranks(self, call: str) -> Ranks:
-        if self._shards.units:
-            return Ranks(self._shards.ranks(), sharded=True)
-        if self._ddp is not None and torch.distributed.is_initialized():
-            calls = _CALLS.setdefault(self._ddp, Counter())
-            calls[call] += 1
-            ranks = torch.distributed.get_process_group_ranks(self._ddp.process_group)
-            return Ranks(ranks, number=calls[call])
-        return Ranks()
+_CALLS_SO_FAR: WeakKeyDictionary[nn.Module, Counter[str]] = WeakKeyDictionary()
 
 
-def ranks_of(model: Any, call: str) -> Ranks:
-    """The ranks that make this call on this model. Refuses a model that cannot be probed."""
-    ranks = Wrapped(model).ranks(call)
-    ranks.connect(call)
-    return ranks
+def unwrapped(given: Any) -> nn.Module:
+    """Return the module inside any parallel wrapper. Refuses a model that cannot be run.
+
+    A backward pass through the wrapper would disturb training.
+    """
+    if not isinstance(given, nn.Module):
+        raise GradgapError(
+            f"model is a {type(given).__name__}. Pass a torch.nn.Module first, then loss_fn."
+        )
+    wrapper = _without_compile(given)
+    model = given
+    if isinstance(wrapper, DistributedDataParallel | DataParallel):
+        model = wrapper.module
+    Shards(model).refuse_unknown()
+    if isinstance(wrapper, DistributedDataParallel) and wrapper.mixed_precision is not None:
+        raise unsupported("is cast by DistributedDataParallel's mixed_precision", "Use autocast")
+    if any(parameter.is_meta for parameter in model.parameters()):
+        raise GradgapError(
+            "The model has parameters on the meta device, which hold no values. Load them first."
+        )
+    return model
 
 
 def unsharded(given: Any, caller: str) -> nn.Module:
-    """The module inside any parallel wrapper, for work that one process does alone."""
-    model = Wrapped(given).model
+    """Return the module inside any parallel wrapper, for work that one process does alone."""
+    model = unwrapped(given)
     if Shards(model).units:
         raise GradgapError(
             f"The model is sharded by FSDP2, and {caller} runs in one process. "
@@ -75,8 +56,25 @@ def unsharded(given: Any, caller: str) -> nn.Module:
     return model
 
 
-def trainable(shards: Shards) -> list[nn.Parameter]:
-    """The parameters that count now. Tied ones are listed once."""
+def connect_ranks(given: Any, call: str) -> Ranks:
+    """Return the ranks that hold this model and make the same ``call``, such as ``"measure"``."""
+    shards = Shards(unwrapped(given))
+    wrapper = _without_compile(given)
+    if shards.units:
+        ranks = Ranks(shards.ranks(), sharded=True)
+    elif isinstance(wrapper, DistributedDataParallel) and torch.distributed.is_initialized():
+        calls = _CALLS_SO_FAR.setdefault(wrapper, Counter())
+        calls[call] += 1
+        numbers = torch.distributed.get_process_group_ranks(wrapper.process_group)
+        ranks = Ranks(numbers, number=calls[call])
+    else:
+        ranks = Ranks()
+    ranks.connect(call)
+    return ranks
+
+
+def trainable_parameters(shards: Shards) -> list[nn.Parameter]:
+    """Return the parameters that have a gradient now, tied ones once. Refuses if there are none."""
     parameters = [parameter for parameter in shards.parameters() if parameter.requires_grad]
     if not parameters:
         raise GradgapError(
@@ -88,15 +86,25 @@ def trainable(shards: Shards) -> list[nn.Parameter]:
     return [parameter for parameter in parameters if not is_lazy(parameter)]
 
 
-def merged_notes(model: nn.Module, unused: Iterable[torch.Tensor]) -> list[str]:
-    """Some LoRA layers merge their adapters into the weights on eval(), and then skip them."""
-    skipped = set(map(id, unused))
-    for name, module in model.named_modules():
-        switches = not module.training and type(module).train is not nn.Module.train
-        if switches and any(id(p) in skipped for p in module.parameters(recurse=False)):
-            return [
-                f"Trainable parameters of {name or 'the model'} got no gradient, and count as "
-                "zero. If your call of eval() merged or bypassed them, call model.train() before "
-                "gradgap probes."
-            ]
-    return []
+def switch_off_noise(model: nn.Module) -> None:
+    """Put the dropout and normalisation layers of an isolated model in eval mode."""
+    for module in model.modules():
+        if isinstance(module, _DropoutNd | nn.MultiheadAttention) or is_norm(module):
+            module.training = False
+
+
+def modules_set_by_train(model: nn.Module) -> set[nn.Module]:
+    """Call ``train()`` on an isolated model, and return the modules that it put in train mode.
+
+    An override of ``train`` may keep BatchNorm frozen.
+    """
+    for module in model.modules():
+        # Other overrides do real work, such as taking LoRA out of the weights.
+        if not any(map(is_norm, module.modules())):
+            vars(module)["train"] = lambda mode=True: None
+    model.train()
+    return {module for module in model.modules() if module.training}
+
+
+def _without_compile(model: nn.Module) -> nn.Module:
+    return getattr(model, "_orig_mod", model)

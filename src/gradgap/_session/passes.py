@@ -1,230 +1,241 @@
-"""Runs the user's functions on some rows, one batch at a time: losses, metrics and gradients."""
+"""The forward and backward passes of one isolation, a batch at a time."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch import nn
 
-from gradgap._datasets.rows import Indices, Part, Rows, reading
-from gradgap._datasets.sampling import first_row
-from gradgap._devices import Placement, raise_if_out_of_memory, without_autocast
-from gradgap._distributed.ranks import Ranks
+from gradgap._datasets import Indices, reading
+from gradgap._devices import raise_if_out_of_memory
+from gradgap._distributed import Ranks
 from gradgap._errors import GradgapError, describe
-from gradgap._evidence import TRAIN, Floats
-from gradgap._isolation.isolation import Isolated
+from gradgap._evidence import TRAIN
+from gradgap._isolation import Isolated
 from gradgap._session.backward import Backward
-from gradgap._session.batch_norm import Statistics
-from gradgap._session.loss import Counting, Loss, LossFn, LossKind, read_loss
+from gradgap._session.batch_norm import ReferenceNorm
+from gradgap._session.consumers.layout import Layout
+from gradgap._session.consumers.stream import Consumer, GradientStream
+from gradgap._session.loss import (
+    BatchLoss,
+    LossFn,
+    LossKind,
+    LossReader,
+    LossTotal,
+    Metric,
+    read_loss,
+    read_metric,
+)
 from gradgap._session.loss_form import LossForm, float_tensors, form_of
-from gradgap._session.metric import Metric, read_metric
-from gradgap._session.riders import Joined, Riders
-from gradgap._session.sums.blocks import Layout, Sums
-from gradgap._session.sums.chunk_sums import ChunkSums
+from gradgap._session.memory import MemoryPlan
+from gradgap._session.placement import Placement
+from gradgap._session.reference import Reference
+from gradgap._session.selection import Batch, Selection, batch_seed
+
+_Result = TypeVar("_Result")
 
 
-@dataclass(frozen=True)
-class Tally:
-    """A summed loss, and how many examples or tokens it is over."""
+@dataclass
+class RowCounter:
+    """Counts the rows that are planned and those that are done, for a progress display."""
 
-    loss: float = 0.0
-    count: float = 0.0
-    bare: bool = False
+    on_progress: Callable[[int, int], None] | None = None
+    planned: int = 0
+    done: int = 0
 
-    @classmethod
-    def of(cls, loss: Loss, weight: float) -> "Tally":
-        if loss.count == 0:
-            return cls()
-        return cls(loss.value.item() * loss.factor * weight, loss.count * weight, loss.bare)
+    def plan(self, rows: int) -> None:
+        self.planned = self.done + rows
 
-    @property
-    def mean(self) -> float:
-        return self.loss / self.count if self.count else math.nan
-
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.loss + other.loss, self.count + other.count, self.bare or other.bare)
+    def advance(self, rows: int) -> None:
+        self.done += rows
+        if self.on_progress is not None:
+            self.on_progress(self.done, max(self.planned, self.done))
 
 
 class Passes:
-    """Forward and backward passes for one probe.
-
-    With ``riders``, the layers in ``norms`` get their statistics from training rows.
-
-    In each method, ``name`` is what errors call the data set. ``key`` seeds dropout and
-    transforms, so that they do not depend on the rank or on earlier batches. Rows count by their
-    data set's weights, if it has any.
-    """
+    """Runs an isolated model on this rank. Only ``Session`` and its check of the loss use it."""
 
     def __init__(
         self,
         isolated: Isolated,
         loss_fn: LossFn,
-        *,
-        seed: int,
         kind: LossKind,
-        norms: Sequence[torch.nn.Module] = (),
-        riders: Riders | None = None,
-        sums_on_host: bool = False,
+        training: bool,
+        counter: RowCounter,
     ) -> None:
-        self._sums_on_host = sums_on_host
-        self._isolated, self._loss_fn, self._seed = isolated, loss_fn, seed
-        self._norms, self._riders = norms, riders if norms else None
-        self.model, self.parameters = isolated.model, isolated.parameters
-        self.layout = Layout(self.parameters)
-        self.counting = Counting(kind)
-        self._form: LossForm | None = None
+        self.isolated = isolated
+        self.training = training
+        self.loss_reader = LossReader(kind)
+        self.loss_form: LossForm | None = None
+        """What the first loss's graph has shown."""
+        self.norms: Sequence[nn.Module] = ()
+        """The layers whose statistics come from a reference batch, when gradients are taken."""
+        self._loss_fn = loss_fn
+        self._counter = counter
         self._placement = Placement(isolated.device)
-        self._backward = Backward(isolated, self.layout)
-        self.leaves, self.places = self._backward.leaves, self._backward.places
 
-    def sums(self, owners: Sequence[int], **options: Any) -> ChunkSums:
-        """Empty ones for this model. A sketch's map is new in each probe, so errors pool away."""
-        devices = [leaf.device for leaf in self.leaves]
-        on_host = self._sums_on_host
-        return ChunkSums(self.layout, devices, owners, seed=self._seed, on_host=on_host, **options)
+    @property
+    def layout(self) -> Layout:
+        return self._backward.layout
 
-    def add(
+    def stream(
+        self, owners: Sequence[int], seed: int, ranks: Ranks, memory: MemoryPlan
+    ) -> GradientStream:
+        """Describe the gradients to come, for a consumer."""
+        devices = list(dict.fromkeys(leaf.device for leaf in self._backward.leaves))
+        return GradientStream(self.layout, devices, owners, seed, ranks, memory.sums_on_host)
+
+    def add_gradient(
         self,
-        sums: Sums,
+        consumer: Consumer,
         index: int,
-        name: str,
-        data: Rows,
-        rows: Indices,
+        selection: Selection,
         batch_size: int,
-        key: int,
-        factor: float = 1.0,
-    ) -> Tally:
-        """Add the gradient of these rows' summed loss, times ``factor``, to one of the sums."""
-        tally = Tally()
-        for part, own, weight in _batches(data, rows, batch_size):
-            found = None
-            while found is None:
-                found = self._add_batch(sums, index, part, own, name, key, factor * weight)
-            if self._riders is not None:  # the loss that the user's own evaluation gives
-                found = Tally.of(self.loss(part, own, name, key), factor * weight)
-            tally += found
-        return tally
-
-    def tally(self, name: str, data: Rows, rows: Indices, batch_size: int, key: int) -> Tally:
-        """These rows' summed loss. Gradients stay on, since the graph shows what a mean is over."""
-        tally = Tally()
-        for part, own, weight in _batches(data, rows, batch_size):
-            tally += Tally.of(self.loss(part, own, name, key), weight)
-        return tally
-
-    def scores(
-        self, metric: Metric, name: str, data: Rows, rows: Indices, batch_size: int
-    ) -> Floats:
-        """The metric of each of these rows, which must all be different."""
-        found: dict[int, float] = {}
-        for part, own in data.batches(rows, batch_size):
-            batch = _at_least_two(own, batch_size)
-            with torch.no_grad():
-                result = self._call("metric", metric, part, batch, name, 0)
-            values = read_metric(result, len(batch))[: len(own)]
-            found.update(zip((first_row(data, part) + own).tolist(), values.tolist(), strict=True))
-        return np.array([found[row] for row in rows.tolist()])
-
-    def loss(
-        self, part: Part, rows: Indices, name: str, key: int, statistics: Statistics | None = None
-    ) -> Loss:
-        def loss_fn(model: Any, batch: Any) -> Loss:
-            with statistics.forward(recording=False) if statistics else nullcontext():
-                loss = read_loss(self._loss_fn(model, batch), len(rows))
-            if self._form is None and loss.value.requires_grad:
-                self._form = form_of(loss.value, batch)
-            return loss
-
-        return self.counting.read(self._call("loss_fn", loss_fn, part, rows, name, key), len(rows))
-
-    def input_size(self, name: str, data: Rows, rows: Indices, batch_size: int) -> float:
-        """The sum of the squares of these rows' floating-point values. The model does not run."""
-        total = 0.0
-        for part, own in data.batches(rows, batch_size):
-            floats = float_tensors(self._read(part, own, name, 0))
-            total += sum(float(values.float().square().sum()) for values in floats)
+        seed: int,
+        reference: Reference | None = None,
+    ) -> LossTotal:
+        """Hand the gradients of a selection's batches to the consumer, and return its loss."""
+        total = LossTotal()
+        for batch, rows in selection.batches(batch_size, seed):
+            receive = partial(consumer.add, index, rows)
+            loss = None
+            while loss is None:  # a float16 gradient may have to be taken again, at a smaller scale
+                if reference is not None and self.norms:
+                    loss = self._differentiate_with_reference(batch, receive, reference, seed)
+                else:
+                    loss = self._differentiate(self.batch_loss(batch), batch, receive)
+            total += loss
+            self._counter.advance(len(rows))
         return total
 
-    def agreed_form(self, ranks: Ranks) -> LossForm:
-        """That of the first loss, on the first rank that has run one."""
-        told = [form for form in ranks.all_gather(self._form) if form is not None]
-        return LossForm(*told[0]) if told else LossForm()
+    def total_loss(self, selection: Selection, batch_size: int, seed: int) -> LossTotal:
+        """Return the summed loss. Autograd stays on, since the graph shows what a mean is over."""
+        total = LossTotal()
+        for batch, rows in selection.batches(batch_size, seed):
+            total += self.batch_loss(batch).total(batch.weight)
+            self._counter.advance(len(rows))
+        return total
 
-    def without_autocast(self) -> AbstractContextManager[None]:
-        return without_autocast(self._isolated.device)
+    def row_metrics(
+        self, metric: Metric, selection: Selection, batch_size: int, seed: int
+    ) -> list[float]:
+        """Return the metric of each row."""
+        values: dict[int, float] = {}
+        for batch, rows in _unweighted(selection).batches(batch_size, seed):
+            with torch.no_grad():
+                result = self.call(metric, batch, "metric")
+            found = read_metric(result, len(batch.rows))[: len(rows)]
+            values.update(zip(rows.tolist(), found.tolist(), strict=True))
+            self._counter.advance(len(rows))
+        return [values[row] for row in selection.rows.tolist()]
 
-    def _add_batch(
-        self, sums: Sums, index: int, part: Part, rows: Indices, name: str, key: int, weight: float
-    ) -> Tally | None:
-        """``None`` if the batch must be run again, at a smaller scale."""
-        statistics = None if self._riders is None else Statistics(self._norms)
-        with statistics.installed() if statistics else nullcontext():
-            if statistics is not None and statistics.needs_riders:
-                self._ride(statistics, self._seed_of(rows, key))
-            loss = self.loss(part, rows, name, key, statistics)
-            if loss.count and not self._backward.add(sums, index, loss, weight):
-                return None
-        return Tally.of(loss, weight)
+    def row_losses(self, selection: Selection, batch_size: int, seed: int) -> list[float]:
+        """Return the mean loss of each row. If ``loss_fn`` gives one number, each runs alone."""
+        values: dict[int, float] = {}
+        selection = _unweighted(selection)
+        for batch, rows in selection.batches(batch_size, seed):
+            per_row = self.batch_loss(batch).per_row
+            if per_row is None:
+                found = self._losses_of_lone_rows(selection, rows, batch_size, seed)
+            else:
+                found = per_row.tolist()[: len(rows)]
+            values.update(zip(rows.tolist(), found, strict=True))
+            self._counter.advance(len(rows))
+        return [values[row] for row in selection.rows.tolist()]
 
-    def _ride(self, statistics: Statistics, seed: int) -> None:
-        """Each batch has training rows of its own, so that their noise shows in the intervals."""
-        assert self._riders is not None
-        riders, generator = self._riders, np.random.default_rng(seed)
+    def input_size(self, selection: Selection, batch_size: int, seed: int) -> float:
+        """Return the sum of squares of the rows' floating-point values."""
+        total = 0.0
+        for batch, rows in _unweighted(selection).batches(batch_size, seed):
+            for values in float_tensors(self._read(batch)):
+                total += batch.weight * float(values.float().square().sum())
+            self._counter.advance(len(rows))
+        return total
 
-        def loss_fn(model: Any, batch: Any) -> None:
-            with statistics.forward(recording=True):
-                self._loss_fn(model, batch)
+    def batch_loss(self, batch: Batch, loss_fn: LossFn | None = None) -> BatchLoss:
+        """Return the loss of a batch, by the session's ``loss_fn`` or a wrapper of it."""
+        run = loss_fn or self._loss_fn
 
-        for turn in range(riders.passes):
-            part, rows = riders.draw(generator)
-            with torch.set_grad_enabled(turn == 0):
-                self._call("loss_fn", loss_fn, part, rows, TRAIN, seed)
+        def checked_loss(model: Any, values: Any) -> BatchLoss:
+            loss = read_loss(run(model, values), len(batch.rows))
+            if self.loss_form is None and loss.value.requires_grad:
+                self.loss_form = form_of(loss.value, values)
+            return loss
 
-    def _seed_of(self, rows: Indices, key: int) -> int:
-        return hash((self._seed, key, int(rows[0]))) % 2**62
+        loss = self.call(checked_loss, batch, "loss_fn")
+        return self.loss_reader.counted(loss, len(batch.rows))
 
-    def _read(self, part: Part | Joined, rows: Indices, name: str, key: int) -> Any:
-        self._isolated.rewind()
-        self._isolated.generators.seed_all(self._seed_of(rows, key))
-        with reading(name):
-            return part.batch(rows)
-
-    def _call(
-        self,
-        label: str,
-        function: Callable[[Any, Any], Any],
-        part: Part | Joined,
-        rows: Indices,
-        name: str,
-        key: int,
-    ) -> Any:
-        read = partial(self._read, part, rows, name, key)
+    def call(self, function: Callable[[Any, Any], _Result], batch: Batch, label: str) -> _Result:
+        """Read the batch, move it to the model, and return ``function(model, batch)``."""
         try:
-            with self._isolated.gathering.saving():
-                return self._placement.call(partial(function, self.model), read)
+            with self.isolated.gathering.saving():
+                return self._placement.call(
+                    partial(function, self.isolated.model), partial(self._read, batch)
+                )
         except Exception as error:
             raise_if_out_of_memory(error)
             if isinstance(error, GradgapError):  # from one of our guards or callbacks
                 raise
             raise GradgapError(
-                f"{label} raised {describe(error)} (on a batch of {len(rows)} from {name}). It is "
-                f"called as {label}(model, batch); check it on such a batch."
+                f"{label} raised {describe(error)} (on a batch of {len(batch.rows)} from "
+                f"{batch.name}). It is called as {label}(model, batch); check it on such a batch."
             ) from error
 
+    @cached_property
+    def _backward(self) -> Backward:
+        return Backward(self.isolated)
 
-def _batches(data: Rows, rows: Indices, batch_size: int) -> Iterator[tuple[Part, Indices, float]]:
-    """Each with the weight of its rows. A batch has one loss, so its rows must weigh the same."""
-    weights = np.ones(len(rows)) if data.weights is None else data.weights[rows]
-    for weight in np.unique(weights).tolist():
-        for part, own in data.batches(rows[weights == weight], batch_size):
-            batch = _at_least_two(own, batch_size)
-            yield part, batch, weight * len(own) / len(batch)
+    def _read(self, batch: Batch) -> Any:
+        self.isolated.rewind()
+        self.isolated.generators.seed_all(batch.seed)
+        with reading(batch.name):
+            return batch.part.batch(batch.rows)
+
+    def _losses_of_lone_rows(
+        self, selection: Selection, rows: Indices, batch_size: int, seed: int
+    ) -> list[float]:
+        means = []
+        for row in rows[:, None]:
+            ((batch, _),) = replace(selection, rows=row).batches(batch_size, seed)
+            means.append(self.batch_loss(batch).total(1.0).mean)
+        return means
+
+    def _differentiate(
+        self, loss: BatchLoss, batch: Batch, receive: Callable[..., None]
+    ) -> LossTotal | None:
+        """Run the backward pass. Returns ``None`` if the batch must be run again."""
+        if loss.count and not self._backward.run(loss, batch.weight, receive):
+            return None
+        return loss.total(batch.weight)
+
+    def _differentiate_with_reference(
+        self, batch: Batch, receive: Callable[..., None], reference: Reference, seed: int
+    ) -> LossTotal | None:
+        """Differentiate with BatchNorm's statistics taken from training rows.
+
+        Each batch has a reference batch of its own, so that its noise shows in the intervals.
+        """
+        norm = ReferenceNorm(self.norms)
+        with norm.installed():
+            if norm.needs_reference:
+                generator = np.random.default_rng(batch.seed)
+                for number in range(reference.passes):
+                    part, rows = reference.draw(generator)
+                    training_rows = Batch(TRAIN, part, rows, batch_seed(seed, batch.seed, rows))
+                    with torch.set_grad_enabled(number == 0):
+                        self.call(norm.recording(self._loss_fn), training_rows, "loss_fn")
+            loss = self.batch_loss(batch, norm.applying(self._loss_fn))
+            if self._differentiate(loss, batch, receive) is None:
+                return None
+        del loss, norm  # their graphs are not needed beside the next one
+        # The loss that is reported is the one that the user's own evaluation gives.
+        return self.batch_loss(batch).total(batch.weight)
 
 
-def _at_least_two(rows: Indices, batch_size: int) -> Indices:
-    """BatchNorm refuses a lone row, and squeeze() misreads it. Twice the row has its mean."""
-    return rows.repeat(2) if len(rows) == 1 < batch_size else rows
+def _unweighted(selection: Selection) -> Selection:
+    if selection.data.weights is not None:
+        selection = replace(selection, data=replace(selection.data, weights=None))
+    return replace(selection, weight=1.0)

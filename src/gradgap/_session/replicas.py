@@ -1,26 +1,33 @@
-"""Ranks can share a probe only if they hold the same model, data and loss."""
+"""Compares the ranks' copies of a model, a loss and data. Only equal ones can share a probe."""
 
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch.nn.parameter import is_lazy
 
-from gradgap._datasets.rows import Rows, reading
-from gradgap._devices import Placement, has_float64
-from gradgap._distributed.ranks import Ranks
-from gradgap._distributed.shards import Shards, is_sharded
+from gradgap._datasets import Indices, Part, reading
+from gradgap._devices import copy_to_host, has_float64
+from gradgap._distributed import Ranks, Shards, is_sharded
+from gradgap._errors import GradgapError
 from gradgap._evidence import TRAIN
-from gradgap._isolation.isolation import Isolated
-from gradgap._session.loss import LossFn, read_loss
-from gradgap._session.transfers import on_host
+from gradgap._isolation import Isolated
+from gradgap._session.loss import read_loss
+from gradgap._session.models import trainable_parameters
+from gradgap._session.selection import Batch
 from gradgap._trees import SCALARS, is_flat_list, leaves
 
-_ROWS = 8
+if TYPE_CHECKING:
+    from gradgap._session.session import Session
+
+_Fingerprint = list[float] | None
+"""A few numbers that depend on what is compared. ``None`` if it cannot be compared."""
+
+_COMPARED_ROWS = 8
 
 # Entries summed at a time, since a sum in float64 first copies them to that type.
 _ENTRIES = 2**22
@@ -29,53 +36,93 @@ _ENTRIES = 2**22
 _TOLERANCE = 1e-5
 
 
-def model_mark(shards: Shards) -> int:
-    """Depends on the parameters' shapes, on which are trained, and on unsharded values."""
-    parameters = [p for p in shards.parameters() if not is_lazy(p)]
+def find_difference(session: "Session", seed: int) -> str | None:
+    """Return what the ranks hold differently, such as ``"models"``, or ``None`` if nothing."""
+    ranks = session.ranks
+    shards = Shards(session.model)
+    if len(set(ranks.all_gather(model_checksum(shards)))) > 1:
+        return "models"
+    try:
+        trainable_parameters(shards)
+    except GradgapError:  # the probe will say so
+        return None
+    fingerprints = {}
+    with session.isolated("eval") as isolated:
+        for name in session.data:
+            of_rows = partial(_rows_fingerprint, session, isolated, name, seed)
+            fingerprints[f"rows in {name}"] = _if_repeatable(of_rows)
+        # Under FSDP2 the ranks cannot have mistaken each other's calls, so the loss is not run.
+        if not ranks.sharded:
+            fingerprints["losses"] = _if_repeatable(partial(_loss_fingerprint, session, seed))
+    for name, fingerprint in fingerprints.items():
+        if not _are_alike(ranks.all_gather(fingerprint)):
+            return name
+    return None
+
+
+def model_checksum(shards: Shards) -> int:
+    """Return a number that depends on the parameters' shapes, flags and unsharded values."""
+    parameters = [parameter for parameter in shards.parameters() if not is_lazy(parameter)]
     layout = [(p.shape, p.dtype, p.requires_grad) for p in parameters]
-    values = _checksums(p for p in parameters if not is_sharded(p))
+    sums = _checksums(parameter for parameter in parameters if not is_sharded(parameter))
     # Rounded, since another processor adds in another order.
-    return zlib.crc32(repr((layout, [f"{float(value):.8e}" for value in values])).encode())
+    rounded = [f"{float(value):.8e}" for value in sums]
+    return zlib.crc32(repr((layout, rounded)).encode())
 
 
-def marks(
-    model: Isolated, data: Mapping[str, Rows], loss_fn: LossFn | None, seed: int, batch_size: int
-) -> dict[str, list[float] | None]:
-    """A few numbers that depend on some rows of each data set, and on the loss of a few.
+def copy_from_first_rank(ranks: Ranks, copies: Mapping[str, torch.Tensor]) -> None:
+    """Give an isolated model's tensors the first rank's values, which a checkpoint would hold.
 
-    ``None`` where they differ from one reading to the next, whatever the seed.
+    Each rank has its own BatchNorm statistics, until DDP's next forward pass overwrites them.
     """
-    placement = Placement(model.device)
-
-    def batches(name: str) -> list[tuple[Any, int]]:
-        model.generators.seed_all(seed)
-        places = np.linspace(0, len(data[name]) - 1, _ROWS).astype(np.intp)
-        with reading(name):
-            return [
-                (part.batch(own), len(own)) for part, own in data[name].batches(places, batch_size)
-            ]
-
-    def rows(name: str) -> list[float]:
-        return [_mark(leaf) for batch, _ in batches(name) for leaf in leaves(batch)]
-
-    def loss(loss_fn: LossFn) -> list[float] | None:
-        _, count = batches(TRAIN)[0]
-        try:
-            result = placement.call(partial(loss_fn, model.model), lambda: batches(TRAIN)[0][0])
-            value = read_loss(result, count).value
-        except Exception:  # the probe will say what is wrong
-            return None
-        return [value.item()] if value.isfinite() else None
-
-    twice: dict[str, Sequence[list[float] | None]]
-    twice = {f"rows in {name}": [rows(name), rows(name)] for name in data}
-    if loss_fn is not None:
-        twice["losses"] = [loss(loss_fn), loss(loss_fn)]
-    return {name: found[0] if alike(found) else None for name, found in twice.items()}
+    if ranks.size == 1:
+        return
+    tensors = {
+        f"{name} {tensor.dtype} {tensor.shape}": tensor
+        for name, tensor in copies.items()
+        if not tensor.is_quantized
+    }
+    by_rank = ranks.all_gather(dict(zip(tensors, _checksums(tensors.values()), strict=True)))
+    for description in sorted(tensors):
+        sums = {checksums.get(description) for checksums in by_rank}
+        # A tensor whose shape differs between ranks is a cache.
+        if len(sums) > 1 and None not in sums:
+            values = tensors[description].detach().cpu().contiguous()
+            ranks.broadcast(values)
+            tensors[description].data.copy_(values)
 
 
-def alike(marks: Sequence[list[float] | None]) -> bool:
-    known = [found for found in marks if found is not None]
+def _compared_batches(session: "Session", name: str) -> Iterable[tuple[Part, Indices]]:
+    data = session.data[name]
+    rows = np.linspace(0, len(data) - 1, _COMPARED_ROWS).astype(np.intp)
+    return data.batches(rows, session.memory.batch_size)
+
+
+def _rows_fingerprint(session: "Session", isolated: Isolated, name: str, seed: int) -> _Fingerprint:
+    isolated.generators.seed_all(seed)
+    with reading(name):
+        batches = [part.batch(rows) for part, rows in _compared_batches(session, name)]
+    return [_leaf_checksum(leaf) for batch in batches for leaf in leaves(batch)]
+
+
+def _loss_fingerprint(session: "Session", seed: int) -> _Fingerprint:
+    part, rows = next(iter(_compared_batches(session, TRAIN)))
+    try:
+        result = session.call(session.loss_fn, Batch(TRAIN, part, rows, seed))
+        value = read_loss(result, len(rows)).value
+    except Exception:  # the probe will say what is wrong
+        return None
+    return [value.item()] if value.isfinite() else None
+
+
+def _if_repeatable(take: Callable[[], _Fingerprint]) -> _Fingerprint:
+    """Take a fingerprint twice. If the two differ in spite of the seed, it proves nothing."""
+    first = take()
+    return first if _are_alike([first, take()]) else None
+
+
+def _are_alike(fingerprints: Sequence[_Fingerprint]) -> bool:
+    known = [found for found in fingerprints if found is not None]
     return all(
         len(first) == len(second) and np.allclose(first, second, _TOLERANCE, 0, equal_nan=True)
         for first, second in pairwise(known)
@@ -83,44 +130,32 @@ def alike(marks: Sequence[list[float] | None]) -> bool:
 
 
 def _checksums(tensors: Iterable[torch.Tensor]) -> list[str]:
-    """As text, so that a NaN equals itself."""
-    pieces = (_real(tensor.detach()).reshape(-1).split(_ENTRIES) for tensor in tensors)
-    sums = [torch.stack([_sum(part) for part in parts]).sum() for parts in pieces]
-    return [repr(found.item()) for found in on_host(sums)]
+    """Return each tensor's sum, as text, so that a NaN equals itself."""
+    sums = []
+    for tensor in tensors:
+        parts = _real(tensor.detach()).reshape(-1).split(_ENTRIES)
+        sums.append(torch.stack([_sum_in_float64(part) for part in parts]).sum())
+    return [repr(found.item()) for found in copy_to_host(sums)]
 
 
-def _sum(values: torch.Tensor) -> torch.Tensor:
-    return (values if has_float64(values.device) else values.cpu()).sum(dtype=torch.float64)
-
-
-def mirror(ranks: Ranks, copies: Mapping[str, torch.Tensor]) -> None:
-    """Give these tensors the first rank's values, which are those that a checkpoint would hold.
-
-    Each rank has its own BatchNorm statistics, until DDP's next forward pass overwrites them.
-    """
-    if ranks.size == 1:
-        return
-    copies = {name: tensor for name, tensor in copies.items() if not tensor.is_quantized}
-    layouts = [f"{name} {tensor.dtype} {tensor.shape}" for name, tensor in copies.items()]
-    gathered = ranks.all_gather(dict(zip(layouts, _checksums(copies.values()), strict=True)))
-    for layout, tensor in sorted(zip(layouts, copies.values(), strict=True), key=lambda e: e[0]):
-        sums = {rank.get(layout) for rank in gathered}
-        # One whose shape differs between ranks is a cache.
-        if len(sums) > 1 and None not in sums:
-            values = tensor.detach().cpu().contiguous()
-            ranks.broadcast(values)
-            tensor.data.copy_(values)
+def _sum_in_float64(values: torch.Tensor) -> torch.Tensor:
+    if not has_float64(values.device):
+        values = values.cpu()
+    return values.sum(dtype=torch.float64)
 
 
 def _real(tensor: torch.Tensor) -> torch.Tensor:
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
-def _mark(leaf: Any) -> float:
+def _leaf_checksum(leaf: Any) -> float:
     if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf":
         leaf = torch.from_numpy(leaf.astype(np.float64))
     if isinstance(leaf, torch.Tensor) and not leaf.is_nested:
         values = _real(leaf.detach().cpu().to_dense()).double().flatten().abs()
-        return float(values @ torch.arange(len(values), device="cpu").double().cos().add(2))
-    known = isinstance(leaf, SCALARS) or is_flat_list(leaf)
-    return zlib.crc32(repr(leaf if known else type(leaf)).encode(errors="replace"))
+        # Uneven weights, so that the order of the values counts.
+        weights = torch.arange(len(values), device="cpu").double().cos().add(2)
+        return float(values @ weights)
+    if not (isinstance(leaf, SCALARS) or is_flat_list(leaf)):
+        leaf = type(leaf)
+    return zlib.crc32(repr(leaf).encode(errors="replace"))

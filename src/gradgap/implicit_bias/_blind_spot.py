@@ -8,19 +8,20 @@ import numpy as np
 from torch import nn
 from torch.nn.modules.dropout import _DropoutNd
 
-from gradgap._datasets.data_sets import data_notes, default_batch_size, read_data_sets
-from gradgap._datasets.rows import Indices, Rows
-from gradgap._datasets.sampling import derived_seed, drawn
+from gradgap._datasets import (
+    Indices,
+    Rows,
+    data_notes,
+    derived_seed,
+    drawn,
+    read_data_sets,
+)
 from gradgap._errors import GradgapError, warn
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN, Floats
-from gradgap._options import given_batch_size, whole_number
-from gradgap._probe import LossFn, uncompiled
+from gradgap._isolation import uncompiled
+from gradgap._options import given_batch_size, require_loss_fn, whole_number
 from gradgap._results.implicit_bias import BlindSpot
-from gradgap._session.loss import Counting, LossKind, require_function
-from gradgap._session.loss_check import check_loss
-from gradgap._session.models import unsharded
-from gradgap._session.passes import Passes
-from gradgap._session.sandbox import Sandbox
+from gradgap._session import GramMatrix, LossFn, Selection, Session, unsharded
 from gradgap.implicit_bias._inputs import noise
 from gradgap.implicit_bias._linear_layer import linear_shares, lone_linear_layer, not_finite
 
@@ -68,31 +69,28 @@ def blind_spot(
     0.5
     """
     model = unsharded(model, "blind_spot")
-    require_function(loss_fn)
+    require_loss_fn(loss_fn)
     automatic = isinstance(samples, str) and samples == "auto"
     most = None if automatic else whole_number("samples", samples, least=BLOCKS, word="all")
     seed = whole_number("seed", seed, least=0)
     data = read_data_sets({TRAIN: train, HELD_OUT: held_out, CONTROL: control}, seed)
-    batch_size = given_batch_size(batch_size) or default_batch_size(data.values())
-
-    isolated = partial(Sandbox(model, loss_fn, data.values()).trial, seed=seed)
-    kind = check_loss(isolated, data[TRAIN], most_rows=batch_size, mode="eval", seed=seed)
-    notes = [*data_notes(data, "the shares"), *(kind.notes if kind else ())]
-    with isolated("eval", False) as passes:
-        passes.counting = Counting(kind or LossKind())
+    session = Session(model, loss_fn, data, batch_size=given_batch_size(batch_size), mode="eval")
+    session.check_loss(most_rows=session.memory.batch_size, seed=seed)
+    notes = [*data_notes(data, "the shares"), *session.loss_kind.notes]
+    with session.isolated() as isolated:
         found = None
         if layer := lone_linear_layer(model):
             rows = {n: drawn(len(data[n]), most, derived_seed(seed, n)) for n in data}
-            found = linear_shares(passes, layer, data, rows, batch_size)
+            found = linear_shares(session, layer, rows, seed)
         sketch, linear = None, found is not None
         if found is None:
             rows = _equal_samples(data, _SAMPLES if automatic else most, seed)
-            shares, rank, sketch = _sampled_shares(passes, data, rows, batch_size)
+            shares, rank, sketch = _sampled_shares(session, rows, seed)
         else:
             shares, rank = found
         if linear and any(isinstance(m, _DropoutNd) and m.p for m in model.modules()):
             notes.append(_DROPOUT)
-        if any(leaf.itemsize < 4 for leaf in passes.leaves):
+        if any(parameter.itemsize < 4 for parameter in isolated.parameters):
             notes.append(_HALF)
     for note in notes:
         warn(note)
@@ -116,15 +114,15 @@ def _equal_samples(data: Mapping[str, Rows], most: int | None, seed: int) -> dic
 
 
 def _sampled_shares(
-    passes: Passes, data: Mapping[str, Rows], rows: Mapping[str, Indices], batch_size: int
+    session: Session, rows: Mapping[str, Indices], seed: int
 ) -> tuple[dict[str, float | None], int, int | None]:
     """Each share, the span's dimension, and the length of the sketches if there were any."""
+    data = session.data
     others, count = [name for name in data if name != TRAIN], len(rows[TRAIN])
     work = [(TRAIN, row) for row in rows[TRAIN][:, None]] + [(n, rows[n]) for n in others]
-    sums = passes.sums([0] * len(work))
-    for index, (name, own) in enumerate(work):
-        passes.add(sums, index, name, data[name], own, batch_size, index)
-    gram = sums.gram(precise=True)
+    selections = [Selection(name, data[name], own, key) for key, (name, own) in enumerate(work)]
+    products, _ = session.gradients(selections, partial(GramMatrix, precise=True), seed=seed)
+    gram = products.matrix
     if not np.isfinite(np.diag(gram)).all():
         name = work[int(np.argmin(np.isfinite(np.diag(gram))))][0]
         raise not_finite(name)
@@ -137,14 +135,14 @@ def _sampled_shares(
         )
     units = np.where(lengths > 0, lengths, 1)
     cosines = gram / units / units[:, None]
-    rounding = max(noise(leaf.dtype) for leaf in passes.leaves)
+    rounding = max(noise(p.dtype) for p in session.model.parameters() if p.requires_grad)
     basis = _orthonormal(cosines[:count, :count], rounding)
     outside = 1 - ((basis.T @ cosines[:count, count:]) ** 2).sum(axis=0)
     shares = {
         name: float(np.clip(share, 0, 1)) if length else None
         for name, share, length in zip(others, outside, lengths[count:], strict=True)
     }
-    return shares, basis.shape[1], sums.sketch
+    return shares, basis.shape[1], products.sketch_length
 
 
 def _orthonormal(cosines: Floats, rounding: float) -> Floats:

@@ -1,17 +1,18 @@
 """The blind spot of a model in which one ``nn.Linear`` is all that trains."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gradgap._datasets.rows import Indices, Part, Rows
+from gradgap._datasets import Indices
 from gradgap._errors import GradgapError
 from gradgap._evidence import TRAIN, Floats
-from gradgap._session.passes import Passes
-from gradgap._session.sums.blocks import Block
+from gradgap._session import Batch, Gradients, GradientStream, Selection, Session
 from gradgap.implicit_bias._inputs import noise
 from gradgap.implicit_bias._row_space import RowSpace, triangle
 
@@ -24,27 +25,25 @@ def lone_linear_layer(model: nn.Module) -> nn.Linear | None:
 
 
 def linear_shares(
-    passes: Passes,
-    layer: nn.Linear,
-    data: Mapping[str, Rows],
-    rows: Mapping[str, Indices],
-    batch_size: int,
+    session: Session, layer: nn.Linear, rows: Mapping[str, Indices], seed: int
 ) -> tuple[dict[str, float | None], int] | None:
     """Each share, and the dimension of the span for one output.
 
     ``None`` if the loss reaches the weights other than through the layer, as a penalty does.
     """
-    inputs = _Inputs(passes, layer)
-    for part, some in data[TRAIN].batches(rows[TRAIN], batch_size):
-        if not inputs.add(part, some.repeat(2 if len(some) == 1 < batch_size else 1)):
+    data = session.data
+    inputs = _Inputs(session, layer)
+    training_rows = Selection(TRAIN, replace(data[TRAIN], weights=None), rows[TRAIN])
+    for batch, _ in training_rows.batches(session.memory.batch_size, seed):
+        if not inputs.add(batch):
             return None
     if not any(map(len, inputs.blocks)):
         return None
     space, shares = RowSpace(np.vstack(inputs.blocks), inputs.noise), {}
     for key, name in enumerate(data):
         if name != TRAIN:
-            total = _Gradient(passes, layer)
-            passes.add(total, 0, name, data[name], rows[name], batch_size, key)
+            selection = Selection(name, data[name], rows[name], key)
+            total, _ = session.gradients([selection], partial(_Gradient, layer), seed=seed)
             if not np.isfinite(total.values).all():
                 raise not_finite(name)
             shares[name] = _share(space, total.values)
@@ -74,14 +73,14 @@ class _Inputs:
     lie past a hinge. To tell these apart, the layer's outputs are replaced by random ones.
     """
 
-    def __init__(self, passes: Passes, layer: nn.Linear) -> None:
-        self._passes, self._layer, self._ones = passes, layer, int(_trains_bias(layer))
+    def __init__(self, session: Session, layer: nn.Linear) -> None:
+        self._session, self._layer, self._ones = session, layer, int(_trains_bias(layer))
         self.blocks: list[Floats] = []
         self.noise = 0.0
 
-    def add(self, part: Part, rows: Indices) -> bool:
+    def add(self, batch: Batch) -> bool:
         """Whether the loss reaches the weights through the layer alone."""
-        found = [self._with_random_outputs(part, rows, sign) for sign in (1, -1)]
+        found = [self._with_random_outputs(batch, sign) for sign in (1, -1)]
         if found[0] is None or found[1] is None:
             return False
         for (given, used), (_, used_too) in zip(found[0], found[1], strict=True):
@@ -93,11 +92,9 @@ class _Inputs:
             self.blocks = [triangle(np.vstack(self.blocks))]
         return True
 
-    def _with_random_outputs(
-        self, part: Part, rows: Indices, sign: int
-    ) -> list[tuple[Tensor, Tensor]] | None:
+    def _with_random_outputs(self, batch: Batch, sign: int) -> list[tuple[Tensor, Tensor]] | None:
         """Per call of the layer: its input vectors, and which of them got a gradient."""
-        inputs, outputs, passes = list[Tensor](), list[Tensor](), self._passes
+        inputs, outputs = list[Tensor](), list[Tensor]()
 
         def replaced(_: nn.Module, args: Any, options: dict[str, Any], output: Tensor) -> Tensor:
             given = (args[0] if args else options["input"]).detach().to_dense()
@@ -107,12 +104,13 @@ class _Inputs:
             return outputs[-1].clone()
 
         with self._layer.register_forward_hook(replaced, with_kwargs=True):
-            loss = passes.loss(part, rows, TRAIN, 0)
+            loss = self._session.batch_loss(batch)
         if not loss.count:
             return []
         if not loss.value.requires_grad:
             return None
-        slopes = torch.autograd.grad(loss.value, [*outputs, *passes.leaves], allow_unused=True)
+        trained = [p for p in self._layer.parameters() if p.requires_grad]
+        slopes = torch.autograd.grad(loss.value, [*outputs, *trained], allow_unused=True)
         if any(slope is not None for slope in slopes[len(outputs) :]):
             return None
         return [
@@ -123,14 +121,19 @@ class _Inputs:
 
 
 class _Gradient:
-    """A sum in float64, as outputs × inputs, with the bias as the last column."""
+    """A consumer that sums in float64, as outputs × inputs, with the bias as the last column."""
 
-    def __init__(self, passes: Passes, layer: nn.Linear) -> None:
-        self._weight = passes.places[id(layer.weight)]
+    def __init__(self, layer: nn.Linear, _: GradientStream) -> None:
         self._inputs = layer.in_features
         self.values = np.zeros((layer.out_features, layer.in_features + _trains_bias(layer)))
 
-    def add(self, index: int, blocks: Sequence[Block], weight: float) -> None:
-        for block in blocks:
-            columns = slice(self._inputs) if block.place == self._weight else slice(-1, None)
-            self.values[:, columns] += weight * block.values.cpu().double().numpy()
+    def add(self, index: int, rows: Indices, gradients: Gradients, weight: float) -> None:
+        for gradient in gradients.values():
+            values = weight * gradient.to_dense().cpu().double().numpy()
+            if values.ndim == 2:
+                self.values[:, : self._inputs] += values
+            else:
+                self.values[:, -1] += values
+
+    def finish(self) -> None:
+        pass

@@ -2,25 +2,24 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gradgap._datasets.data_sets import default_batch_size
-from gradgap._datasets.forms import as_rows
-from gradgap._datasets.rows import Indices, Part, reading
-from gradgap._datasets.sampling import derived_seed, drawn
-from gradgap._devices import Placement
+from gradgap._datasets import (
+    as_rows,
+    default_batch_size,
+    derived_seed,
+    drawn,
+)
 from gradgap._errors import GradgapError
 from gradgap._evidence import BLOCKS
+from gradgap._isolation import uncompiled
 from gradgap._options import given_batch_size, one_of, whole_number
-from gradgap._probe import uncompiled
 from gradgap._results.implicit_bias import Simplicity
-from gradgap._session.models import unsharded
-from gradgap._session.sandbox import MaybeFrozen, Sandbox
+from gradgap._session import Batch, Session, unsharded
 from gradgap.implicit_bias._slopes import Forward, margins_and_slopes
 
 
@@ -70,18 +69,19 @@ def simplicity(
         raise GradgapError("The model has weights that are not finite. Pass an earlier state.")
     distance = None if start is None else _length(_moves(model, start))
 
-    with Sandbox(model, forward, [rows]).isolated(shards=MaybeFrozen(model)) as isolation:
-        placement = Placement(isolation.device)
-        measure = partial(margins_and_slopes, Forward(model, forward), task=task_named)
-
-        def read(part: Part, some: Indices) -> Any:
-            isolation.generators.seed_all(derived_seed(seed, int(some[0])) % 2**62)
-            with reading("data"):
-                # squeeze() misreads a lone row.
-                return part.batch(some.repeat(2 if len(some) == 1 < size else 1))
-
+    run = Forward(model, forward)
+    session = Session(model, forward or _no_function, {"data": rows}, batch_size=size, mode="eval")
+    with session.isolated():
         for part, some in rows.batches(own, size):
-            found.append(placement.call(measure, partial(read, part, some))[: len(some)])
+            # squeeze() misreads a lone row.
+            read = some.repeat(2 if len(some) == 1 < size else 1)
+            batch = Batch("data", part, read, derived_seed(seed, int(some[0])) % 2**62)
+            values = session.call(
+                lambda _, values: margins_and_slopes(run, values, task_named),
+                batch,
+                label="forward",
+            )
+            found.append(values[: len(some)])
     margins, slopes = np.concatenate(found).T
     with np.errstate(divide="ignore", invalid="ignore"):
         normalised = np.where((margins == 0) & (slopes == 0), 0, margins / slopes)
@@ -95,6 +95,10 @@ def simplicity(
         samples=len(own),
         rows=len(rows),
     )
+
+
+def _no_function(model: nn.Module, batch: Any) -> None:
+    """Stands in for ``forward``, as the function that isolation searches for state."""
 
 
 def _over(values: Any, summary: Callable[[Any], Any]) -> float | None:

@@ -6,9 +6,9 @@ from itertools import product
 
 import numpy as np
 import pytest
+from gradgap._monitor.instrument import Instrument
 from PIL import Image
 
-from gradgap._monitor.instrument import Instrument
 from gradgap._paper.data import amazon, nico
 from gradgap._paper.experiments.recipes import PAPER
 from gradgap._probe import prober

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import nn
 from torch.nn.functional import cross_entropy, interpolate, one_hot
 
-from gradgap._datasets.rows import Indices
+from gradgap._datasets import Indices
 from gradgap._errors import GradgapError
 from gradgap._training.colours import COLOURS
 from gradgap._training.objectives import FACTORS, SEQUENCES, Batch, Objective

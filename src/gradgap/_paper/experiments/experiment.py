@@ -16,7 +16,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Subset
 
 import gradgap
-from gradgap._datasets.rows import Indices
+from gradgap._datasets import Indices
 from gradgap._paper.experiments import models
 from gradgap._paper.experiments.corpus import Corpus
 from gradgap._paper.experiments.job import Job, JobOutput

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from gradgap._datasets.rows import Indices
-from gradgap._datasets.sampling import derived_generator
+from gradgap._datasets import Indices, derived_generator
 
 _BLOCK = 1024
 """Random numbers are made this many at a time."""

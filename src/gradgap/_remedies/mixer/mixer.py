@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Sampler
 
-from gradgap._datasets.forms import as_rows
-from gradgap._datasets.overlap import overlap_notes
-from gradgap._datasets.sampling import derived_seed
-from gradgap._distributed.ranks import job_size
+from gradgap._datasets import as_rows, derived_seed, overlap_notes
+from gradgap._distributed import job_size
 from gradgap._errors import GradgapError, warn
-from gradgap._options import given_batch_size, one_of, whole_number
-from gradgap._probe import MODES, LossFn, uncompiled
+from gradgap._isolation import uncompiled
+from gradgap._options import given_batch_size, one_of, require_loss_fn, whole_number
 from gradgap._remedies.mixer.cosines import Cosines
 from gradgap._remedies.mixer.draws import Draws
 from gradgap._remedies.mixer.rule import Rule
@@ -20,8 +18,7 @@ from gradgap._remedies.mixer.sources import joined, read_sources
 from gradgap._remedies.mixer.state import State, read_state
 from gradgap._report.card import Card
 from gradgap._report.text import shortened
-from gradgap._session.loss import require_function
-from gradgap._session.models import Wrapped
+from gradgap._session import MODES, LossFn
 
 _USED_UP = (
     "Steering uses up the target set: the model is fitted to it, though never trained on it. "
@@ -87,8 +84,7 @@ class Mixer(Sampler[int]):
         seed: int = 0,
     ) -> None:
         _require_one_process()
-        model = Wrapped(model).model
-        require_function(loss_fn)
+        require_loss_fn(loss_fn)
         batch_size = given_batch_size(batch_size)
         whole_number("every", every, least=1)
         whole_number("seed", seed, least=0)

@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
-from gradgap._datasets.forms import Clustered, as_rows, names_data_sets
-from gradgap._datasets.rows import Columns, Part, Rows
-from gradgap._datasets.streams import Batches
+from gradgap._datasets import Batches, Clustered, Columns, Part, Rows, as_rows, names_data_sets
 from gradgap._errors import GradgapError
 from gradgap._trees import is_array, map_leaves
 

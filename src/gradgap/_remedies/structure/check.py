@@ -4,21 +4,25 @@ from typing import Any, Literal
 
 from torch import nn
 
-from gradgap._datasets.data_sets import data_notes, default_batch_size, read_data_sets
-from gradgap._datasets.rows import Columns, Indices, Rows
-from gradgap._datasets.sampling import derived_seed, drawn
+from gradgap._datasets import (
+    Columns,
+    Indices,
+    Rows,
+    data_notes,
+    derived_seed,
+    drawn,
+    read_data_sets,
+)
 from gradgap._errors import GradgapError, warn
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN
-from gradgap._options import given_batch_size, whole_number
-from gradgap._probe import LossFn, uncompiled
+from gradgap._isolation import uncompiled
+from gradgap._options import given_batch_size, require_loss_fn, whole_number
 from gradgap._remedies.structure.comparison import Comparison
 from gradgap._remedies.structure.judging import judge
 from gradgap._remedies.structure.passes import Passes
 from gradgap._remedies.structure.ratio import NEAR_THE_LIMIT
 from gradgap._results.structure import Structure
-from gradgap._session.loss import require_function
-from gradgap._session.models import unsharded
-from gradgap._session.sandbox import MaybeFrozen, Sandbox
+from gradgap._session import LossFn, Session, unsharded
 from gradgap._trees import ARRAYS, leaves
 
 _SAMPLES, _MOST_TRAINING_ROWS = 2**11, 2**16
@@ -80,7 +84,7 @@ def check_structure(
     batch_size = given_batch_size(batch_size)
     seed = whole_number("seed", seed, least=0)
     model = unsharded(model, "check_structure")
-    require_function(loss_fn)
+    require_loss_fn(loss_fn)
     if control is None:
         raise GradgapError(
             "control is None, but it sets how near a seen input lies. Pass data like the training "
@@ -88,10 +92,11 @@ def check_structure(
         )
     data = read_data_sets({TRAIN: train, HELD_OUT: held_out, CONTROL: control}, seed)
     chosen = {n: drawn(len(rows), most, derived_seed(seed, n)) for n, rows in data.items()}
-    batch_size = batch_size or default_batch_size(data.values())
+    session = Session(model, loss_fn, data, batch_size=batch_size, mode="eval")
+    batch_size = session.memory.batch_size
     notes = _notes(data)
-    with Sandbox(model, loss_fn, data.values()).isolated(shards=MaybeFrozen(model)) as isolation:
-        passes = Passes(isolation, loss_fn, data, seed)
+    with session.isolated() as isolated:
+        passes = Passes(session, isolated.device, seed)
         comparisons, uses = passes.run(chosen, batch_size)
         found = judge(model, comparisons, uses, _counts(chosen), notes, len(data[TRAIN]))
         # Among few training rows, the control can lie as far from its neighbours as unseen inputs.

@@ -11,42 +11,35 @@ from functools import partial, wraps
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
-from gradgap._datasets.rows import Indices, Part, Rows, reading
-from gradgap._datasets.sampling import derived_seed
-from gradgap._devices import HOST, Placement
+from gradgap._datasets import Indices, Part, derived_seed
+from gradgap._devices import HOST
 from gradgap._errors import GradgapError, describe
 from gradgap._evidence import TRAIN
-from gradgap._isolation.isolation import Isolated
-from gradgap._probe import LossFn
 from gradgap._remedies.structure.comparison import Comparison
 from gradgap._remedies.structure.inputs import Inputs, Unreadable, by_row, features, gather
 from gradgap._remedies.structure.layout import Layout, find_layout, shapes, sized
 from gradgap._remedies.structure.uses import Uses
+from gradgap._session import Batch, Session
 
 _TRACED_ROWS = 16
 """Of each data set, rounded up to whole batches."""
 
 
 class Passes:
-    def __init__(
-        self,
-        isolated: Isolated,
-        loss_fn: LossFn,
-        data: Mapping[str, Rows],
-        seed: int,
-    ) -> None:
-        self._isolated, self._loss_fn, self._seed = isolated, loss_fn, seed
-        self._data = data
+    def __init__(self, session: Session, device: torch.device, seed: int) -> None:
+        """Make it inside ``session.isolated()``, which undoes what it does to the modules."""
+        self._session, self._device, self._seed = session, device, seed
+        self._data = session.data
         self._drawn: Mapping[str, Indices] = {}
-        self._uses = Uses(isolated.model)
+        self._uses = Uses(session.model)
         self._comparisons: dict[nn.Module, Comparison] = {}
         self._listener: Callable[[nn.Module, Inputs], None] = lambda *_: None
-        self._placement = Placement(isolated.device)
         self._placed: Part | None = None
         # Not hooks, which a call of module.forward() passes by. Isolation undoes this.
-        for module in isolated.model.modules():
+        for module in session.model.modules():
             if hasattr(module, "forward"):
                 vars(module)["forward"] = self._watched(module, module.forward)
 
@@ -150,26 +143,15 @@ class Passes:
             self._listener = listener
 
     def _forward(self, name: str, part: Part, rows: Indices, *, traced: bool = False) -> None:
-        def read() -> Any:
-            self._isolated.generators.seed_all(derived_seed(self._seed, name, int(rows[0])) % 2**62)
-            with reading(name):
-                return part.batch(rows)
+        batch = Batch(name, part, rows, derived_seed(self._seed, name, int(rows[0])) % 2**62)
 
-        def run(batch: Any) -> None:
+        def run(model: nn.Module, values: Any) -> None:
             with self._uses.traced() if traced else nullcontext():
-                self._loss_fn(self._isolated.model, batch)
+                self._session.loss_fn(model, values)
 
-        try:
-            if part is not self._placed and self._isolated.device != HOST:
-                # Finding where a batch belongs may take several passes, which must not be recorded.
-                with self._unheard():
-                    self._placement.call(run, read)
-                self._placed = part
-            self._placement.call(run, read)
-        except GradgapError:
-            raise
-        except Exception as error:
-            raise GradgapError(
-                f"loss_fn raised {describe(error)} (on a batch of {len(rows)} from {name}). It is "
-                "called as loss_fn(model, batch), in eval mode; check it on such a batch."
-            ) from error
+        if part is not self._placed and self._device != HOST:
+            # Finding where a batch belongs may take several passes, which must not be recorded.
+            with self._unheard():
+                self._session.call(run, batch)
+            self._placed = part
+        self._session.call(run, batch)

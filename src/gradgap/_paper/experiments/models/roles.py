@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gradgap._datasets.rows import Indices
+from gradgap._datasets import Indices
 from gradgap._training.sequences import PAD
 
 _TEST_ROWS = 512

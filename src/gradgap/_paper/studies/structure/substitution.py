@@ -17,7 +17,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import gradgap
-from gradgap._datasets.rows import Indices
+from gradgap._datasets import Indices
 from gradgap._errors import GradgapError
 from gradgap._paper.experiments import data_sets
 from gradgap._paper.experiments.corpus import Corpus

@@ -3,7 +3,7 @@
 import pytest
 
 import gradgap
-from gradgap._session import memory_limit
+from gradgap._session import memory
 
 import samples
 
@@ -13,9 +13,9 @@ MIB = 2**20
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
     """Lays out the files of control groups, and clears what a launcher may have set."""
-    monkeypatch.setattr(memory_limit, "_OWN_GROUPS", tmp_path / "own")
-    monkeypatch.setattr(memory_limit, "_GROUPS", tmp_path)
-    for name in (*memory_limit._LOCAL_SIZES, "LOCAL_RANK", "MASTER_ADDR"):
+    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    for name in (*memory._LOCAL_SIZES, "LOCAL_RANK", "MASTER_ADDR"):
         monkeypatch.delenv(name, raising=False)
 
     def lay_out(own, files):
@@ -27,9 +27,9 @@ def machine(tmp_path, monkeypatch):
 
 
 def assert_most(size):
-    memory_limit.require_room(size, "Copies", "wait")
+    memory.require_room(size, "Copies", "wait")
     with pytest.raises(gradgap.GradgapError, match="over half"):
-        memory_limit.require_room(size + 1, "Copies", "wait")
+        memory.require_room(size + 1, "Copies", "wait")
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_the_limit_of_a_control_group_counts(own, files, machine):
 )
 def test_the_ranks_on_a_machine_share_its_memory(variables, machine, monkeypatch):
     machine("0::/", {"memory.max": 8 * MIB})
-    monkeypatch.setattr(memory_limit, "job_size", lambda: 8 if "node0" in variables.values() else 4)
+    monkeypatch.setattr(memory, "job_size", lambda: 8 if "node0" in variables.values() else 4)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     assert_most(MIB)

@@ -1,0 +1,1 @@
+"""What ``Session.gradients`` streams gradients to: a Gram matrix, or a fixed projection."""

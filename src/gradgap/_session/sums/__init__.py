@@ -1,1 +1,0 @@
-"""Sums of gradients, kept whole or as sketches, and their inner products."""
