@@ -32,7 +32,7 @@ from torch import nn
 
 import gradgap
 from gradgap._paper.data import fashion
-from gradgap._session.consumers import gram
+from gradgap._session.consumers import gram as gram_module
 from gradgap._stats import conclusions, estimates, pooling
 from gradgap._training.colours import draw_colours, paint
 
@@ -286,7 +286,7 @@ def judge_gradients(judge, run, exact):
 def one_run(seed, names, sketch=None, **options):
     """``sketch`` treats the network as a large one, with sketches of that length."""
     large = {"MOST_WHOLE_BYTES": 0, "sketch_length": lambda *_: sketch}
-    with mock.patch.multiple(gram, **large) if sketch else nullcontext():
+    with mock.patch.multiple(gram_module, **large) if sketch else nullcontext():
         watched = {}
         for network in dict.fromkeys(SETTINGS[name].network for name in names):
             alike = [name for name in names if SETTINGS[name].network == network]

@@ -26,7 +26,7 @@ def assert_measured(result, names):
 @pytest.mark.usefixtures("fashion_dir")
 def test_all_nineteen_run_where_only_public_data_is_at_hand(reproduce, shared_data, monkeypatch):
     # With batches of 4, these passes and the rows that ride along for BatchNorm take minutes.
-    monkeypatch.setattr(prober, "find_outliers", lambda *_, **__: None)
+    monkeypatch.setattr(prober, "find_outliers", lambda *_, **__: {})
     monkeypatch.setattr(Instrument, "always_thorough", True)
     status, result, _ = reproduce("--data-dir", shared_data, "--set", "mode=eval")
     real = [recipe.name for recipe in PAPER if not recipe.stand_in]
