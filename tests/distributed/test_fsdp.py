@@ -161,7 +161,7 @@ def one_collective_gathers_shards_of_any_shape_and_type(_rank, _):
             for source, (_, dim) in zip(sources, layouts, strict=True)
         ]
         for found, source, dtype in zip(
-            shards.whole(tensors, dtypes), sources, dtypes, strict=True
+            shards.full_tensors(tensors, dtypes), sources, dtypes, strict=True
         ):
             torch.testing.assert_close(found, source.to(dtype), rtol=0, atol=0)
 

@@ -62,7 +62,7 @@ def test_the_limit_of_a_control_group_counts(own, files, machine):
 )
 def test_the_ranks_on_a_machine_share_its_memory(variables, machine, monkeypatch):
     machine("0::/", {"memory.max": 8 * MIB})
-    monkeypatch.setattr(memory, "job_size", lambda: 8 if "node0" in variables.values() else 4)
+    monkeypatch.setattr(memory, "world_size", lambda: 8 if "node0" in variables.values() else 4)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     assert_most(MIB)

@@ -18,7 +18,7 @@ from gradgap._datasets.loader_wrappers import (
 )
 from gradgap._datasets.replay import replayed
 from gradgap._datasets.rows import Examples, Rows
-from gradgap._distributed import job_size
+from gradgap._distributed import world_size
 from gradgap._errors import GradgapError
 
 
@@ -62,7 +62,7 @@ def whole_loader(source: Any, name: str) -> Any:
     dataset = unwrapped(loader.dataset)
     # Accelerate wraps a stream to deal it out, unless the stream can shard itself.
     unwrapped_stream = isinstance(dataset, IterableDataset) and dataset is loader.dataset
-    if unwrapped_stream and is_named(source, "DataLoaderShard") and job_size() > 1:
+    if unwrapped_stream and is_named(source, "DataLoaderShard") and world_size() > 1:
         raise GradgapError(
             f"The stream of {name} holds only this rank's share of the rows. Pass gradgap.Batches "
             "the loader as it was before accelerator.prepare()."

@@ -30,7 +30,7 @@ class _Part(NamedTuple):
     offset: Any
 
 
-class Gathering:
+class UnshardedWeights:
     def __init__(self, shards: Shards, ranks: Ranks) -> None:
         self._shards, self._ranks = shards, ranks
         self._unit = {shard: index for index, unit in enumerate(shards.units) for shard in unit}

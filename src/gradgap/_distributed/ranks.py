@@ -19,7 +19,7 @@ _TO_MEET, _TO_CONFIRM, _TO_ANSWER, _IF_NEEDED = 5.0, 3.0, 60.0, 300.0
 _KINDS = (NotFinite, NotReady, OutOfMemory, GradgapError)
 
 
-def job_size() -> int:
+def world_size() -> int:
     """The processes in this job, whether or not they share a model."""
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
 

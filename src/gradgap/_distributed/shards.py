@@ -76,34 +76,38 @@ class Shards:
         meshes = {shard.parameter.device_mesh for shard in self.held.values()}
         found = {tuple(sorted(mesh.mesh.flatten().tolist())) for mesh in meshes}
         if len(found) > 1:
-            raise unsupported("has parts that are sharded over different ranks")
+            raise unsupported_model("has parts that are sharded over different ranks")
         return found.pop() if found else ()
 
     def gather(self, unit: int) -> list[torch.Tensor]:
         """A unit's whole parameters. All ranks must call this together."""
         shards = self.units[unit]
-        return whole([shard.parameter for shard in shards], [shard.dtype for shard in shards])
+        return full_tensors(
+            [shard.parameter for shard in shards], [shard.dtype for shard in shards]
+        )
 
     def refuse_unknown(self) -> None:
         parameters = [p for p in self._model.parameters() if id(p) not in self.held]
         for part in (*self._model.modules(), *parameters):
             for kind in type(part).__mro__:
                 if kind.__name__ in _UNKNOWN_KINDS:
-                    raise unsupported(*_UNKNOWN_KINDS[kind.__name__])
+                    raise unsupported_model(*_UNKNOWN_KINDS[kind.__name__])
                 if kind.__module__ == "torch.distributed._composable.replicate":
-                    raise unsupported("is under replicate()", "Wrap it in DistributedDataParallel")
+                    raise unsupported_model(
+                        "is under replicate()", "Wrap it in DistributedDataParallel"
+                    )
         for parameter in parameters:
             if is_sharded(parameter):
-                raise unsupported(
+                raise unsupported_model(
                     "is sharded into DTensors that no FSDP2 module inside it manages: it is tensor "
                     "parallel, or only a part of the module that fully_shard was given"
                 )
             for mark, cause in _UNKNOWN_MARKS.items():
                 if getattr(parameter, mark, False) is not False:
-                    raise unsupported(cause)
+                    raise unsupported_model(cause)
 
 
-def unsupported(cause: str, fix: str = "") -> GradgapError:
+def unsupported_model(cause: str, fix: str = "") -> GradgapError:
     return GradgapError(
         f"gradgap cannot read the gradients of this model, which {cause}. "
         f"{f'{fix}, or load' if fix else 'Load'} a checkpoint into the plain model and call "
@@ -115,7 +119,7 @@ def is_sharded(tensor: torch.Tensor) -> bool:
     return type(tensor).__name__ == "DTensor"
 
 
-def whole(tensors: Sequence[Any], dtypes: Sequence[torch.dtype]) -> list[torch.Tensor]:
+def full_tensors(tensors: Sequence[Any], dtypes: Sequence[torch.dtype]) -> list[torch.Tensor]:
     """What ``full_tensor`` gives for DTensors on one mesh, in memory of our own.
 
     It takes one collective and not one for each. All ranks must call this together. DTensor's own
@@ -166,8 +170,8 @@ def _shard(entry: Any, state: Any) -> Shard:
     fresh = state._is_root is None and is_sharded(held)
     parameter = held if fresh else entry.sharded_param
     if entry.is_dtensor:
-        raise unsupported("is tensor parallel as well as sharded")
+        raise unsupported_model("is tensor parallel as well as sharded")
     if type(parameter._local_tensor) not in (torch.Tensor, nn.Parameter):
-        raise unsupported(f"is sharded into {type(parameter._local_tensor).__name__}s")
+        raise unsupported_model(f"is sharded into {type(parameter._local_tensor).__name__}s")
     cast = state._mp_policy.param_dtype if parameter.is_floating_point() else None
     return Shard(parameter, cast or parameter.dtype, state._device, places)

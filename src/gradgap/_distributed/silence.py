@@ -18,7 +18,7 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
-from gradgap._distributed.ranks import job_size
+from gradgap._distributed.ranks import world_size
 from gradgap._errors import GradgapError
 
 _COLLECTIVE = re.compile("_?(all|broadcast|reduce|gather|scatter|send|recv|(monitored_)?barrier)")
@@ -37,18 +37,18 @@ def permitted() -> Iterator[None]:
         _PERMITTED.reset(token)
 
 
-def unsynchronise(modules: Iterable[nn.Module]) -> None:
+def disable_sync_batch_norm(modules: Iterable[nn.Module]) -> None:
     """Make SyncBatchNorm use its own batch. Only attributes are set, which the caller restores."""
     for module in modules:
         if isinstance(module, nn.SyncBatchNorm):
             vars(module)["forward"] = partial(_BatchNorm.forward, module)
 
 
-class Collectives:
+class CollectiveGuard:
     """The methods through which ranks talk, which ``forbid`` replaces."""
 
     def __init__(self) -> None:
-        methods = vars(dist.ProcessGroup) if job_size() > 1 else {}
+        methods = vars(dist.ProcessGroup) if world_size() > 1 else {}
         self._methods = {name: methods[name] for name in methods if _COLLECTIVE.match(name)}
         self._forward = DistributedDataParallel.forward
 

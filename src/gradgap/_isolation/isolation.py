@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from gradgap._distributed import Collectives, Gathering, Ranks, Shards
+from gradgap._distributed import CollectiveGuard, Ranks, Shards, UnshardedWeights
 from gradgap._isolation.attributes import Attributes
 from gradgap._isolation.checkpointing import Checkpointing
 from gradgap._isolation.generators import Generators, owned_generators
@@ -30,7 +30,7 @@ class Isolated:
     copies: dict[str, torch.Tensor]
     """By name, the parameters and buffers that point at copies for now."""
     generators: Generators
-    gathering: Gathering
+    gathering: UnshardedWeights
     rewind: Callable[[], None]
     """Call it before each batch, so that all see the loss and outside modules in one state."""
     exempt: Callable[[torch.optim.Optimizer], None]
@@ -56,8 +56,8 @@ def isolated(
         shards = Shards(model)
         parameters = [p for p in shards.parameters() if p.requires_grad and not is_lazy(p)]
         devices = shards.devices()
-        generators, gathering = Generators(owned, set(devices)), Gathering(shards, ranks)
-        switches, collectives, checkpointing = Switches(), Collectives(), Checkpointing()
+        generators, gathering = Generators(owned, set(devices)), UnshardedWeights(shards, ranks)
+        switches, collectives, checkpointing = Switches(), CollectiveGuard(), Checkpointing()
         fsdp, state = Attributes(shards.states), UserState(generators)
         restores: list[Callable[[], object]] = [
             state.restore,

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from gradgap._distributed import unsynchronise
+from gradgap._distributed import disable_sync_batch_norm
 from gradgap._isolation.generators import Generators
 from gradgap._isolation.iterators import Iterators
 from gradgap._isolation.model_state import ModelState
@@ -171,7 +171,7 @@ def _without_shards(found: list[Any]) -> list[Any]:
 
 def _prepare(modules: list[nn.Module]) -> None:
     """Stop what only a training step can do. Only attributes change, and they are restored."""
-    unsynchronise(modules)
+    disable_sync_batch_norm(modules)
     for module in modules:
         if type(module).__name__ == "GradSampleModuleExpandedWeights":  # Opacus with no hooks
             vars(module)["forward"] = partial(module.get_submodule("_module"))

@@ -15,7 +15,7 @@ from torch.optim import SGD, Adam, Optimizer
 
 from gradgap._clipping import Clipped
 from gradgap._devices import copy_to_host
-from gradgap._distributed import Ranks, Shards, is_sharded, whole
+from gradgap._distributed import Ranks, Shards, full_tensors, is_sharded
 from gradgap._errors import GradgapError
 from gradgap._session import as_matrix
 
@@ -225,5 +225,5 @@ def _whole(tensors: list[Tensor], ranks: Ranks) -> list[Tensor]:
     if not shards:
         return [tensor.detach() for tensor in tensors]
     ranks.all_gather(None)  # so that no rank gathers after another has failed
-    gathered = iter(whole(shards, [shard.dtype for shard in shards]))
+    gathered = iter(full_tensors(shards, [shard.dtype for shard in shards]))
     return [next(gathered) if is_sharded(tensor) else tensor for tensor in tensors]

@@ -11,7 +11,7 @@ from typing import Self
 from torch import Tensor
 
 from gradgap._datasets import Rows, default_batch_size
-from gradgap._distributed import is_sharded, job_size
+from gradgap._distributed import is_sharded, world_size
 from gradgap._errors import GradgapError
 from gradgap._evidence import TRAIN
 
@@ -122,7 +122,7 @@ def _local_ranks() -> int:
     # count, and if one rank refuses a probe, all do.
     counts.append(_number("LOCAL_RANK") + 1)
     if os.environ.get("MASTER_ADDR") in ("127.0.0.1", "localhost", "::1"):
-        counts.append(job_size())
+        counts.append(world_size())
     return max(counts)
 
 

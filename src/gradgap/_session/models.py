@@ -10,7 +10,7 @@ from torch.nn.modules.dropout import _DropoutNd
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 from torch.nn.parameter import is_lazy
 
-from gradgap._distributed import Ranks, Shards, unsupported
+from gradgap._distributed import Ranks, Shards, unsupported_model
 from gradgap._errors import LAZY, GradgapError, NotReady
 from gradgap._session.batch_norm import is_norm
 
@@ -32,7 +32,9 @@ def unwrapped(given: Any) -> nn.Module:
         model = wrapper.module
     Shards(model).refuse_unknown()
     if isinstance(wrapper, DistributedDataParallel) and wrapper.mixed_precision is not None:
-        raise unsupported("is cast by DistributedDataParallel's mixed_precision", "Use autocast")
+        raise unsupported_model(
+            "is cast by DistributedDataParallel's mixed_precision", "Use autocast"
+        )
     if any(parameter.is_meta for parameter in model.parameters()):
         raise GradgapError(
             "The model has parameters on the meta device, which hold no values. Load them first."

@@ -7,7 +7,7 @@ import numpy as np
 from torch.utils.data import Sampler
 
 from gradgap._datasets import as_rows, derived_seed, overlap_notes
-from gradgap._distributed import job_size
+from gradgap._distributed import world_size
 from gradgap._errors import GradgapError, warn
 from gradgap._isolation import uncompiled
 from gradgap._options import given_batch_size, one_of, require_loss_fn, whole_number
@@ -195,7 +195,7 @@ class Mixer(Sampler[int]):
 
 
 def _require_one_process() -> None:
-    if (size := job_size()) > 1:
+    if (size := world_size()) > 1:
         raise GradgapError(
             f"A Mixer works in one process, and this job has {size}. Each would draw the same "
             "rows. Find the weights in a run with one process, and sample by mixer.weights here."
