@@ -14,14 +14,14 @@ import torch
 
 import gradgap
 
+import members
 import overhead
 import peaks
 import probes
 import scaling
-import where
-from subjects import NAMES
+from subjects import NAMES, SMALL
 
-PARTS = ("probes", "where", "overhead", "memory", "scaling")
+PARTS = ("probes", "members", "overhead", "memory", "scaling")
 
 
 def main():
@@ -30,6 +30,7 @@ def main():
     parser.add_argument("--models", nargs="+", choices=NAMES, help="by default, each part's own")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--steps", nargs="+", type=int, default=[100, 1000, 10_000])
     args = parser.parse_args()
     if unknown := [part for part in args.parts if part not in PARTS]:
         parser.error(f"{unknown[0]} is no part. Pass any of {', '.join(PARTS)}.")
@@ -50,11 +51,10 @@ def main():
     parts = args.parts or PARTS
     if "probes" in parts:
         probes.main(args.models or NAMES, device, args.rounds)
-    if "where" in parts:
-        where.main(args.models or NAMES, device, args.rounds)
+    if "members" in parts:
+        members.main(args.models or (*SMALL, "CNN"), device, args.rounds)
     if "overhead" in parts:
-        # Ten probes take 250 probes' time: on a CPU, that is an hour for the largest model.
-        overhead.main(args.models or (NAMES[:2] if device.type == "cpu" else NAMES), device)
+        overhead.main(args.models or SMALL, device, args.steps)
     if "memory" in parts:
         peaks.main(args.models, device)
     if "scaling" in parts:

@@ -4,12 +4,13 @@ import ctypes
 import re
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
 import torch
 
-from subjects import LARGE, dense, subject
+from subjects import HEAVY, dense, subject
 from timing import row, table
 
 # Small, so that activations hide nothing.
@@ -31,7 +32,7 @@ def main(names, device):
         "Extra peak memory beyond one micro-batch's activations, over the trainable bytes",
         *("model", "trainable, MB", "activations", *CASES),
     )
-    for name in names or (*LARGE, _HALF):
+    for name in names or ("Transformer", *HEAVY, _HALF):
         # A process of its own, since the allocator is set up in a way that would slow timings.
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             row(name, *pool.submit(_cases, name, device).result())
@@ -43,9 +44,8 @@ def _cases(name, device):
     if device.type == "cuda":
         torch.cuda.set_device(device)
     chosen = _in_bfloat16(device) if name == _HALF else subject(name, device, rows=160)
-    chosen = replace(chosen, batch_size=_BATCH_SIZE)
     size, optimizer = chosen.trainable_bytes, torch.optim.Adam(chosen.model.parameters())
-    batch = [column[:_BATCH_SIZE].to(device) for column in chosen.data["train"]]
+    batch = chosen.training_rows(_BATCH_SIZE)
     chosen.loss_fn(chosen.model, batch).backward()
     optimizer.step()
     optimizer.zero_grad()
@@ -58,11 +58,18 @@ def _cases(name, device):
         if samples == "all":
             data = {name: [column[:40] for column in columns] for name, columns in data.items()}
         data["control"] = [column[: case.get("control")] for column in data["control"]]
-        changed = replace(chosen, samples=samples, data={n: tuple(c) for n, c in data.items()})
-        options = {"optimizer": optimizer} if "optimizer" in case else {}
-        peak = _peak(lambda changed=changed, options=options: changed.monitor(**options).close())
+        changed = replace(chosen, data={name: tuple(columns) for name, columns in data.items()})
+        options = {"samples": samples, "batch_size": _BATCH_SIZE}
+        if "optimizer" in case:
+            options["optimizer"] = optimizer
+        peak = _peak(partial(_first_probe, changed, options))
         cells.append(f"{(peak - activations) / size:.1f}")
     return cells
+
+
+def _first_probe(chosen, options):
+    with chosen.probing(**options):
+        pass
 
 
 def _in_bfloat16(device):

@@ -46,7 +46,7 @@ def papers_way(subject, train, held_out, everything, control):
 
 
 def torchjd_engines(subject):
-    """Name → a function that makes a function from chunks to the Gram matrix of their losses."""
+    """Return the makers of TorchJD's engines, which give the Gram matrix of some chunks."""
     return {
         "autojac": lambda: partial(_autojac, subject),
         "autogram, batched": partial(_autogram, subject, batch_dim=0),

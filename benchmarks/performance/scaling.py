@@ -5,7 +5,6 @@ import sys
 import sysconfig
 import tempfile
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -28,7 +27,7 @@ def main(device, rounds):
     with tempfile.TemporaryDirectory() as folder:
         for size in ("0.9", "9"):
             small = dense(_WIDTHS[size], device)
-            found = _probing(small, replace(small, samples=10 * small.samples), folder, 3 * rounds)
+            found = _probing(small, small, folder, 3 * rounds, samples=2560)
             row(f"samples, 256 to 2,560, on {size} million parameters", "a probe", found)
         for first, second in zip(_WIDTHS, list(_WIDTHS)[1:], strict=False):
             pair = (dense(_WIDTHS[size], device) for size in (first, second))
@@ -42,7 +41,7 @@ def main(device, rounds):
 
         def monitor(probes):
             runs[probes] = Path(tempfile.mkdtemp(dir=folder))
-            with tiny.monitor(every=1, out=runs[probes]) as watching:
+            with tiny.probing(out=runs[probes]) as watching:
                 for _ in range(probes - 1):
                     watching.step()
 
@@ -58,12 +57,13 @@ def main(device, rounds):
         _commands(runs[MANY], 3 * rounds)
 
 
-def _probing(small, large, folder, rounds):
+def _probing(small, large, folder, rounds, **options_of_large):
     with ExitStack() as stack:
-        works = {
-            name: stack.enter_context(one.monitor(every=1, out=tempfile.mkdtemp(dir=folder))).step
-            for name, one in {"small": small, "large": large}.items()
-        }
+        first = stack.enter_context(small.probing(out=tempfile.mkdtemp(dir=folder)))
+        second = stack.enter_context(
+            large.probing(out=tempfile.mkdtemp(dir=folder), **options_of_large)
+        )
+        works = {"small": first.step, "large": second.step}
         times = interleaved(works, rounds)
     return ratio(times["large"], times["small"])
 

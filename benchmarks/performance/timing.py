@@ -9,7 +9,7 @@ import torch
 
 
 def clock():
-    """Once the device has done all that it was given."""
+    """Return the time, once the device has done all that it was given."""
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return perf_counter()
@@ -21,23 +21,24 @@ def seconds(work):
     return clock() - start
 
 
-def interleaved(works, rounds, before_round=lambda: None):
-    """Name → seconds in each round. The order is shuffled, so that none always follows another."""
+def interleaved(works, rounds):
+    """Return each work's seconds per round. Their order is shuffled, so that none is favoured."""
     times, names = {name: [] for name in works}, list(works)
     generator = random.Random(0)
     for _ in range(rounds):
-        before_round()
         for name in generator.sample(names, len(names)):
             times[name].append(seconds(works[name]))
     return times
 
 
 def ratio(times, base):
-    """Of the medians, and in brackets the least and the greatest ratio within a round.
+    """Return the ratio of the medians, with the least and the greatest ratio within a round.
 
     Past ten rounds, the tenth at each end is left out of the brackets.
     """
     each = sorted(a / b for a, b in zip(times, base, strict=True))
+    if len(each) == 1:
+        return f"{each[0]:.2f}"
     cut = len(each) // 10 if len(each) > 10 else 0
     middle = statistics.median(times) / statistics.median(base)
     return f"{middle:.2f} [{each[cut]:.2f}, {each[-1 - cut]:.2f}]"
