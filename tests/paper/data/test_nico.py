@@ -41,10 +41,12 @@ def test_the_folders_give_the_labels_from_any_level(top, data, layout):
         assert_reads(data_dir)
 
 
-def test_litter_and_respelled_names_change_nothing(data, layout, write):
+def test_hidden_files_and_respelled_names_change_nothing(data, layout, write):
     layout(data, [*CLASSES[:4], "Hot_Air_Balloon"], "1.JPG")
     for name in ["dim/.DS_Store", "dim/owl/._1.JPG", "dim/owl/Thumbs.db", "dim/list.txt"]:
         write(data / name, "litter")
+    for beside, hidden in product(["dim", "dim/owl"], [".ipynb_checkpoints", "__MACOSX"]):
+        write(data / beside / hidden / "1.jpg", Image.new("RGB", (8, 8)))
     assert_reads(data)
 
 

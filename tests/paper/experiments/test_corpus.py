@@ -25,18 +25,18 @@ def test_of_two_by_two_only_blond_and_male_is_held_out():
     assert unseen_pairs(pairs, 2).tolist() == [False, False, False, True]
 
 
-def test_both_splits_deal_each_row_once_into_sets_of_the_same_sizes():
+def test_both_splits_put_each_row_in_one_part_and_have_the_same_sizes():
     corpus = load("onehot", None)
     paper, random = (
         corpus.split_rows(split, np.random.default_rng(1)) for split in ("paper", "random")
     )
-    for dealt in (paper, random):
-        assert sorted(np.concatenate(list(dealt.values()))) == list(range(70_000))
+    for parts in (paper, random):
+        assert sorted(np.concatenate(list(parts.values()))) == list(range(70_000))
     assert [len(rows) for rows in paper.values()] == [len(rows) for rows in random.values()]
     assert len(paper["control"]) == (~corpus.held_out).sum() // 10
 
-    def unseen(dealt):
-        return [corpus.held_out[dealt[name]].mean() for name in ("train", "held_out", "control")]
+    def unseen(parts):
+        return [corpus.held_out[parts[name]].mean() for name in ("train", "held_out", "control")]
 
     assert unseen(paper) == [0, 1, 0]
     assert unseen(random) == pytest.approx([0.5] * 3, abs=0.03)
@@ -83,11 +83,14 @@ def test_photographs_get_their_channels_first():
     assert images.max() == 0.5
 
 
-def test_cfq_is_encoded_token_for_token(shared_data):
-    pairs, corpus = cfq.read(shared_data, "mcd1"), load("cfq-mcd1", shared_data)
-    assert np.bincount(corpus.held_out).tolist() == [95_743, 11_968]
-    chosen = sorted(pairs.test)[:300]
-    sources, targets = corpus.batch(95_743 + np.arange(300))
+def test_cfq_is_encoded_token_for_token(shared_data, monkeypatch):
+    whole = cfq.read(shared_data, "mcd1")
+    pairs = cfq.Pairs(whole.train[:500], whole.test[:300], complete=True)
+    monkeypatch.setattr(cfq, "read", lambda *_: pairs)
+    corpus = load("cfq-mcd1", None)
+    assert np.bincount(corpus.held_out).tolist() == [500, 300]
+    chosen = sorted(pairs.test)
+    sources, targets = corpus.batch(500 + np.arange(300))
     for encoded, texts in [
         (sources, [source.split() for source, _ in chosen]),
         (targets, [["<", *target.split(), ">"] for _, target in chosen]),
@@ -99,9 +102,11 @@ def test_cfq_is_encoded_token_for_token(shared_data):
     assert {("<", START), (">", END)} <= table
 
 
-def test_part_of_a_split_does_not_pass_for_the_split(shared_data):
+def test_part_of_a_split_does_not_pass_for_the_split(monkeypatch):
+    part = cfq.Pairs([("Who", "SELECT")], [("What", "SELECT")], complete=False)
+    monkeypatch.setattr(cfq, "read", lambda *_: part)
     with pytest.raises(MissingData, match="only part of MCD2"):
-        load("cfq-mcd2", shared_data)
+        load("cfq-mcd2", None)
 
 
 def test_questions_are_labelled_by_opening_word_and_entities(monkeypatch):

@@ -21,9 +21,9 @@ def corpus():
     return replace(whole, **{n: getattr(whole, n)[:400] for n in ("inputs", "targets", "held_out")})
 
 
-def summary_of(corpus, seed=3, split="paper", report=lambda _: None, **changes):
+def summary_of(corpus, seed=3, split="paper", on_progress=lambda _: None, **changes):
     job = Job(RECIPE, RECIPE.setting("paper", {"layers": 1} | changes), split, seed)
-    return experiment.run(job, corpus, report).summary
+    return experiment.run(job, corpus, on_progress).summary
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_the_twin_starts_from_the_same_weights_and_learns_the_held_out_pairs(cor
 
 def test_the_numbers_depend_on_the_seed_and_on_nothing_before_or_beside_the_run(corpus):
     def numbers(**changes):
-        found = summary_of(corpus, **{"steps": 4, "every": 4, "batch_size": 16} | changes)
+        found = summary_of(corpus, **{"steps": 2, "every": 2, "samples": 16} | changes)
         return found["curves"]["gap"][-1], found["accuracy"]
 
     threads, first = torch.get_num_threads(), numbers()
@@ -101,7 +101,7 @@ def test_the_numbers_depend_on_the_seed_and_on_nothing_before_or_beside_the_run(
 def test_a_time_limit_ends_training_and_the_summary_says_where(corpus, monkeypatch):
     monkeypatch.setattr(experiment, "perf_counter", count(step=10).__next__)
     shares = []
-    found = summary_of(corpus, minutes=0.5, every=2, report=shares.append)
+    found = summary_of(corpus, minutes=0.5, every=2, samples=16, on_progress=shares.append)
     assert (found["steps"], found["setting"]["steps"]) == (3, 2000)
     assert found["curves"]["step"] == [0, 2, 3]
     assert found["paths"]["twin"]["step"][-1] == 3

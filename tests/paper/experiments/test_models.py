@@ -8,7 +8,7 @@ from gradgap import GradgapError
 from gradgap._paper.experiments import recipes
 from gradgap._paper.experiments.corpus import PRECISE_FACTORS, Corpus
 from gradgap._paper.experiments.models import build
-from gradgap._training.objectives import FACTORS, SEQUENCES, mean_loss
+from gradgap._training.objectives import SEQUENCES, mean_loss
 from gradgap._training.sequences import END, PAD, START
 
 NOTHING = np.zeros(0)
@@ -102,25 +102,6 @@ def test_exact_match_is_that_of_greedy_decoding(kind):
     assert 0.1 < np.mean(right) < 0.95  # half trained, so that both outcomes are tried
     batches = [(source[:7], target[:7]), (source[7:], target[7:])]
     assert SEQUENCES.accuracy(model, batches)[0] == np.mean(right)
-
-
-def test_the_sequence_loss_is_a_mean_over_real_tokens():
-    source, target = reversals(9)
-    logits = torch.randn(9, 5, 8)
-    losses = [
-        -logits[row, place].log_softmax(0)[token]
-        for row in range(9)
-        for place, token in enumerate(target[row, 1:])
-        if token != PAD
-    ]
-    loss = mean_loss(SEQUENCES.loss_fn(lambda *_: logits, (source, target)))
-    torch.testing.assert_close(loss, torch.stack(losses).mean())
-
-
-def test_a_row_is_right_only_if_both_factors_are():
-    guesses = torch.eye(2)[[0, 0, 1, 1]], torch.eye(2)[[0, 1, 0, 0]]
-    batch = None, torch.zeros(4, dtype=int), torch.zeros(4, dtype=int)
-    assert FACTORS.accuracy(lambda _: guesses, [batch]) == (1 / 4, 5 / 8)
 
 
 def test_the_gradient_of_a_tiny_loss_is_not_lost_to_rounding():

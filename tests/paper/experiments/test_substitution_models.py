@@ -1,6 +1,5 @@
 """The models of primitive substitution, and the merging of their roles."""
 
-
 import numpy as np
 import pytest
 import torch

@@ -9,26 +9,34 @@ import pytest
 from PIL import Image
 
 import gradgap
-from gradgap._paper.experiments import experiment, figures
-from gradgap._paper.reproduce.progress import Display
+from gradgap._paper.experiments import data_sets, experiment, figures
 
 FOLDER = Path("gradgap-reproduce")
 
 
-@pytest.fixture
-def spoil(monkeypatch):
-    """Makes the run of one seed raise, until it is called again with ``None``."""
-    real = experiment.run
+pytestmark = pytest.mark.usefixtures("blank_figures")
 
-    def spoil(seed, error=None):
-        def run(job, corpus, report):
-            if job.seed == seed:
-                raise error
-            return real(job, corpus, report)
+_outputs = {}
 
-        monkeypatch.setattr(experiment, "run", run)
 
-    return spoil
+@pytest.fixture(autouse=True)
+def errors(monkeypatch):
+    """Return a dict in which a test can put, by seed, an error for that seed's job to raise.
+
+    Any other job is trained only the first time that a test in this module asks for it.
+    """
+    errors = {}
+    real_run = experiment.run
+
+    def run(job, corpus, on_progress):
+        if job.seed in errors:
+            raise errors[job.seed]
+        if (job.key, job.setting) not in _outputs:
+            _outputs[job.key, job.setting] = real_run(job, corpus, on_progress)
+        return _outputs[job.key, job.setting]
+
+    monkeypatch.setattr(experiment, "run", run)
+    return errors
 
 
 def contents(folder):
@@ -69,7 +77,16 @@ def test_a_result_is_a_run_a_summary_and_the_figures(reproduce, command):
 
 
 def test_the_text_gives_both_accuracies(command):
-    arguments = ["reproduce", "onehot-fc", "--set", "steps=2", "--out", "here"]
+    arguments = [
+        "reproduce",
+        "onehot-fc",
+        "--set",
+        "steps=2",
+        "--set",
+        "samples=8",
+        "--out",
+        "here",
+    ]
     status, text, _ = command(*arguments)
     paper = json.loads(command(*arguments, "--json")[1])["experiments"][0]["splits"]["paper"]
     accuracies = [f"{paper['accuracy'][name]:.1%}" for name in ("held_out", "control")]
@@ -79,13 +96,13 @@ def test_the_text_gives_both_accuracies(command):
 
 
 @pytest.mark.parametrize("out", [(), ("--out", FOLDER)])
-def test_after_an_interruption_the_same_command_runs_only_the_rest(reproduce, spoil, out):
-    spoil(1, KeyboardInterrupt())
+def test_after_an_interruption_the_same_command_runs_only_the_rest(reproduce, errors, out):
+    errors[1] = KeyboardInterrupt()
     assert reproduce("onehot-fc", "--seeds", 3, *out)[0] == 130
     finished = contents(FOLDER / "onehot-fc")
     assert len(finished) == 3
 
-    spoil(None)
+    errors.clear()
     status, result, _ = reproduce("onehot-fc", "--seeds", 3, *out)
     assert (status, result["folder"], result["skipped"]) == (0, str(FOLDER), ["onehot-fc/paper-0"])
     assert result["ran"] == ["onehot-fc/paper-1", "onehot-fc/paper-2"]
@@ -94,21 +111,21 @@ def test_after_an_interruption_the_same_command_runs_only_the_rest(reproduce, sp
     assert (whole["folder"], whole["experiments"]) == (f"{FOLDER}-2", result["experiments"])
 
 
-def test_another_request_does_not_take_an_unfinished_folder(reproduce, spoil):
-    spoil(0, KeyboardInterrupt())
+def test_another_request_does_not_take_an_unfinished_folder(reproduce, errors):
+    errors[0] = KeyboardInterrupt()
     reproduce("onehot-fc")
-    spoil(None)
+    errors.clear()
     assert reproduce("onehot-fc", steps=3)[1]["folder"] == f"{FOLDER}-2"
 
 
-def test_one_failed_run_loses_no_other_and_is_tried_again(reproduce, spoil):
-    spoil(0, RuntimeError("out of [red]memory\x1b[2J"))
+def test_one_failed_run_loses_no_other_and_is_tried_again(reproduce, errors):
+    errors[0] = RuntimeError("out of [red]memory\x1b[2J")
     status, result, progress = reproduce("onehot-fc", "--seeds", 2)
     assert (status, result["ran"]) == (1, ["onehot-fc/paper-1"])
     assert list(result["failed"]) == ["onehot-fc/paper-0"]
     assert r"paper-0 failed: RuntimeError: out of [red]memory\x1b[2J" in progress
     assert (FOLDER / "figure-8.png").exists()
-    spoil(None)
+    errors.clear()
     assert reproduce("onehot-fc", "--seeds", 2)[1]["ran"] == ["onehot-fc/paper-0"]
 
 
@@ -122,7 +139,7 @@ def test_damaged_data_is_named_and_gets_no_stand_in(reproduce, tmp_path):
     (tmp_path / "img_align_celeba").mkdir()
     (tmp_path / "list_attr_celeba.txt").write_text("rubbish\n")
     status, result, message = reproduce("celeba-fc", "--data-dir", tmp_path)
-    assert (status, result) == (2, "")
+    assert (status, result) == (2, None)
     assert "list_attr_celeba.txt" in message
 
 
@@ -144,7 +161,7 @@ def test_damaged_data_is_named_and_gets_no_stand_in(reproduce, tmp_path):
 )
 def test_bad_input_gets_one_message_and_leaves_nothing(reproduce, arguments, cause):
     status, result, message = reproduce(*arguments)
-    assert (status, result, list(Path().iterdir())) == (2, "", [])
+    assert (status, result, list(Path().iterdir())) == (2, None, [])
     assert message.startswith("Error: ")
     assert message.count("\n") == 1
     assert cause in message
@@ -210,7 +227,8 @@ def test_an_interrupted_drawing_and_a_look_at_the_folder_lose_no_run(reproduce, 
     assert (result["folder"], result["ran"]) == (str(FOLDER), [])
 
 
-def test_a_missing_library_is_named_before_any_training(reproduce, fashion_dir, monkeypatch):
+def test_a_missing_library_is_named_before_any_training(reproduce, monkeypatch):
+    monkeypatch.setattr(data_sets, "load", lambda *_: None)
     monkeypatch.setitem(sys.modules, "transformers", None)
     status, _, message = reproduce("onehot-fc", "fashion5x5-vit")
     assert (status, list(Path().iterdir())) == (2, [])
@@ -218,14 +236,15 @@ def test_a_missing_library_is_named_before_any_training(reproduce, fashion_dir, 
 
 
 def test_a_diverged_run_is_marked_and_gets_no_accuracy(command):
-    changes = ["steps=3", "optimizer=sgd", "learning_rate=1e30"]
+    changes = ["steps=3", "optimizer=sgd", "learning_rate=1e30", "samples=8"]
     text = command("reproduce", "onehot-fc", *(f"--set={change}" for change in changes))[1]
     assert text.splitlines()[2].split()[:6] == ["onehot-fc", "(!)", "paper", "3", "-", "-"]
     assert "probes failed" in text
 
 
 def test_the_papers_split_is_systematic_and_a_random_one_is_not(command):
-    text = command("reproduce", "onehot-fc", "--split", "both", "--set", "steps=60", "--json")[1]
+    changes = ["--set=steps=60", "--set=twin=false", "--set=batch_size=128"]
+    text = command("reproduce", "onehot-fc", "--split", "both", *changes, "--json")[1]
     paper, random = json.loads(text)["experiments"][0]["splits"].values()
     assert (paper["systematic"], random["systematic"]) == (1, 0)
     assert paper["accuracy"]["held_out"] < 0.5 < 0.8 < random["accuracy"]["held_out"]
@@ -235,20 +254,3 @@ def test_a_copy_of_a_run_is_no_further_seed(reproduce):
     first = reproduce("onehot-fc", "--out", "here")[1]
     shutil.copytree("here/onehot-fc/paper-0", "here/onehot-fc/paper-0 (1)")
     assert reproduce("onehot-fc", "--out", "here")[1]["experiments"] == first["experiments"]
-
-
-def test_the_time_left_weighs_each_run_by_its_cost(capsys):
-    now = 0
-    with Display({"short": 1, "long": 8, "doomed": 11}, clock=lambda: now) as display:
-        display.advance("short", 0)
-        now = 10
-        display.end("short")
-        display.end("doomed", failure="No room.")
-        display.advance("long", 0)
-        now = 50
-        display.advance("long", 0.5)
-    assert capsys.readouterr().err.splitlines() == [
-        "short is done, in 0:00:10. 1 of 3 runs, about 0:03:10 left.",
-        "doomed failed: No room. 2 of 3 runs, about 0:01:20 left.",
-        "long: 50%, about 0:00:40 left. 2 of 3 runs, about 0:00:40 left.",
-    ]

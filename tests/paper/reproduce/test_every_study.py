@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gradgap._paper.experiments import changes
+from gradgap._paper.experiments import overrides
 from gradgap._paper.reproduce.folder import OutputFolder
 from gradgap._paper.studies.catalogue import STUDIES
 
@@ -17,7 +17,7 @@ TINY = {"steps": 10, "target_steps": 10, "samples": 32, "width": 8, "repeats": 1
 @pytest.mark.usefixtures("fashion_dir")
 @pytest.mark.parametrize("name", STUDIES)
 def test_a_study_gives_a_table_and_a_figure(command, shared_data, name):
-    known = changes.names(STUDIES[name].study().settings["paper"])
+    known = overrides.field_names(STUDIES[name].study().settings["paper"])
     tiny = [f"--set={setting}={value}" for setting, value in TINY.items() if setting in known]
     arguments = (name, *tiny, "--data-dir", shared_data, "--out", ".", "--json")
     status, text, progress = command("reproduce", *arguments)
@@ -28,7 +28,7 @@ def test_a_study_gives_a_table_and_a_figure(command, shared_data, name):
     assert Path(f"{name}.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_docs_hold_five_seeds_of_each_study_with_the_paper_preset():
+def test_the_results_hold_five_seeds_of_each_study_with_the_paper_preset():
     # Opening the folder also checks that each figure there is one that the command drew.
     found = [study.to_dict() for study in OutputFolder(STORED, "").studies()]
     assert [study["name"] for study in found] == list(STUDIES)

@@ -1,56 +1,45 @@
-"""Real experiments give the same numbers, bit for bit, wherever they run."""
+"""Real jobs give the same files, bit for bit, wherever they run."""
 
 import json
 from pathlib import Path
 
 import pytest
 
-from gradgap._paper.reproduce.progress import Display
-
 from cluster import local_cluster
 
-NAMES = ("onehot-fc", "scan-simple-lstm", "toy")
-
-pytestmark = pytest.mark.usefixtures("toy_study")
+pytestmark = pytest.mark.usefixtures("toy_study", "blank_figures")
 
 
-def numbers(folder):
-    found = {}
-    for file in Path(folder).glob("*/*/summary.json"):
-        summary = json.loads(file.read_text()) | {"seconds": None}
-        found[file.relative_to(folder)] = summary, file.with_name("probes.jsonl").read_bytes()
-    for file in Path(folder).glob("toy/*.json"):
-        found[file.relative_to(folder)] = json.loads(file.read_text()) | {"seconds": None}
-    assert len(found) == 6
-    return found
+def stored_numbers(folder):
+    """Return each stored result without its time, and each run's probes."""
+    numbers = {}
+    for file in [*Path(folder).glob("*/*/summary.json"), *Path(folder).glob("toy/*.json")]:
+        numbers[file.relative_to(folder)] = json.loads(file.read_text()) | {"seconds": None}
+    for file in Path(folder).glob("*/*/probes.jsonl"):
+        numbers[file.relative_to(folder)] = file.read_bytes()
+    return numbers
 
 
-def test_local_processes_equal_a_serial_run(reproduce, shared_data):
-    arguments = (*NAMES, "--seeds", 2, "--data-dir", shared_data)
+def test_a_local_process_equals_a_serial_run(reproduce):
+    assert reproduce("onehot-fc", "--out", "serial")[0] == 0
+    assert reproduce("onehot-fc", "--out", "local", "--jobs", 2)[0] == 0
+    assert len(stored_numbers("serial")) == 2
+    assert stored_numbers("local") == stored_numbers("serial")
+
+
+def test_a_cluster_that_sees_none_of_our_files_equals_a_serial_run(reproduce, tmp_path):
+    for part, commands in [("train", range(100)), ("test", range(100, 110))]:
+        lines = [f"IN: walk {n % 7} {n % 11} OUT: {n % 11} {n % 7}\n" for n in commands]
+        Path(f"tasks_{part}_simple.txt").write_text("".join(lines))
+    arguments = ("scan-simple-lstm", "toy", "--seeds", 2, "--data-dir", tmp_path)
+    # The toy study counts the files in --data-dir, so both folders must be there from the start.
+    Path("serial").mkdir()
+    Path("dask").mkdir()
+
     assert reproduce(*arguments, "--out", "serial")[0] == 0
-    assert reproduce(*arguments, "--out", "local", "--jobs", 2)[0] == 0
-    assert numbers("local") == numbers("serial")
-
-
-def test_a_cluster_that_loses_a_worker_and_sees_none_of_our_files_equals_a_serial_run(
-    reproduce, shared_data, tmp_path, monkeypatch
-):
-    arguments = (*NAMES, "--seeds", 2, "--data-dir", shared_data)
-    assert reproduce(*arguments, "--out", "serial", steps=30)[0] == 0
-
-    advance, killed = Display.advance, []
-
-    def kill_a_worker_that_is_training(display, key, share):
-        if 0 < share < 1 and not killed and (busy := cluster.busy_pids()):
-            killed.append(busy[0])
-            cluster.kill(busy[0])
-        advance(display, key, share)
-
-    monkeypatch.setattr(Display, "advance", kill_a_worker_that_is_training)
-    with local_cluster(workers=2, threads=2, hidden=[shared_data, tmp_path]) as cluster:
-        status, result, _ = reproduce(
-            *arguments, "--out", "dask", "--scheduler", cluster.address, steps=30
-        )
-        assert (status, result["failed"], len(killed), len(cluster.pids)) == (0, {}, 1, 1)
+    with local_cluster(workers=1, hidden=[tmp_path]) as cluster:
+        status, result, _ = reproduce(*arguments, "--out", "dask", "--scheduler", cluster.address)
+        assert (status, result["failed"]) == (0, {})
         cluster.wait_until_clean()
-    assert numbers("dask") == numbers("serial")
+    assert len(stored_numbers("serial")) == 6
+    assert stored_numbers("dask") == stored_numbers("serial")

@@ -12,14 +12,15 @@ from gradgap._paper.studies import job
 
 HERE = ("--out", "here")
 
-pytestmark = pytest.mark.usefixtures("toy_study")
+pytestmark = pytest.mark.usefixtures("toy_study", "blank_figures")
 
 
 @pytest.fixture
 def toy(command):
     def run(*arguments):
         status, text, progress = command("reproduce", "toy", *arguments, "--json")
-        return status, text and json.loads(text, parse_constant=pytest.fail), progress
+        result = json.loads(text, parse_constant=pytest.fail) if text else None
+        return status, result, progress
 
     return run
 
@@ -92,7 +93,7 @@ def test_set_reads_each_kind_of_field(toy):
 )
 def test_bad_input_gets_one_message_and_leaves_nothing(toy, arguments, cause):
     status, result, message = toy(*arguments)
-    assert (status, result, list(Path().iterdir()), message.count("\n")) == (2, "", [], 1)
+    assert (status, result, list(Path().iterdir()), message.count("\n")) == (2, None, [], 1)
     assert cause in message
 
 
@@ -107,10 +108,10 @@ def test_beside_an_experiment_each_takes_the_options_that_it_has(reproduce):
 
 
 def test_after_an_interruption_the_same_command_runs_only_the_rest(toy, monkeypatch):
-    def interrupted(asked, data, report, real=job.run):
+    def interrupted(asked, data, on_progress, real=job.run):
         if asked.seed == 1:
             raise KeyboardInterrupt
-        return real(asked, data, report)
+        return real(asked, data, on_progress)
 
     with monkeypatch.context() as patch:
         patch.setattr(job, "run", interrupted)

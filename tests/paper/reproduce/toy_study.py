@@ -34,8 +34,8 @@ def load(data_dir):
     return len(list(data_dir.iterdir())) if data_dir else 0
 
 
-def run(setting, seed, data, report):
-    report(0.5)
+def run(setting, seed, data, on_progress):
+    on_progress(0.5)
     if setting.loud:
         warnings.warn("Mind the \x1b[2J gap.", gradgap.GradgapWarning, stacklevel=1)
     value = data + setting.scale * torch.rand(setting.steps).sum().item()

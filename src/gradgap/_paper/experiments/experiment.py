@@ -37,10 +37,10 @@ _PATH_GROWTH = 1.15
 _PATH_ROWS = 1000
 
 
-def run(job: Job, corpus: Corpus, report: Callable[[float], None]) -> JobOutput:
-    """Run the job on its data. ``report`` is called with the share of the job that is done."""
+def run(job: Job, corpus: Corpus, on_progress: Callable[[float], None]) -> JobOutput:
+    """Run the job on its data. ``on_progress`` gets the share of the job that is done."""
     with _reproducible(job), tempfile.TemporaryDirectory() as folder:
-        summary = _Experiment(job, corpus, report).run(Path(folder))
+        summary = _Experiment(job, corpus, on_progress).run(Path(folder))
         files = {file.name: file.read_bytes() for file in Path(folder).iterdir()}
         return JobOutput(summary, files)
 
@@ -71,11 +71,11 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
 class _Experiment:
     """The state of one job while it runs."""
 
-    def __init__(self, job: Job, corpus: Corpus, report: Callable[[float], None]) -> None:
+    def __init__(self, job: Job, corpus: Corpus, on_progress: Callable[[float], None]) -> None:
         self._job = job
         self._setting = job.setting
         self._corpus = corpus
-        self._report = report
+        self._on_progress = on_progress
         self._rows = corpus.split_rows(job.split, np.random.default_rng([job.seed, 0]))
         self._steps_taken = 0
         self._paths: dict[str, dict[str, list[float]]] = {}
@@ -151,13 +151,13 @@ class _Experiment:
             if self._setting.minutes is not None:
                 minutes_spent = (perf_counter() - started_at) / 60
                 done = max(done, minutes_spent / self._setting.minutes)
-            self._report(min(done, 1) * (1 - self._twins_share))
+            self._on_progress(min(done, 1) * (1 - self._twins_share))
 
     def _twin_steps(self) -> Iterator[int]:
         """Count as many steps as the model took, and report progress."""
         for step in range(1, self._steps_taken + 1):
             yield step
-            self._report(1 - self._twins_share * (1 - step / self._steps_taken))
+            self._on_progress(1 - self._twins_share * (1 - step / self._steps_taken))
 
     def _training_batches(
         self, name: str, model: nn.Module, rows: Indices, steps: Iterator[int]

@@ -57,11 +57,11 @@ class RecipeSetting:
 
 def stored_setting(fields: Mapping[str, Any]) -> RecipeSetting:
     """Read a summary's setting. What ``--set`` would refuse raises ValueError or TypeError."""
-    texts = {
-        name: str(value).removesuffix(".0")  # some JSON tools write 128 as 128.0
-        for name, value in fields.items()
-        if value is not None or name not in ("layers", "minutes")
-    }
+    texts = {}
+    for name, value in fields.items():
+        is_unset = value is None and name in ("layers", "minutes")
+        if not is_unset:
+            texts[name] = str(value).removesuffix(".0")  # some JSON tools write 128 as 128.0
     try:
         return RecipeSetting(**{**fields, **overrides.parse(RecipeSetting, texts)})
     except overrides.InvalidValue as error:

@@ -233,7 +233,7 @@ def _execute_on_worker(
     dask_key = worker.get_current_task()
     has_stepped = False
 
-    def on_progress(progress: Progress) -> None:
+    def send_progress(progress: Progress) -> None:
         nonlocal has_stepped
         # Dask cannot stop a thread. It only marks the task as cancelled, so the work stops itself.
         task = worker.state.tasks.get(dask_key)
@@ -246,5 +246,5 @@ def _execute_on_worker(
     pickled, arrays = data
     item = WorkItem(key, partial(pickle.loads, pickled, buffers=arrays), work)
     with _ONE_AT_A_TIME:
-        outcome = execute(item, on_progress)
+        outcome = execute(item, send_progress)
     return outcome, has_stepped

@@ -12,14 +12,14 @@ _SECONDS_BETWEEN_REPORTS = 0.25
 
 @dataclass(frozen=True)
 class WorkItem:
-    """The call ``work(load(), report)``. Both functions and what they return must pickle."""
+    """The call ``work(load(), on_progress)``. Both functions and their results must pickle."""
 
     key: str
     """A name that no other item has."""
     load: Callable[[], Any]
     """Reads the data from the user's disk. Items whose ``load`` is equal share their data."""
     work: Callable[[Any, Callable[[float], None]], Any]
-    """Returns the result, and calls ``report`` with the share that is done. It has no other
+    """Returns the result, and calls ``on_progress`` with the share that is done. It has no other
     effect, because it may be started again after a crash."""
 
 
@@ -51,19 +51,19 @@ Event = Progress | Done | Failed
 OnEvent = Callable[[Event], None]
 
 
-def execute(item: WorkItem, on_progress: Callable[[Progress], None]) -> Done | Failed:
+def execute(item: WorkItem, on_event: Callable[[Progress], None]) -> Done | Failed:
     """Run the item in this process, and pass its progress on a few times a second."""
     next_report_at = 0.0
 
-    def report(share: float) -> None:
+    def on_progress(share: float) -> None:
         nonlocal next_report_at
         if monotonic() >= next_report_at:
-            on_progress(Progress(item.key, float(share)))
+            on_event(Progress(item.key, float(share)))
             next_report_at = monotonic() + _SECONDS_BETWEEN_REPORTS
 
-    on_progress(Progress(item.key, 0.0))
+    on_event(Progress(item.key, 0.0))
     try:
-        return Done(item.key, item.work(item.load(), report))
+        return Done(item.key, item.work(item.load(), on_progress))
     except Exception as error:
         return failure(item.key, error)
 
