@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from gradgap._paper.jobs import run
+from gradgap._paper.jobs import Done, Progress, run
 
 from cluster import PATIENCE, wait_until
 from jobs import toy_work
@@ -31,19 +31,28 @@ def test_items_run_at_once_in_no_more_processes_than_asked(tmp_path):
     assert not any(map(psutil.pid_exists, pids))
 
 
-def test_a_killed_process_fails_only_its_own_item(tmp_path):
+def test_a_killed_process_loses_nothing_and_disturbs_no_other(tmp_path):
+    starts = []
+
     def listen(event):
-        if event.key == "after":
+        if event == Progress(event.key, 0.0):
+            starts.append(event.key)
+        if event == Done("killed", 0):
             (tmp_path / "go").touch()
 
     items = [
         item("beside", toy_work.wait_for_file, tmp_path / "go"),
-        item("killed", toy_work.die),
+        item("killed", toy_work.die_once, tmp_path / "died"),
         item("after", toy_work.give, 1),
     ]
-    ended = outcomes(items, listen, jobs=2)
-    assert "lack of memory" in cause(ended["killed"])
-    assert (ended["beside"], ended["after"]) == (0, 1)
+    assert outcomes(items, listen, jobs=2) == {"beside": 0, "killed": 0, "after": 1}
+    assert sorted(starts) == ["after", "beside", "killed", "killed"]
+
+
+def test_an_item_that_kills_three_processes_fails_alone():
+    ended = outcomes([item("killer", toy_work.die), item("fine", toy_work.give, 1)], jobs=2)
+    assert "died 3 times" in cause(ended["killer"])
+    assert ended["fine"] == 1
 
 
 def test_what_an_item_prints_goes_to_standard_error(capfd):

@@ -84,6 +84,13 @@ def die(data, report):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def die_once(file, data, report):
+    if not file.exists():
+        file.touch()
+        die(data, report)
+    return data
+
+
 def print_twice(data, report):
     print("from Python")
     os.write(1, b"from C\n")

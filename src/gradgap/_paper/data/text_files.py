@@ -3,6 +3,7 @@
 import io
 import unicodedata
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from gradgap._errors import GradgapError
@@ -18,11 +19,10 @@ def lines(path: Path) -> Iterator[tuple[int, str]]:
         stream.seek(0)
         # Escaping bad bytes, not raising, lets the error name their line instead of their block.
         with io.TextIOWrapper(stream, encoding, errors="surrogateescape") as text:
-            number = 0
+            read_line = partial(text.readline, MAX_LINE + 1)
             try:
-                while line := text.readline(MAX_LINE + 1):
-                    number += 1
-                    line = _clean_line(line, path, number)
+                for number, raw_line in enumerate(iter(read_line, ""), start=1):
+                    line = _clean_line(raw_line, path, number)
                     if line:
                         yield number, line
             except UnicodeError:

@@ -25,20 +25,29 @@ from distributed import Client, Future, KilledWorker, Status, get_worker
 from distributed.comm.addressing import get_address_host_port, parse_address
 
 from gradgap._errors import GradgapError, describe
-from gradgap._paper.jobs.work import Done, Failed, OnEvent, Progress, WorkItem, execute, failure
+from gradgap._paper.jobs.work import (
+    MAX_ATTEMPTS,
+    Done,
+    Failed,
+    OnEvent,
+    Progress,
+    WorkItem,
+    execute,
+    failure,
+)
 from gradgap._report.text import printable
 from gradgap._version import __version__
 
-_MAX_LOSSES = 3
 _TIMEOUT_SECONDS = 10
 _POLL_SECONDS = 0.1
 _PROGRESS_TOPIC = "gradgap-progress"
-_LOST = f"It lost its Dask worker or its data {_MAX_LOSSES} times. Have the workers enough memory?"
+_LOST = f"It lost its Dask worker or its data {MAX_ATTEMPTS} times, perhaps for lack of memory."
 
 # An item seeds torch for its whole process, and other clients may share a worker's threads.
 _ONE_AT_A_TIME = Lock()
 
 _Packed = tuple[bytes, list[Any]]
+"""A pickle, and the arrays of bytes that were left outside it."""
 
 
 def run_on_cluster(items: Sequence[WorkItem], on_event: OnEvent, address: str) -> None:
@@ -58,7 +67,10 @@ def run_on_cluster(items: Sequence[WorkItem], on_event: OnEvent, address: str) -
 
 
 def _check_that_it_answers(address: str) -> None:
-    """Client would retry a closed port until its timeout, and wait forever on a silent server."""
+    """Raise unless something answers at the address.
+
+    Dask's client would retry a closed port until its timeout, and wait forever on a silent server.
+    """
     host, port = get_address_host_port(address)
     with socket.create_connection((host, port), _TIMEOUT_SECONDS) as connection:
         if parse_address(address)[0] == "tcp":  # without TLS, a scheduler speaks first
@@ -150,6 +162,7 @@ class _Dispatcher:
                 self._on_event(Progress(keys[dask_key], share))
 
     def _collect(self, workers: Mapping[str, str]) -> None:
+        """Finish or queue again each running item that has ended, or whose worker is gone."""
         for worker, (item, future) in list(self._running.items()):
             if worker in workers and not future.done():
                 continue
@@ -166,8 +179,9 @@ class _Dispatcher:
                 self._finish(outcome)
 
     def _retry(self, item: WorkItem, if_given_up: Failed) -> None:
+        """Queue an item whose worker or data was lost, unless that has happened too often."""
         self._losses[item.key] += 1
-        if self._losses[item.key] == _MAX_LOSSES:
+        if self._losses[item.key] == MAX_ATTEMPTS:
             self._finish(if_given_up)
         else:
             # It goes last, so that the others are done before it can kill more workers.

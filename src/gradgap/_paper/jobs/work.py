@@ -7,6 +7,9 @@ from typing import Any
 
 from gradgap._errors import GradgapError, describe
 
+MAX_ATTEMPTS = 3
+"""An item whose worker dies this often is given up, since it is probably the cause."""
+
 _SECONDS_BETWEEN_REPORTS = 0.25
 
 
