@@ -1,7 +1,8 @@
-"""What a loss was divided by, read from its graph.
+"""Reads from a loss's autograd graph what the loss was divided by, such as its number of tokens.
 
-A model's name does not tell: BART's causal head shifts no label, prompt tuning makes the first one
-count, and a class weight turns the count into a sum of weights. The graph holds the very number.
+Batches can only be combined if that count is known, and a model's name does not tell it. BART's
+causal head shifts no label, prompt tuning makes the first label count, and class weights turn the
+count into a sum of weights. The graph holds the very number that was used.
 """
 
 import math
@@ -10,120 +11,154 @@ from typing import Any
 
 import torch
 
-_MEAN, _SUM = 1, 2  # torch's codes for reduction=
+# torch's codes for the argument `reduction`.
+_MEAN = 1
+_SUM = 2
 
 _RESHAPES = {"ToCopy", "Clone", "Squeeze", "Unsqueeze", "View", "Alias", "Stack", "Cat"}
 _LINEAR = {"Add", "Sub", "Rsub", "Neg", "Mul", *_RESHAPES}
+_NORMS = {"Mean", "Sum", "LinalgVectorNorm", "Norm"}
+# Under FSDP2, "_Attach" is the step from a parameter to its gathered weight.
+_ELEMENTWISE = {"Pow", "Abs", "Sub", "ToCopy", "_Attach"}
 
-SUMMED, UNREAD = "summed", "unread"
-Term = float | str
+SUMMED = "summed"
+"""Stands for the divisor of a term that is a plain sum."""
+UNREAD = "unread"
+"""Stands for the divisor of a term of unknown form, such as a fused kernel."""
+Divisor = float | str
 
 
-def divisors(loss: torch.Tensor) -> list[Term]:
-    """For each term that the loss adds up, what it is a mean over, up to a constant factor.
+def divisors(loss: torch.Tensor) -> list[Divisor]:
+    """Return the count that each term of the loss is a mean over, up to a constant factor.
 
-    ``SUMMED`` is a plain sum, and ``UNREAD`` a term of unknown form, such as a fused kernel. A
-    penalty on the weights is left out: it is the same in every batch.
+    A term that is no mean gives ``SUMMED`` or ``UNREAD``. A penalty on the weights is left out,
+    since it is the same in every batch.
     """
-    return list(_terms(loss.grad_fn, None, 1.0))
+    return list(_divisors_below(loss.grad_fn, 1.0, is_divided=False))
 
 
 def constant_factors(loss: torch.Tensor) -> list[float]:
-    """The sizes of the constants that the whole loss was multiplied by, as its last steps."""
+    """Return the absolute values of the constants that the finished loss was multiplied by."""
     node: Any = loss.grad_fn
     factors = []
-    while node is not None and len(inputs := inputs_of(node)) == 1:
+    while node is not None and len(inputs_of(node)) == 1:
         if kind_of(node) == "Mul":
-            other = node._saved_other if node.next_functions[0][0] else node._saved_self
-            factors.append(abs(float(other)))
+            factors.append(abs(float(_constant_operand(node))))
         elif kind_of(node) not in ("View", "ToCopy", "Squeeze"):
             break
-        node = inputs[0]
-        if math.prod(node._input_metadata[0].shape) != 1:
+        (node,) = inputs_of(node)
+        if math.prod(_shape_of(node)) != 1:
             break
     return factors
 
 
-def _terms(node: Any, divided_by: float | None, stacked: float) -> Iterator[Term]:
-    """``divided_by`` is the product of the divisions on the way here, and ``stacked`` of means."""
-    if node is None or _of_weights_alone(node):
-        return
-    kind, inputs = kind_of(node), inputs_of(node)
-    outer, reduction = 1.0 if divided_by is None else divided_by, _saved(node, "reduction")
-    if kind in _LINEAR:
-        for child in inputs:
-            yield from _terms(child, divided_by, stacked)
-    elif kind == "Div" and _is_constant_divisor(node):
-        yield from _terms(node.next_functions[0][0], outer * float(node._saved_other), stacked)
-    elif kind in ("Mean", "Sum") and _reduces_losses(node):
-        yield from _terms(inputs[0], divided_by, stacked * (_size(node) if kind == "Mean" else 1))
-    elif kind == "Mean":
-        yield outer * stacked * _size(node)
-    elif kind == "Sum" and kind_of(inputs[0]) == "Div" and _is_constant_divisor(inputs[0]):
-        yield outer * stacked * float(inputs[0]._saved_other)
-    elif kind in ("Sum", "Nansum", "Dot") or reduction == _SUM:
-        yield SUMMED if divided_by is None and stacked == 1 else outer * stacked
-    elif reduction == _MEAN:
-        # Cross entropy counts the labels that it does not ignore, each at its class's weight.
-        weighted = kind.startswith("NllLoss")
-        yield (
-            outer
-            * stacked
-            * float(node._saved_total_weight if weighted else node._saved_self.numel())
-        )
-    else:
-        yield UNREAD
-
-
 def kind_of(node: Any) -> str:
-    """The operation that made a node of the graph, such as ``"Mean"``."""
+    """Return the operation that made a node of the graph, such as ``"Mean"``."""
     return str(node.name().partition("Backward")[0])
 
 
 def inputs_of(node: Any) -> list[Any]:
+    """Return the nodes of those inputs of an operation that need a gradient."""
     return [child for child, _ in node.next_functions if child is not None]
 
 
-def _saved(node: Any, name: str) -> Any:
-    return getattr(node, f"_saved_{name}", None)
+def _divisors_below(node: Any, outer: float, *, is_divided: bool) -> Iterator[Divisor]:
+    """Yield the divisor of each term that this node adds up.
+
+    Args:
+        outer: the product of all divisions and means between this node and the loss.
+        is_divided: whether there is a division among them, which may have been by 1.
+    """
+    if node is None or _is_weight_penalty(node):
+        return
+    kind = kind_of(node)
+    inputs = inputs_of(node)
+    reduction = getattr(node, "_saved_reduction", None)
+    if kind in _LINEAR:
+        for child in inputs:
+            yield from _divisors_below(child, outer, is_divided=is_divided)
+    elif _divides_by_constant(node):
+        numerator = node.next_functions[0][0]
+        yield from _divisors_below(numerator, outer * float(node._saved_other), is_divided=True)
+    elif kind == "Mean" and _has_reduced_input(node):
+        yield from _divisors_below(inputs[0], outer * _mean_size(node), is_divided=is_divided)
+    elif kind == "Sum" and _has_reduced_input(node):
+        yield from _divisors_below(inputs[0], outer, is_divided=is_divided)
+    elif kind == "Mean":
+        yield outer * _mean_size(node)
+    elif kind == "Sum" and _divides_by_constant(inputs[0]):
+        yield outer * float(inputs[0]._saved_other)
+    elif kind in ("Sum", "Nansum", "Dot") or reduction == _SUM:
+        if is_divided or outer != 1:
+            yield outer
+        else:
+            yield SUMMED
+    elif reduction == _MEAN and kind.startswith("NllLoss"):
+        # Cross entropy counts the labels that it does not ignore, each at its class's weight.
+        yield outer * float(node._saved_total_weight)
+    elif reduction == _MEAN:
+        yield outer * node._saved_self.numel()
+    else:
+        yield UNREAD
 
 
-def _is_constant_divisor(node: Any) -> bool:
+def _shape_of(node: Any) -> Any:
+    """Return the shape of the tensor that the operation returned."""
+    return node._input_metadata[0].shape
+
+
+def _constant_operand(product: Any) -> Any:
+    first_needs_gradient = product.next_functions[0][0] is not None
+    if first_needs_gradient:
+        return product._saved_other
+    return product._saved_self
+
+
+def _divides_by_constant(node: Any) -> bool:
+    if kind_of(node) != "Div":
+        return False
+    if any(child is not None for child, _ in node.next_functions[1:]):
+        return False
     divisor = node._saved_other
-    varies = any(child is not None for child, _ in node.next_functions[1:])
-    return not varies and (not torch.is_tensor(divisor) or divisor.numel() == 1)
+    return not torch.is_tensor(divisor) or divisor.numel() == 1
 
 
-def _size(node: Any) -> float:
-    """How many entries a mean is over."""
-    sizes, dims = node._saved_self_sym_sizes, _saved(node, "dim")
-    # A negative dimension is saved as an unsigned number.
-    return (
-        math.prod(sizes[dim - 2**64 if dim >= 2**63 else dim] for dim in dims)
-        if dims
-        else math.prod(sizes)
-    )
+def _mean_size(mean: Any) -> int:
+    """Return how many entries go into each entry of a mean."""
+    sizes: tuple[int, ...] = mean._saved_self_sym_sizes
+    dims = getattr(mean, "_saved_dim", None)
+    if not dims:
+        return math.prod(sizes)
+    return math.prod(sizes[_as_signed(dim)] for dim in dims)
 
 
-def _reduces_losses(node: Any) -> bool:
-    """Whether its input is itself reduced: a single number, a stack of them, or partial means."""
+def _as_signed(dim: int) -> int:
+    """The graph saves a negative dimension as an unsigned 64-bit number."""
+    if dim >= 2**63:
+        return dim - 2**64
+    return dim
+
+
+def _has_reduced_input(node: Any) -> bool:
+    """Return whether a sum or mean is over a single number, a stack of them, or partial means."""
     if not node._saved_self_sym_sizes:
         return True
     parts = inputs_of(node)
     while parts and all(kind_of(part) in _RESHAPES for part in parts):
         parts = [child for part in parts for child in inputs_of(part)]
-    return bool(parts) and all(
-        kind_of(part) == "Mean" or not part._input_metadata[0].shape for part in parts
-    )
+    if not parts:
+        return False
+    return all(kind_of(part) == "Mean" or not _shape_of(part) for part in parts)
 
 
-def _of_weights_alone(node: Any) -> bool:
-    """Whether this reduces a function of one parameter, entry by entry."""
-    if kind_of(node) not in ("Mean", "Sum", "LinalgVectorNorm", "Norm"):
+def _is_weight_penalty(node: Any) -> bool:
+    """Return whether this reduces an elementwise function of one parameter."""
+    if kind_of(node) not in _NORMS:
         return False
     (node,) = inputs_of(node)
-    while kind_of(node) in ("Pow", "Abs", "Sub", "ToCopy", "_Attach") and len(inputs_of(node)) == 1:
-        shape, (node,) = node._input_metadata[0].shape, inputs_of(node)
-        if node._input_metadata[0].shape != shape:  # broadcast against the batch
+    while kind_of(node) in _ELEMENTWISE and len(inputs_of(node)) == 1:
+        (child,) = inputs_of(node)
+        if _shape_of(child) != _shape_of(node):  # it was broadcast against the batch
             return False
-    return hasattr(node, "variable")
+        node = child
+    return hasattr(node, "variable")  # only the node of a leaf tensor has this

@@ -18,14 +18,15 @@ from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 import gradgap
 from gradgap import GradgapError, GradgapWarning
-from gradgap._distributed import meeting
-from gradgap._distributed import ranks as team
+from gradgap._distributed import Ranks, rendezvous
 from gradgap._monitor import schedule
 
 import samples
 from oracles import assert_true, oracle_mode, seed_all, sketching, snapshot, true_numbers
 from ranks import Scenarios, assert_same, from_each, on_ranks
 from zoo import ZOO
+
+RANKS = "gradgap._distributed.ranks"
 
 scenario = Scenarios()
 
@@ -39,7 +40,7 @@ def steps(run):
 
 
 def impatient():
-    return mock.patch.multiple(team, _TO_MEET=0.3, _TO_ANSWER=2.0)
+    return mock.patch.multiple(RANKS, _RENDEZVOUS_TIMEOUT=0.3, _REPLY_TIMEOUT=2.0)
 
 
 def counting():
@@ -237,7 +238,7 @@ def bad_input_on_one_rank_raises_on_all(rank, out, case):
 
 @scenario()
 def ranks_with_different_clocks_probe_at_the_same_steps_and_seldom_compare_them(rank, _):
-    now, (model, data), check_same_step = 0.0, wrapped(), team.Ranks.check_same_step
+    now, (model, data), check_same_step = 0.0, wrapped(), Ranks.check_same_step
 
     def loss_fn(model, batch):
         nonlocal now
@@ -247,7 +248,7 @@ def ranks_with_different_clocks_probe_at_the_same_steps_and_seldom_compare_them(
     with (
         mock.patch.object(schedule, "perf_counter", side_effect=lambda: now),
         mock.patch.object(
-            team.Ranks, "check_same_step", autospec=True, side_effect=check_same_step
+            Ranks, "check_same_step", autospec=True, side_effect=check_same_step
         ) as calls,
         gradgap.Monitor(model, loss_fn, **data, samples=16) as monitor,
     ):
@@ -352,11 +353,11 @@ def a_late_rank_does_not_meet_anothers_next_call(rank, out):
 def a_rank_that_was_killed_while_it_waited_is_not_taken_for_present(rank, _):
     (model, data), (loss_fn, sizes), size = wrapped(), counting(), dist.get_world_size()
     if rank == 0:
-        meeting.job_store(range(size)).set("Monitor 1", f"stale {2**size - 2:x} -")
+        rendezvous.store_of(range(size)).set("Monitor 1", f"stale {2**size - 2:x} -")
     dist.barrier()
     time.sleep(0.3 * (rank > 0))
     with (
-        mock.patch.object(team, "_TO_CONFIRM", 0.5),
+        mock.patch.multiple(RANKS, _CONFIRMATION_TIMEOUT=0.5),
         gradgap.Monitor(model, loss_fn, **data, samples=32, every=1) as monitor,
     ):
         sizes.clear()
@@ -434,7 +435,7 @@ def ranks_that_cannot_connect_go_on_alone(rank, out, case):
 
     with (
         mock.patch.object(dist, "ProcessGroupGloo", failing),
-        mock.patch.object(team, "_TO_ANSWER", 2.0),
+        mock.patch.multiple(RANKS, _REPLY_TIMEOUT=2.0),
         pytest.warns(GradgapWarning, match="GLOO_SOCKET_IFNAME"),
     ):
         monitor = gradgap.Monitor(model, samples.loss_fn, **data, every=1, out=out)
@@ -499,7 +500,7 @@ def sync_batch_norm_is_probed_as_batch_norm_is(rank, _, case):
 
 
 @scenario()
-def a_group_of_some_of_the_ranks_is_a_team_of_its_own(rank, _):
+def a_group_of_some_of_the_ranks_shares_probes_among_itself(rank, _):
     groups = [dist.new_group([0]), dist.new_group(list(range(1, dist.get_world_size())))]
     seed_all(min(rank, 1))
     inner, data, (loss_fn, sizes) = samples.network(), samples.data_sets(), counting()

@@ -13,8 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 import gradgap
 from gradgap import GradgapError, GradgapWarning
-from gradgap._distributed import gathering, shards
-from gradgap._distributed import ranks as team
+from gradgap._distributed import shards, unsharded_weights
 from gradgap._session import backward
 
 import samples
@@ -81,7 +80,7 @@ def unsharded(model, optimizer, plain):
 
 
 def one_unit_at_a_time():
-    return mock.patch.object(gathering, "_MOST_BYTES", 0)
+    return mock.patch.object(unsharded_weights, "_CACHE_BYTES", 0)
 
 
 def trained(rank, name, watch, *, loss_fn=None, dtype=torch.float64, sharding=None, **options):
@@ -304,7 +303,7 @@ def one_rank_alone_is_refused(rank, _):
     model = sharded(plain)
     if rank == 0:
         with (
-            mock.patch.object(team, "_IF_NEEDED", 0.2),
+            mock.patch("gradgap._distributed.ranks._SHARDED_TIMEOUT", 0.2),
             pytest.raises(GradgapError, match=r"not all of them called gradgap\.measure"),
         ):
             gradgap.measure(model, samples.loss_fn, **data)

@@ -1,87 +1,106 @@
-"""The ranks that share a probe, and how they stay in step whatever fails on one of them."""
+"""``Ranks``: the processes that share a probe, and stay in step whatever fails on one of them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from gradgap._distributed import meeting
-from gradgap._distributed.line import WORK, Cut, Line, tensor_of
+from gradgap._distributed import rendezvous
+from gradgap._distributed.connection import Connection, ConnectionLost, byte_tensor
 from gradgap._errors import GradgapError, NotFinite, NotReady, OutOfMemory, describe
 
-# Seconds to wait for the other ranks. A rank with the whole model can go on without them.
-# The longest is under NCCL's 10 minutes, after which a rank that waits in training would abort.
-_TO_MEET, _TO_CONFIRM, _TO_ANSWER, _IF_NEEDED = 5.0, 3.0, 60.0, 300.0
+# Seconds to wait for the other ranks. A rank that holds the whole model can go on without them.
+_RENDEZVOUS_TIMEOUT = 5.0
+_CONFIRMATION_TIMEOUT = 3.0
+_REPLY_TIMEOUT = 60.0
+# A rank with a shard cannot. This stays under NCCL's 10 minutes, which would abort the others.
+_SHARDED_TIMEOUT = 300.0
 
-_KINDS = (NotFinite, NotReady, OutOfMemory, GradgapError)
+# The errors that keep their type on the way to the other ranks, with subclasses first.
+_ERROR_TYPES = (NotFinite, NotReady, OutOfMemory, GradgapError)
+
+# Has one key: "value" from a rank that has reached a collective, "request" from one that needs
+# weights, or "error" from one that has failed.
+_Message = dict[str, Any]
 
 
 def world_size() -> int:
-    """The processes in this job, whether or not they share a model."""
-    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+    """Return the number of processes in this job, whether or not they share a model."""
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_world_size()
+    return 1
 
 
 class Ranks:
-    """Begins as this process alone, and ``connect`` adds the rest.
+    """The processes that share the work of a probe, with collectives that cannot hang.
 
-    Inside ``synchronized``, each operation begins with a round in which every rank says that it has
-    arrived, or needs a part of the model, or has failed. So no rank waits for one that has left.
+    It starts as this process alone, where each collective returns at once. ``connect`` adds the
+    others. If the connection is lost later, it is this process alone again.
 
-    ``numbers`` are those that hold the model. ``sharded`` says that none holds all of it.
-    ``number`` counts the calls, so that a late rank does not meet another's next one.
+    Each collective starts with an exchange of messages, in which every rank says that it has
+    arrived, that it first needs a part of a sharded model, or that it has failed. So no rank waits
+    for one that has raised an error inside ``synchronized``.
+
+    Args:
+        numbers: the global ranks of the processes that hold the model.
+        sharded: whether each of them holds only a part of it.
+        number: counts the calls of gradgap on this model, so that a rank that is late for one call
+            does not connect to another rank's next call.
     """
 
     def __init__(
         self, numbers: Sequence[int] = (), *, sharded: bool = False, number: int = 0
     ) -> None:
-        self._number = number
-        self.numbers, self.sharded = tuple(numbers), sharded and len(numbers) > 1
+        self.numbers = tuple(numbers)
+        self.sharded = sharded and len(numbers) > 1
         self.timed_out = False
-        """Whether some ranks did not come to the last meeting."""
+        """Whether the latest ``connect`` ended without all ranks."""
         self.disconnect_reason: str | None = None
-        """Why the team broke up."""
-        self._line: Line | None = None
-        self._failure: GradgapError | None = None
+        """Why the connection failed or was lost, as a clause for a message."""
+
+        self._call_number = number
+        self._connection: Connection | None = None
+        self._shared_error: GradgapError | None = None
         self._serve: Callable[[int], Any] | None = None
         self._claimed: str | None = None
 
     @property
     def index(self) -> int:
-        return 0 if self._line is None else self._line.place
+        """This process's position among the connected ranks."""
+        if self._connection is None:
+            return 0
+        return self._connection.index
 
     @property
     def size(self) -> int:
-        return 1 if self._line is None else self._line.size
+        """The number of connected ranks, this one included."""
+        if self._connection is None:
+            return 1
+        return self._connection.size
 
     def connect(self, call: str) -> None:
-        """``call`` is the name of what the ranks are calling."""
+        """Connect to the other ranks, if all of them make the same ``call``, such as "measure".
+
+        Otherwise this rank stays alone, which is an error if the model is sharded.
+        """
         if len(self.numbers) < 2 or not dist.is_initialized():
             return
-        place, size = self.numbers.index(dist.get_rank()), len(self.numbers)
-        meet = partial(meeting.meet, meeting.job_store(self.numbers), place=place, size=size)
-        patience = _IF_NEEDED if self.sharded else _TO_MEET
-        # Confirmed, since a rank of an earlier attempt may have been killed while it waited.
-        for _ in range(2):
-            name = meet(f"{call} {self._number}", patience=patience)
-            if name is None or (name := meet(name, patience=_TO_CONFIRM)) is not None:
-                break
         self.timed_out = True
-        if name is None and self.sharded:
-            raise GradgapError(
-                f"The model is sharded over {size} ranks, and not all of them called "
-                f"gradgap.{call} within {patience:.0f} seconds. Call it on every rank."
-            )
-        if name is None:
+        connection_id = self._find_others(call)
+        if connection_id is None:
+            if self.sharded:
+                raise GradgapError(
+                    f"The model is sharded over {len(self.numbers)} ranks, and not all of them "
+                    f"called gradgap.{call} within {_SHARDED_TIMEOUT:.0f} seconds. "
+                    "Call it on every rank."
+                )
             return
         try:
-            self._line = Line(meeting.job_store(self.numbers, name), place, size, _TO_ANSWER)
-            if meet(f"{name} connected", patience=_TO_ANSWER) is None:
-                raise Cut("another rank could not")
+            self._open_connection(connection_id)
             self.timed_out = False
-        except Cut as error:
+        except ConnectionLost as error:
             self.disconnect_reason = (
                 f"they could not connect over gloo; check GLOO_SOCKET_IFNAME ({error})"
             )
@@ -97,145 +116,220 @@ class Ranks:
             )
 
     def close(self) -> None:
-        """End the team, as all ranks do now."""
-        if self._line is not None:
-            # Closing can drop what was sent last, so that must be something that nobody needs.
-            with suppress(Cut):
-                self._line.all_gather({"topic": None}, _TO_ANSWER)
+        """Close the connection, together with the other ranks."""
+        if self._connection is not None:
+            # Closing can drop what was sent last, so that must be a message that nobody needs.
+            with suppress(ConnectionLost):
+                self._connection.all_gather({"event": None}, _REPLY_TIMEOUT)
         self.abort()
 
     def abort(self) -> None:
-        """End the team without waiting for anyone."""
-        if self._line is not None:
-            self._line.close()
-            self._line = None
+        """Close the connection without waiting for the other ranks."""
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
 
-    def check_same_step(self, topic: str, value: Any = None) -> list[Any]:
-        """Each rank's value, outside ``synchronized``. If some are missing, all disconnect."""
-        if self._line is None:
+    def check_same_step(self, event: str, value: Any = None) -> list[Any]:
+        """Return each rank's value, if all have reached the same ``event``, such as "step 10".
+
+        Otherwise all disconnect, and each gets its own value alone. Call it outside
+        ``synchronized``, where the other ranks may be anywhere in the user's code.
+        """
+        if self._connection is None:
             return [value]
-        patience = _IF_NEEDED if self.sharded else _TO_ANSWER
-        try:
-            replies = self._line.all_gather({"topic": topic, "reply": value}, patience)
-            if all(reply.get("topic") == topic for reply in replies):
+        timeout = _REPLY_TIMEOUT
+        if self.sharded:
+            timeout = _SHARDED_TIMEOUT
+        with suppress(ConnectionLost):
+            replies = self._connection.all_gather({"event": event, "reply": value}, timeout)
+            if all(reply.get("event") == event for reply in replies):
                 return [reply["reply"] for reply in replies]
-        except Cut:
-            pass
-        self._break_up(f"not all of them came to {topic}")
+        self._disconnect(f"not all of them came to {event}")
         return [value]
 
     @contextmanager
     def synchronized(self, serve: Callable[[int], Any] | None = None) -> Iterator[None]:
-        """A block that ends in the same error on every rank, if it fails on any.
+        """Run a block that raises the same error on every rank, if it fails on any.
 
-        ``serve(part)`` is what all ranks run when one of them makes a ``request``.
+        All ranks call ``serve(unit)`` when one of them calls ``request(unit)`` inside the block.
         """
         self._serve = serve
         try:
             yield
-            self.all_gather(None)
+            self._barrier()
         except Exception as error:
-            if self._line is not None:
-                with suppress(GradgapError):
-                    self._round({"error": _told(error)})
-            if self._failure is None or self._failure is error:
+            if self._connection is not None:
+                with suppress(GradgapError):  # it is kept as the shared error
+                    self._exchange({"error": _encode_error(error)})
+            if self._shared_error is None or self._shared_error is error:
                 raise
-            raise self._failure from error
+            raise self._shared_error from error
         except BaseException:  # Ctrl-C, or the process is ending
-            self._break_up("one of them was interrupted")
+            self._disconnect("one of them was interrupted")
             raise
         finally:
-            self._serve = self._failure = None
+            self._serve = None
+            self._shared_error = None
 
     def all_gather(self, value: Any) -> list[Any]:
-        """Each rank's value, once all are here. It must fit JSON."""
+        """Return each rank's value, which must fit JSON. Serves the others' requests meanwhile."""
         while True:
-            messages, _ = self._round({"value": value})
+            messages = self._exchange({"value": value})
             if all("value" in message for message in messages):
                 return [message["value"] for message in messages]
+            self._serve_requests(messages)
 
     def map(self, function: Callable[[Any], Any], jobs: Sequence[Any]) -> list[Any]:
-        """``function`` of each job, with the jobs dealt among the ranks. Results must fit JSON."""
+        """Run each job on one rank, and give all ranks all results, which must fit JSON."""
         size = self.size
-        told = self.all_gather([function(job) for job in jobs[self.index :: size]])
-        return [told[index % size][index // size] for index in range(len(jobs))]
+        own_results = [function(job) for job in jobs[self.index :: size]]
+        by_rank = self.all_gather(own_results)
+        return [by_rank[index % size][index // size] for index in range(len(jobs))]
 
-    def request(self, part: int) -> Any:
-        """Have all ranks run ``serve(part)``, and return ours."""
-        return self._round({"need": part})[1]
+    def request(self, unit: int) -> Any:
+        """Have all ranks call the ``serve(unit)`` of ``synchronized``, and return its result here.
+
+        This lets one rank start a collective, such as gathering the weights of a sharded layer.
+        """
+        messages = self._exchange({"request": unit})
+        return self._serve_requests(messages, own_request=unit)
 
     def broadcast(self, tensor: torch.Tensor, source: int = 0) -> None:
-        """Overwrite a contiguous host tensor with that of one rank."""
-        self._send(Line.broadcast, tensor.view(-1).view(torch.uint8), source)
+        """Overwrite a contiguous host tensor with that of the rank at index ``source``."""
+        self._run_collective(Connection.broadcast, tensor.view(-1).view(torch.uint8), source)
 
     def broadcast_bytes(self, source: int, data: bytes) -> bytes:
-        """One rank's bytes, which may be many."""
+        """Return the ``data`` of the rank at index ``source``. Unlike JSON, it may be large."""
         length = self.all_gather(len(data))[source]
-        tensor = tensor_of((data if self.index == source else b"").ljust(length + 1))
+        if self.index != source:
+            data = b""
+        tensor = byte_tensor(data.ljust(length + 1))  # a tensor cannot be made of no bytes
         self.broadcast(tensor, source)
         return tensor.numpy().tobytes()[:length]
 
     def all_reduce(self, tensor: torch.Tensor) -> None:
         """Replace a host tensor by its sum over the ranks."""
-        self._send(Line.add_up, tensor)
+        self._run_collective(Connection.all_reduce, tensor)
 
     def all_to_all(
-        self, into: torch.Tensor, sizes_in: list[int], out: torch.Tensor, sizes_out: list[int]
+        self,
+        received: torch.Tensor,
+        received_sizes: list[int],
+        sent: torch.Tensor,
+        sent_sizes: list[int],
     ) -> None:
-        """Send each rank its piece of ``out``, and receive a piece from each. Not for one alone."""
-        self._send(Line.all_to_all, into, sizes_in, out, sizes_out)
+        """Send each rank its piece of ``sent``, and fill ``received`` with a piece from each.
 
-    def claim(self, thing: Any) -> bool:
-        """For ranks that have not met: whether this one is the first to ask for ``thing``."""
-        self._claimed = str(thing)
-        return meeting.claim(self.numbers, self._claimed)
+        It needs several ranks: for this process alone, ``received`` is left as it is.
+        """
+        self._run_collective(Connection.all_to_all, received, received_sizes, sent, sent_sizes)
+
+    def claim(self, resource: Any) -> bool:
+        """Return whether this rank is the first to claim a resource, such as the run's folder.
+
+        It needs no connection, so it also decides between ranks that each work alone.
+        """
+        self._claimed = str(resource)
+        return rendezvous.claim(self.numbers, self._claimed)
 
     def release(self) -> None:
+        """Give up what this rank has claimed, if anything."""
         if self._claimed is not None:
-            meeting.release(self.numbers, self._claimed)
+            rendezvous.release(self.numbers, self._claimed)
             self._claimed = None
 
-    def _send(self, operation: Callable[..., None], *arguments: Any) -> None:
+    def _find_others(self, call: str) -> str | None:
+        """Return an id that all ranks share, or ``None`` if some do not make this call in time."""
+        timeout = _RENDEZVOUS_TIMEOUT
+        if self.sharded:
+            timeout = _SHARDED_TIMEOUT
+        # The store may still list a rank that was killed while it waited, in an earlier attempt of
+        # the job. Such a rank cannot confirm, and the second try starts from a clean state.
+        for _ in range(2):
+            first_id = self._rendezvous(f"{call} {self._call_number}", timeout)
+            if first_id is None:
+                return None
+            confirmed_id = self._rendezvous(first_id, _CONFIRMATION_TIMEOUT)
+            if confirmed_id is not None:
+                return confirmed_id
+        return None
+
+    def _open_connection(self, connection_id: str) -> None:
+        store = rendezvous.store_of(self.numbers, connection_id)
+        index = self.numbers.index(dist.get_rank())
+        self._connection = Connection(store, index, len(self.numbers), _REPLY_TIMEOUT)
+        if self._rendezvous(f"{connection_id} connected", _REPLY_TIMEOUT) is None:
+            raise ConnectionLost("another rank could not")
+
+    def _rendezvous(self, key: str, timeout: float) -> str | None:
+        store = rendezvous.store_of(self.numbers)
+        index = self.numbers.index(dist.get_rank())
+        return rendezvous.rendezvous(store, key, index, len(self.numbers), timeout)
+
+    def _barrier(self) -> None:
         self.all_gather(None)
-        if self._line is not None:
-            try:
-                operation(self._line, *arguments)
-            except Cut as error:
-                raise self._cut(error) from None
 
-    def _round(self, message: dict[str, Any]) -> tuple[list[dict[str, Any]], Any]:
-        if self._failure is not None:  # the user's code caught it, and went on
-            raise self._failure
+    def _run_collective(self, collective: Callable[..., None], *arguments: Any) -> None:
+        self._barrier()  # so that no rank enters the collective after another has failed
+        if self._connection is None:
+            return
         try:
-            messages = [message] if self._line is None else self._line.all_gather(message, WORK)
-        except Cut as error:
-            raise self._cut(error) from None
-        failed = [(self.numbers[i], m["error"]) for i, m in enumerate(messages) if "error" in m]
-        if failed:
-            rank, (kind, text) = failed[0]
-            same = [error for _, error in failed] == [[kind, text]] * len(messages)
-            self._failure = _KINDS[kind](text if same else f"On rank {rank}: {text}")
-            raise self._failure
-        ours = None
-        for part in sorted({m["need"] for m in messages if "need" in m}):
-            assert self._serve is not None
-            served = self._serve(part)
-            ours = served if part == message.get("need") else ours
-        return messages, ours
+            collective(self._connection, *arguments)
+        except ConnectionLost as error:
+            raise self._on_connection_lost(error) from None
 
-    def _cut(self, error: Cut) -> GradgapError:
-        self._break_up("one of them stopped answering")
-        self._failure = GradgapError(f"A rank stopped answering in mid-probe ({error}).")
-        return self._failure
+    def _exchange(self, message: _Message) -> list[_Message]:
+        """Return each rank's message. If any of them is an error, raise that instead."""
+        if self._shared_error is not None:  # the user's code has caught it, and gone on
+            raise self._shared_error
+        if self._connection is None:
+            return [message]
+        try:
+            messages = self._connection.all_gather(message)
+        except ConnectionLost as error:
+            raise self._on_connection_lost(error) from None
+        self._shared_error = _first_error(messages, self.numbers)
+        if self._shared_error is not None:
+            raise self._shared_error
+        return messages
 
-    def _break_up(self, cause: str) -> None:
-        if self._line is not None:
-            self.disconnect_reason = cause
+    def _serve_requests(self, messages: list[_Message], own_request: int | None = None) -> Any:
+        """Serve all requests, in the same order on every rank. Returns the result of our own."""
+        assert self._serve is not None
+        requests = {message["request"] for message in messages if "request" in message}
+        own_result = None
+        for unit in sorted(requests):
+            result = self._serve(unit)
+            if unit == own_request:
+                own_result = result
+        return own_result
+
+    def _on_connection_lost(self, error: ConnectionLost) -> GradgapError:
+        self._disconnect("one of them stopped answering")
+        self._shared_error = GradgapError(f"A rank stopped answering in mid-probe ({error}).")
+        return self._shared_error
+
+    def _disconnect(self, reason: str) -> None:
+        if self._connection is not None:
+            self.disconnect_reason = reason
             self.abort()
 
 
-def _told(error: Exception) -> list[Any]:
-    for index, kind in enumerate(_KINDS):
-        if isinstance(error, kind):
-            return [index, str(error)]
-    return [_KINDS.index(GradgapError), describe(error)]
+def _encode_error(error: Exception) -> tuple[int, str]:
+    """Return the index of the error's type in ``_ERROR_TYPES``, and its text."""
+    for index, error_type in enumerate(_ERROR_TYPES):
+        if isinstance(error, error_type):
+            return index, str(error)
+    return _ERROR_TYPES.index(GradgapError), describe(error)
+
+
+def _first_error(messages: list[_Message], numbers: Sequence[int]) -> GradgapError | None:
+    """Return the error of the first rank that has failed. It names the rank unless all have it."""
+    for number, message in zip(numbers, messages, strict=True):
+        if "error" in message:
+            type_index, text = message["error"]
+            if any(other != message for other in messages):
+                text = f"On rank {number}: {text}"
+            error: GradgapError = _ERROR_TYPES[type_index](text)
+            return error
+    return None
