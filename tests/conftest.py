@@ -1,3 +1,4 @@
+import math
 import os
 import shutil
 import sys
@@ -10,6 +11,7 @@ from hypothesis import settings
 
 from gradgap import _cli
 from gradgap._paper.data import fashion
+from gradgap._report import progress
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -28,6 +30,12 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _no_probe_progress(monkeypatch):
+    """What a test prints must not depend on how slow the machine is."""
+    monkeypatch.setattr(progress, "_SECONDS_OF_SILENCE", math.inf)
 
 
 @pytest.fixture

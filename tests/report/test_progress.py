@@ -35,6 +35,7 @@ def probe(monkeypatch):
     """Runs a probe from its calls of ``advance``, each as (seconds, done, total)."""
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(progress, "monotonic", lambda: clock.now)
+    monkeypatch.setattr(progress, "_SECONDS_OF_SILENCE", 2)
     monkeypatch.setattr(progress._ProbeDisplay, "last_line_at", -math.inf)
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setenv("TERM", "xterm")

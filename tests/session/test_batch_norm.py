@@ -1,4 +1,4 @@
-"""By default, BatchNorm gets its statistics from training rows that ride along."""
+"""By default, BatchNorm gets its statistics from a reference batch of training rows."""
 
 import pytest
 import torch
@@ -7,11 +7,12 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
 import gradgap
+from gradgap._session.batch_norm import ReferenceNorm
 
 import batch_norm
 import samples
 from batch_norm import cosine
-from oracles import assert_true, snapshot, true_numbers
+from oracles import assert_true, flat_gradient, snapshot, true_numbers
 from zoo import ZOO
 
 loss_fn = samples.loss_fn
@@ -53,6 +54,28 @@ def test_the_gradient_is_the_one_that_training_follows(steps, batch_size):
     model, train = network(), images(512)
     fit(model, train, steps)
     assert cosine(probed(model, train, batch_size=batch_size), followed(model, train)) > 0.95
+
+
+@pytest.mark.parametrize("affine", [True, False])
+def test_the_fused_kernels_equal_the_formula_in_value_and_gradient(affine):
+    convolution, layer = nn.Conv2d(1, 4, 3).double(), nn.BatchNorm2d(4, affine=affine).double()
+    model = nn.Sequential(convolution, layer).eval()
+    for parameter in layer.parameters():
+        nn.init.normal_(parameter)
+    reference, measured = images(16)[0].double(), images(8, 3.0)[0].double()
+
+    norm = ReferenceNorm([layer])
+    with norm.installed():
+        norm.recording(nn.Sequential.__call__)(model, reference)
+        found = norm.applying(nn.Sequential.__call__)(model, measured)
+
+    variance, mean = torch.var_mean(convolution(reference), (0, 2, 3), correction=0, keepdim=True)
+    truth = (convolution(measured) - mean) / (variance + layer.eps).sqrt()
+    if affine:
+        truth = truth * layer.weight[:, None, None] + layer.bias[:, None, None]
+    torch.testing.assert_close(found, truth)
+    gradients = (flat_gradient(output.sin().sum(), model) for output in (found, truth))
+    torch.testing.assert_close(*gradients)
 
 
 def test_eval_mode_gives_another_gradient():
@@ -144,7 +167,7 @@ def test_a_run_that_was_stored_in_eval_mode_goes_on_in_it(tmp_path):
     assert [probe.mode for probe in monitor.run.probes] == ["eval", "eval"]
 
 
-def test_as_many_rows_ride_along_as_a_training_batch_has():
+def test_a_reference_batch_is_as_large_as_a_training_batch():
     model, sizes = network(), set()
 
     def spy(model, batch):
