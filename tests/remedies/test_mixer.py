@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, Subset, TensorDataset
 
 import gradgap
 from gradgap import GradgapError, GradgapWarning, Mixer
-from gradgap._remedies.mixer.rule import Rule
+from gradgap._remedies.mixer.update import UpdateRule
 from gradgap._session import Session
 
 from oracles import oracle_mode, sketching, snapshot
@@ -149,16 +149,16 @@ def test_training_starves_a_source_with_wrong_labels():
 @given(st.integers(2, 2000), st.floats(1e-9, 1), st.integers(0, 99))
 def test_the_floor_holds_for_any_number_of_sources(count, floor, seed):
     cosines = np.random.default_rng(seed).uniform(-1, 1, count)
-    rule, weights = Rule(rate=1, decay=0, floor=floor), np.full(count, 1 / count)
+    rule, weights = UpdateRule(rate=1, decay=0, floor=floor), np.full(count, 1 / count)
     for _ in range(30):
-        weights = rule.updated(weights, cosines)
+        weights = rule.next_weights(weights, cosines)
     assert weights.sum() == pytest.approx(1, abs=1e-12)
     assert weights.min() == pytest.approx(floor / count, rel=1e-9)
     assert (np.diff(weights[np.argsort(cosines)]) >= -1e-15).all()
 
 
 def test_cosines_that_differ_by_rounding_move_nothing():
-    weights = Rule().updated(np.full(2, 0.5), np.array([0.3, 0.3 + 1e-12]))
+    weights = UpdateRule().next_weights(np.full(2, 0.5), np.array([0.3, 0.3 + 1e-12]))
     assert weights == pytest.approx([0.5, 0.5], abs=1e-9)
 
 

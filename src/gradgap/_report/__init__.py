@@ -3,7 +3,7 @@
 - Layout: ``text`` makes users' text safe, ``terminal`` lays text out with Rich, ``card`` is the
   form that every result takes, and ``progress`` shows work under way.
 - Wording: ``numbers`` and ``sentences`` are shared. ``measurement``, ``run``, ``where``,
-  ``finding``, ``implicit_bias`` and ``structure`` each put one kind of result into words.
+  ``finding``, ``implicit_bias``, ``mixer`` and ``structure`` each word one kind of result.
 - The page: ``page`` fills the templates with ``answers``, ``next_steps``, ``figures``, ``charts``
   and ``grid``.
 

@@ -1,4 +1,4 @@
-"""The sampler that users hold."""
+"""``Mixer``: the sampler that users put into their training loader."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -9,36 +9,29 @@ from torch.utils.data import Sampler
 from gradgap._datasets import as_rows, derived_seed, overlap_notes
 from gradgap._distributed import world_size
 from gradgap._errors import GradgapError, warn
+from gradgap._evidence import TRAIN
 from gradgap._isolation import uncompiled
 from gradgap._options import given_batch_size, one_of, require_loss_fn, whole_number
-from gradgap._remedies.mixer.cosines import Cosines
-from gradgap._remedies.mixer.draws import Draws
-from gradgap._remedies.mixer.rule import Rule
-from gradgap._remedies.mixer.sources import joined, read_sources
-from gradgap._remedies.mixer.state import State, read_state
+from gradgap._remedies.mixer.row_stream import EpochProgress, RowStream
+from gradgap._remedies.mixer.sources import concatenate, read_sources
+from gradgap._remedies.mixer.state import MixerState, read_state
+from gradgap._remedies.mixer.update import TARGET, SourceCosines, UpdateRule
 from gradgap._report.card import Card
-from gradgap._report.text import shortened
+from gradgap._report.mixer import TARGET_OVERLAP, mixer_card, unusable_gradient_note
 from gradgap._session import MODES, LossFn
-
-_USED_UP = (
-    "Steering uses up the target set: the model is fitted to it, though never trained on it. "
-    "Score only on other rows."
-)
-_OVERLAP = (
-    "The target set has rows in common with train, so a source gains weight for holding them, and "
-    "not for helping on new rows. Take the target's rows out of the sources."
-)
 
 
 class Mixer(Sampler[int]):
     """A sampler that draws more from the sources whose gradients help a small target set.
 
-    The sources start with equal weights. Steering uses up the target set, so score on other rows.
+    The sources start with equal weights. Every few steps, those whose gradient has a higher cosine
+    with the target set's gain weight. The model is thus fitted to the target set, so score it on
+    other rows.
 
     Args:
         model: the module that is being trained. The Mixer's passes leave it as it was.
         loss_fn: ``loss_fn(model, batch)``, as for ``measure``.
-        train: name → source. Each is a map-style dataset, a list, columns or a DataLoader.
+        train: the sources by name. Each is a map-style dataset, a list, columns or a DataLoader.
         target: rows like those on which the model must do well, in any form of data.
         every: optimizer steps between updates of the weights.
         rate: about how far an update moves the logarithm of a weight.
@@ -46,8 +39,8 @@ class Mixer(Sampler[int]):
         floor: each source keeps at least this share of an equal weight.
         samples: rows per source in an update, or ``"all"``. The target gives four times as many.
         batch_size: the most rows in one of the Mixer's forward passes.
-        mode: of the model in those passes, as for ``measure``.
-        seed: of the Mixer's own random numbers.
+        mode: the model's mode in those passes, as for ``measure``.
+        seed: the seed of the Mixer's own random numbers.
 
     >>> import torch
     >>> x, model = torch.randn(300, 4), torch.nn.Linear(4, 1)
@@ -75,9 +68,9 @@ class Mixer(Sampler[int]):
         train: Mapping[Any, Any],
         target: Any,
         every: int = 10,
-        rate: float = Rule.rate,
-        decay: float = Rule.decay,
-        floor: float = Rule.floor,
+        rate: float = UpdateRule.rate,
+        decay: float = UpdateRule.decay,
+        floor: float = UpdateRule.floor,
         samples: int | str = 64,
         batch_size: int | None = None,
         mode: str = "auto",
@@ -86,112 +79,122 @@ class Mixer(Sampler[int]):
         _require_one_process()
         require_loss_fn(loss_fn)
         batch_size = given_batch_size(batch_size)
-        whole_number("every", every, least=1)
-        whole_number("seed", seed, least=0)
-        self._every, self._rule = int(every), Rule(rate, decay, floor)
+        self._every = whole_number("every", every, least=1)
+        seed = whole_number("seed", seed, least=0)
+        self._rule = UpdateRule(rate, decay, floor)
 
-        rows, aim = read_sources(train), as_rows(target, "target", derived_seed(seed, "stream"))
-        self.dataset = joined(rows)
+        sources = read_sources(train)
+        target_rows = as_rows(target, TARGET, derived_seed(seed, "stream"))
+        self.dataset = concatenate(sources)
         """The sources end to end, which is what the Mixer's row numbers refer to."""
-        self._names = list(train)
-        self._sources = [(name, len(source)) for name, source in rows.members.items()]
-        self._cosines = Cosines(
+        self._keys = list(train)  # as the user gave them, which need not be strings
+        self._sizes = {name: len(source) for name, source in sources.members.items()}
+        self._cosines = SourceCosines(
             model,
             loss_fn,
-            rows,
-            aim,
+            sources,
+            target_rows,
             samples=whole_number("samples", samples, least=1, word="all"),
             batch_size=batch_size,
             mode=one_of("mode", mode, *MODES),
         )
-        sizes = [size for _, size in self._sources]
-        self._draws = Draws(sizes, [1 / len(sizes)] * len(sizes), int(seed))
-        self._step, self._counted, self._warned = 0, False, False
+        self._stream = RowStream(list(self._sizes.values()), seed)
+        self._step = 0
+        self._steps_count_rows = False
+        self._warned_of_gradient = False
 
-        overlap = [_OVERLAP] if overlap_notes({"train": rows, "target": aim}) else []
-        self._notes = [*rows.notes, *aim.notes, *overlap]
+        self._notes = [*sources.notes, *target_rows.notes]
+        if overlap_notes({TRAIN: sources, TARGET: target_rows}):
+            self._notes.append(TARGET_OVERLAP)
         for note in self._notes:
             warn(note)
 
     @property
     def weights(self) -> dict[Any, float]:
         """Each source's share of the rows that are drawn now."""
-        return dict(zip(self._names, self._draws.weights, strict=True))
+        return dict(zip(self._keys, self._stream.weights, strict=True))
 
     @property
     def epoch(self) -> int:
         """How many epochs are finished: the number of the one that a restored run goes on with."""
-        return self._draws.remaining(counted=self._counted).number
+        return self._resume_point().number
 
     def __len__(self) -> int:
-        """The rows in an epoch, which are as many as the sources hold together."""
-        return self._draws.length
+        """Return the number of rows in an epoch: as many as the sources hold together."""
+        return len(self._stream)
 
     def __iter__(self) -> Iterator[int]:
         _require_one_process()
-        return iter(self._draws)
+        return iter(self._stream)
 
     @uncompiled
     def step(self, *, rows: int | None = None) -> None:
-        """Call after each optimizer step. Every so often, it updates the weights.
+        """Count an optimizer step, and update the weights if that is due. Call it after each one.
 
         ``rows`` is how many rows the step trained on. With it, a checkpoint also holds the rows
         that a loader's workers have fetched ahead.
         """
-        self._draws.trained(None if rows is None else whole_number("rows", rows, least=0))
-        self._step, self._counted = self._step + 1, rows is not None
-        if self._step % self._every:
-            return
-        seed = derived_seed(self._draws.seed, "update", self._step)
-        cosines = self._cosines.at(self._step, seed, np.array(self._draws.weights))
-        if cosines is not None:
-            self._draws.weigh(self._rule.updated(np.array(self._draws.weights), cosines).tolist())
-        if not self._warned and (cosines is None or np.isnan(cosines).any()):
-            self._warned = True
-            self._warn_of(None if cosines is None else int(np.isnan(cosines).argmax()))
+        if rows is not None:
+            rows = whole_number("rows", rows, least=0)
+        self._stream.mark_trained(rows)
+        self._steps_count_rows = rows is not None
+        self._step += 1
+        if self._step % self._every == 0:
+            self._update_weights()
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain values, which JSON and ``torch.load(weights_only=True)`` can hold."""
-        draws, epoch = self._draws, self._draws.remaining(counted=self._counted)
-        state = State(self._sources, draws.seed, self._step, draws.weights, draws.taken, epoch)
+        """Return the state in plain values, which JSON and ``weights_only=True`` can load."""
+        state = MixerState(
+            sources=list(self._sizes.items()),
+            seed=self._stream.seed,
+            step=self._step,
+            weights=self._stream.weights,
+            taken=self._stream.taken,
+            epoch=self._resume_point(),
+        )
         return state.to_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from there. The next pass over the loader gives the rest of that epoch."""
-        state = read_state(state_dict, self._sources)
-        self._draws.restart(state.weights, state.seed, state.taken, state.epoch)
+        """Go on from a saved state. The next pass over the loader gives the rest of its epoch."""
+        state = read_state(state_dict, list(self._sizes.items()))
+        self._stream.restore(state.weights, state.seed, state.taken, state.epoch)
         self._step = state.step
 
     def __str__(self) -> str:
         return self._card().text()
 
     def __repr__(self) -> str:
-        return f"<Mixer of {len(self._sources):,} sources at step {self._step:,}>"
+        return f"<Mixer of {len(self._sizes):,} sources at step {self._step:,}>"
 
     def _repr_html_(self) -> str:
         return self._card().html()
 
     def _card(self) -> Card:
-        ranked = sorted(zip(self._draws.weights, self._sources, strict=True), key=lambda w: -w[0])
-        table = tuple(
-            (
-                shortened(name, 40),
-                f"{weight:6.1%} of the draws, {size / len(self):6.1%} of the rows",
-            )
-            for weight, (name, size) in ranked
-        )
-        return Card(f"The Mixer's weights at step {self._step:,}:", table, (_USED_UP, *self._notes))
+        return mixer_card(self._step, self._sizes, self._stream.weights, self._notes)
 
-    def _warn_of(self, source: int | None) -> None:
-        where, kept = "the target set", "all sources keep their weights"
-        if source is not None:
-            where, kept = f"the source {self._sources[source][0]!r}", "it keeps its weight"
-        self._notes.append(
-            f"At step {self._step:,}, the gradient on {where} is zero or not finite (NaN or "
-            f"infinite), so {kept}. If that lasts, check the loss on those rows. "
-            "This is said once, for all sources and steps."
-        )
-        warn(self._notes[-1])
+    def _resume_point(self) -> EpochProgress:
+        # Unless steps count their rows, it is unknown which rows were only prefetched.
+        return self._stream.resume_point(repeat_prefetched=self._steps_count_rows)
+
+    def _update_weights(self) -> None:
+        weights = np.array(self._stream.weights)
+        seed = derived_seed(self._stream.seed, "update", self._step)
+        cosines = self._cosines.measure(weights, step=self._step, seed=seed)
+        if cosines is None:
+            self._warn_of_gradient(source=None)
+            return
+        self._stream.set_weights(self._rule.next_weights(weights, cosines).tolist())
+        for name, cosine in zip(self._sizes, cosines, strict=True):
+            if np.isnan(cosine):
+                self._warn_of_gradient(source=name)
+
+    def _warn_of_gradient(self, *, source: str | None) -> None:
+        if self._warned_of_gradient:
+            return
+        self._warned_of_gradient = True
+        note = unusable_gradient_note(self._step, source)
+        self._notes.append(note)
+        warn(note)
 
 
 def _require_one_process() -> None:

@@ -1,4 +1,4 @@
-"""The training sources: as rows to take gradients on, and as one dataset for a loader."""
+"""Reads a Mixer's sources, both as rows to take gradients on and as one dataset for a loader."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,10 @@ from gradgap._trees import is_array, map_leaves
 
 
 def read_sources(train: Any) -> Rows:
-    """A part per source. They are read as one data set, since a source may have a single row."""
+    """Check the dict of sources, and return it as one data set with a part for each source.
+
+    They are not read one by one, since a source may have fewer rows than a data set must.
+    """
     if not isinstance(train, Mapping) or len(train) < 2:
         raise GradgapError(
             "train is not a dict of two or more sources, so there is nothing to mix. "
@@ -27,8 +30,9 @@ def read_sources(train: Any) -> Rows:
     return rows
 
 
-def joined(rows: Rows) -> ConcatDataset[Any]:
-    return ConcatDataset([_dataset(part) for part in rows.parts])
+def concatenate(sources: Rows) -> ConcatDataset[Any]:
+    """Return the sources end to end, as a map-style dataset for the user's loader."""
+    return ConcatDataset([_as_dataset(part) for part in sources.parts])
 
 
 def _require_source(source: Any, name: str) -> None:
@@ -49,15 +53,17 @@ def _require_source(source: Any, name: str) -> None:
         )
 
 
-def _dataset(part: Part) -> Any:
+def _as_dataset(part: Part) -> Any:
     if isinstance(part, Columns):
-        return _ByRow(part)
+        return _ColumnsDataset(part)
     if np.array_equal(part.indices, np.arange(len(part.dataset))):
         return part.dataset
     return Subset(part.dataset, part.indices.tolist())
 
 
-class _ByRow(Dataset[Any]):
+class _ColumnsDataset(Dataset[Any]):
+    """A map-style dataset whose examples are the rows of some tensors, arrays or lists."""
+
     def __init__(self, columns: Columns) -> None:
         self._columns = columns
 

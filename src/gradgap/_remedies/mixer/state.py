@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, PositiveFloat
 from typing_extensions import TypedDict
 
 from gradgap._errors import GradgapError
-from gradgap._remedies.mixer.draws import Epoch
+from gradgap._remedies.mixer.row_stream import EpochProgress
 from gradgap._schema import (
     Count,
     Damaged,
@@ -27,7 +27,7 @@ _VERSION = 1
 
 
 @dataclass(frozen=True)
-class State:
+class MixerState:
     """All that a Mixer needs to go on exactly where it was."""
 
     sources: Sequence[tuple[str, int]]
@@ -38,7 +38,7 @@ class State:
     """Each source's share of the draws."""
     taken: Sequence[int]
     """How many rows have been drawn from each source."""
-    epoch: Epoch
+    epoch: EpochProgress
 
     def to_dict(self) -> dict[str, Any]:
         """Return the state in plain values, which JSON and ``weights_only=True`` can load."""
@@ -67,8 +67,8 @@ class _StateFields(TypedDict):
     owed: Sequence[Count]
 
 
-def read_state(saved: Any, sources: Sequence[tuple[str, int]]) -> State:
-    """Read what ``State.to_dict`` returned. Refuses a damaged state, and one of other sources."""
+def read_state(saved: Any, sources: Sequence[tuple[str, int]]) -> MixerState:
+    """Read what ``MixerState.to_dict`` returned. Refuses damage, and a state of other sources."""
     with reading("The Mixer's state", "is damaged", fix="Load another checkpoint."):
         try:
             check_format(saved, _FORMAT, _VERSION)
@@ -80,9 +80,11 @@ def read_state(saved: Any, sources: Sequence[tuple[str, int]]) -> State:
         fields = validate(_StateFields, dict(saved))
         _require_same_sources(fields["sources"], sources)
         _require_consistent(fields)
-    epoch = Epoch(fields["epoch"], fields["given"], owed=deque(fields["owed"]))
+    epoch = EpochProgress(fields["epoch"], fields["given"], owed=deque(fields["owed"]))
     weights = list(fields["weights"])
-    return State(sources, fields["seed"], fields["step"], weights, list(fields["taken"]), epoch)
+    return MixerState(
+        sources, fields["seed"], fields["step"], weights, list(fields["taken"]), epoch
+    )
 
 
 def _require_same_sources(saved: Sequence[tuple[str, int]], own: Sequence[tuple[str, int]]) -> None:
