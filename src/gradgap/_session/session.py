@@ -11,7 +11,7 @@ import numpy as np
 from torch import nn
 
 from gradgap._datasets import Examples, Rows
-from gradgap._devices import raise_if_out_of_memory
+from gradgap._devices import HOST, raise_if_out_of_memory
 from gradgap._distributed import Ranks, Shards
 from gradgap._errors import GradgapError, OutOfMemory
 from gradgap._evidence import TRAIN, Floats
@@ -180,9 +180,18 @@ class Session:
     def call(
         self, function: Callable[[Any, Any], _Result], batch: Batch, *, label: str = "loss_fn"
     ) -> _Result:
-        """Return ``function(model, batch)`` for one batch, on this rank. Errors name ``label``."""
+        """Return ``function(model, batch)`` for one batch, on this rank. Errors name ``label``.
+
+        On an accelerator, it may take several calls to find which tensors must stay on the host.
+        """
         with self._running() as passes:
             return passes.call(function, batch, label)
+
+    def find_placement(self, batch: Batch) -> None:
+        """Make those trial calls of ``loss_fn`` now, so that this isolation needs no more."""
+        with self._running() as passes:
+            if passes.isolated.device != HOST:
+                passes.call(self.loss_fn, batch, "loss_fn")
 
     def batch_loss(self, batch: Batch) -> BatchLoss:
         """Return one batch's loss with its graph, on this rank. Use it inside ``isolated()``."""
