@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from scipy.spatial.distance import cdist
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
 from torch.utils.data import DataLoader, TensorDataset
 
 import gradgap
-from gradgap._remedies.structure import codes, comparison
+from gradgap._remedies.structure import module_inputs, neighbours, sketch
 
 import samples
 
@@ -207,6 +208,24 @@ def test_a_large_offset_does_not_round_distances_away():
     assert_ratio(found.modules[""], data, lambda x: x[None])
 
 
+@pytest.mark.parametrize(
+    ("offset", "noise"),
+    [(0, 1), (1e3, 1), (1, 1e-5), (1, 0)],
+    ids=["far apart", "in tight clusters", "closer than float32", "tied"],
+)
+def test_the_nearest_point_is_found_where_float32_cannot_tell(offset, noise, monkeypatch):
+    monkeypatch.setattr(neighbours, "_MOST_TABLE_ENTRIES", 2000)  # so that there are several tables
+    rng, key = np.random.default_rng(0), neighbours.BlockKey("x", holds_ids=False)
+    clusters = offset * rng.normal(size=(5, 20))
+    known, new = np.tile(clusters, (2, 20, 1)) + noise * rng.normal(size=(2, 100, 20))
+    new[::3] += rng.normal(size=(34, 20))
+    new[1] *= 1e39  # too large for float32
+    points = [neighbours.Points({key: values}, 100) for values in (new, known)]
+    found = neighbours.squared_distances(*points, {"x": 1.0})
+    expected = cdist(new, known, "sqeuclidean").min(axis=1)
+    assert found == pytest.approx(expected, rel=1e-9, abs=1e-12 * offset**2)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_wide_inputs_are_projected_and_keep_their_ratio(seed):
     basis = torch.randn(12, 1500)
@@ -216,12 +235,12 @@ def test_wide_inputs_are_projected_and_keep_their_ratio(seed):
 
 
 def test_a_projection_keeps_distances_between_sequences_of_different_lengths():
-    coder, long = codes.Coder(0), np.random.default_rng(0).normal(size=(1, 8, 200))
-    shorts = [coder.numbers(long[..., :length]) for length in (20, 199, 20)]
-    whole = coder.numbers(long)
-    assert whole.shape == (1, codes.WIDTH)
+    argument, long = sketch.ArgumentSketch(0), np.random.default_rng(0).normal(size=(1, 8, 200))
+    shorts = [argument.of_numbers(long[..., :length]) for length in (20, 199, 20)]
+    whole = argument.of_numbers(long)
+    assert whole.shape == (1, sketch.WIDTH)
     for short, length in zip(shorts, (20, 199, 20), strict=True):
-        gap = whole - np.pad(short, [(0, 0), (0, codes.WIDTH - short.shape[1])])
+        gap = whole - np.pad(short, [(0, 0), (0, sketch.WIDTH - short.shape[1])])
         assert np.linalg.norm(gap) == pytest.approx(np.linalg.norm(long[..., length:]), rel=0.15)
 
 
@@ -237,15 +256,15 @@ def test_long_token_sequences_keep_their_ratio():
 
 
 def test_memory_is_bounded_and_frequent_inputs_are_kept(monkeypatch):
-    monkeypatch.setattr(comparison, "MOST_POINTS", 50)
+    monkeypatch.setattr(module_inputs, "_MOST_KEPT", 50)
     rng, rows = np.random.default_rng(0), np.arange(10)
-    kept = comparison.Comparison(1, {"train": 10, "held_out": 10}, 0)
+    kept = module_inputs.ModuleInputs(1, {"train": 10, "held_out": 10}, 0)
     for _ in range(20):
         values = rng.normal(size=(10, 30, 300))
         values[:, :6] = 7
         kept.add("train", rows, {0: values})
     kept.finish("train")
-    assert [block.shape for block in kept._known.blocks.values()] == [(50, codes.WIDTH)]
+    assert [block.shape for block in kept.training.blocks.values()] == [(50, sketch.WIDTH)]
     kept.add("held_out", rows, {0: np.full((10, 1, 300), 7.0)})
     kept.finish("held_out")
     assert kept.distances("held_out").max() < 1e-5

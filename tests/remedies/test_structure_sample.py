@@ -9,7 +9,7 @@ from torch import nn
 
 import gradgap
 from gradgap._remedies.structure import check as structure_check
-from gradgap._remedies.structure.codes import Coder
+from gradgap._remedies.structure.sketch import ArgumentSketch
 
 
 def combinations(levels, factors=2, *, train=12_000, held_out_parity=1):
@@ -117,12 +117,12 @@ def test_a_model_that_keeps_the_factors_apart_passes_with_more_levels_than_the_f
 
 def test_a_clear_break_draws_no_more_and_a_large_model_fewer(monkeypatch):
     assert check_one_hot(10, combinations(10)).rows["train"] == 2048
-    monkeypatch.setattr(structure_check, "_MOST_POINTS", 20_000)
+    monkeypatch.setattr(structure_check, "_MOST_TRAINING_POINTS", 20_000)
     # A row gives four inputs: one to the model, two to the embedding and one to Flatten.
     assert check(embedded(10, 2), combinations(10)).rows["train"] == 5000
 
 
 def test_the_projection_keeps_all_one_hot_levels_apart():
-    squares = pdist(Coder(0).numbers(np.eye(1000, dtype=np.float32)), "sqeuclidean")
+    squares = pdist(ArgumentSketch(0).of_numbers(np.eye(1000, dtype=np.float32)), "sqeuclidean")
     assert squares.mean() == pytest.approx(2, rel=0.01)
     assert squares.min() >= 0.5

@@ -1,5 +1,8 @@
-"""The result of ``check_structure`` in words: a tree of the modules, and the conclusion."""
+"""The result of ``check_structure`` in words: notes, a tree of the modules, and the conclusion."""
 
+from collections.abc import Iterable
+
+from gradgap._errors import describe
 from gradgap._report.card import Card, Row, html_table, without_formulas
 from gradgap._report.terminal import plain_table
 from gradgap._results.structure import LIMIT, Structure
@@ -16,6 +19,51 @@ _CAVEAT = (
     "The requirement is necessary, not sufficient: a model can meet it and still fail on held-out "
     "data. One that breaks this check can also score well."
 )
+
+DIFFERENT_WIDTHS = (
+    "The rows are stored in arrays of different widths. If those are padded, the padding counts "
+    "as input. Pass a DataLoader with your collate_fn, or pad all rows to one length."
+)
+
+# Notes on a module whose inputs are not compared.
+NEVER_CALLED = "never called"
+JUDGED_BY_CHILDREN = "judged by its children"
+APPLIED_OUTSIDE = "its parameters are applied outside any forward"
+INPUT_NOT_FINITE = "its input holds NaN or infinity"
+NO_TRAINING_ROW = "no training row reaches it"
+
+# Notes on how far a module's ratio can be trusted.
+NEAR_THE_LIMIT = "within sampling error of the limit"
+FEWER_LIE_NEAR = "held-out inputs lie near a training input far less often than the control's"
+CONTROL_IS_FAR = "even the control lies far from every training input"
+RATIO_MAY_RISE = "more training rows may raise the ratio past the limit"
+TOO_FAR_APART_TO_COVER = "its inputs lie too far apart to speak for its parts"
+
+
+def applied_by(names: Iterable[str]) -> str:
+    """Say which other modules apply a module's parameters."""
+    listed = ", ".join(sorted(name or "the model" for name in names))
+    return f"its parameters are applied by {listed}"
+
+
+def incomparable_type(argument: object) -> str:
+    """Say that a module has an argument for which there is no distance."""
+    return f"it is given a {type(argument).__name__}, which cannot be compared"
+
+
+def unreadable_input(error: Exception) -> str:
+    """Say that the values of a module's input could not be read."""
+    return f"reading its input raised {describe(error)}"
+
+
+def too_few_rows(name: str, least: int) -> str:
+    """Say that too few rows of a data set reach a module."""
+    return f"fewer than {least} rows of {name} reach it"
+
+
+def rows_beyond_the_control(share: float) -> str:
+    """Say that a minority of the held-out rows give a module unseen inputs."""
+    return f"{share:.0%} of the held-out rows lie beyond the control; check them alone"
 
 
 def structure_text(result: Structure) -> str:

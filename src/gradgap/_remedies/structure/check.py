@@ -1,39 +1,29 @@
-"""The call itself: checked options in, the model run in isolation, a result out."""
+"""``check_structure``: reads the options, draws the rows, and draws more if those cannot tell."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from torch import nn
 
-from gradgap._datasets import (
-    Columns,
-    Indices,
-    Rows,
-    data_notes,
-    derived_seed,
-    drawn,
-    read_data_sets,
-)
+from gradgap._datasets import Columns, Rows, data_notes, derived_seed, drawn, read_data_sets
 from gradgap._errors import GradgapError, warn
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN
 from gradgap._isolation import uncompiled
 from gradgap._options import given_batch_size, require_loss_fn, whole_number
-from gradgap._remedies.structure.comparison import Comparison
-from gradgap._remedies.structure.judging import judge
-from gradgap._remedies.structure.passes import Passes
-from gradgap._remedies.structure.ratio import NEAR_THE_LIMIT
+from gradgap._remedies.structure.recording import InputRecorder
+from gradgap._remedies.structure.requirement import conclude
+from gradgap._remedies.structure.seen import judge_inputs
+from gradgap._report import structure as words
 from gradgap._results.structure import Structure
 from gradgap._session import LossFn, Session, unsharded
 from gradgap._trees import ARRAYS, leaves
 
-_SAMPLES, _MOST_TRAINING_ROWS = 2**11, 2**16
+_DEFAULT_SAMPLES = 2**11
 
-_MOST_POINTS = 2**18
-"""Training inputs over all modules, calls and positions. It bounds the cost of drawing more."""
-
-_PADDED = (
-    "The rows are stored in arrays of different widths. If those are padded, the padding counts "
-    "as input. Pass a DataLoader with your collate_fn, or pad all rows to one length."
-)
+# A second, larger sample has at most this many training rows. They may give at most this many
+# points over all modules, calls and positions, which bounds its cost.
+_MOST_TRAINING_ROWS = 2**16
+_MOST_TRAINING_POINTS = 2**18
 
 
 @uncompiled
@@ -78,9 +68,9 @@ def check_structure(
     >>> found.meets, found.breaking
     (False, ('0',))
     """
-    most = whole_number(
-        "samples", _SAMPLES if samples is None else samples, least=BLOCKS, word="all"
-    )
+    most_rows: int | None = _DEFAULT_SAMPLES
+    if samples is not None:
+        most_rows = whole_number("samples", samples, least=BLOCKS, word="all")
     batch_size = given_batch_size(batch_size)
     seed = whole_number("seed", seed, least=0)
     model = unsharded(model, "check_structure")
@@ -91,41 +81,52 @@ def check_structure(
             "data that the model is not trained on, such as the validation set."
         )
     data = read_data_sets({TRAIN: train, HELD_OUT: held_out, CONTROL: control}, seed)
-    chosen = {n: drawn(len(rows), most, derived_seed(seed, n)) for n, rows in data.items()}
-    session = Session(model, loss_fn, data, batch_size=batch_size, mode="eval")
-    batch_size = session.memory.batch_size
+    sizes = {name: min(len(rows), most_rows or len(rows)) for name, rows in data.items()}
     notes = _notes(data)
-    with session.isolated() as isolated:
-        passes = Passes(session, isolated.device, seed)
-        comparisons, uses = passes.run(chosen, batch_size)
-        found = judge(model, comparisons, uses, _counts(chosen), notes, len(data[TRAIN]))
-        # Among few training rows, the control can lie as far from its neighbours as unseen inputs.
-        more = min(_affordable_rows(comparisons, len(chosen[TRAIN])), len(data[TRAIN]))
-        settled = any(found.modules[name].note != NEAR_THE_LIMIT for name in found.breaking)
-        if samples is None and not settled and more > len(chosen[TRAIN]):
-            chosen[TRAIN] = drawn(len(data[TRAIN]), more, derived_seed(seed, TRAIN))
-            comparisons, uses = passes.run(chosen, batch_size)
-            found = judge(model, comparisons, uses, _counts(chosen), notes, len(data[TRAIN]))
+    session = Session(model, loss_fn, data, batch_size=batch_size, mode="eval")
+
+    def check(recorder: InputRecorder, sizes: Mapping[str, int]) -> tuple[Structure, int]:
+        """Return the result on samples of these sizes, and how many training points they gave."""
+        sample = {}
+        for name, size in sizes.items():
+            sample[name] = drawn(len(data[name]), size, derived_seed(seed, name))
+        inputs = recorder.record(sample)
+        all_rows_drawn = sizes[TRAIN] == len(data[TRAIN])
+        judgements = {
+            module: judge_inputs(
+                inputs.get(module), inputs.get(model), all_rows_drawn=all_rows_drawn
+            )
+            for module in model.modules()
+        }
+        points = sum(module_inputs.point_count(TRAIN) for module_inputs in inputs.values())
+        return conclude(model, judgements, recorder.trace, rows=sizes, notes=notes), points
+
+    with session.isolated():
+        recorder = InputRecorder(session, seed)
+        result, points = check(recorder, sizes)
+        if samples is None and not _clearly_breaks(result):
+            # Among few training rows, the control can lie as far off as unseen inputs do.
+            affordable = sizes[TRAIN] * _MOST_TRAINING_POINTS // max(points, 1)
+            more = min(affordable, _MOST_TRAINING_ROWS, len(data[TRAIN]))
+            if more > sizes[TRAIN]:
+                result, _ = check(recorder, sizes | {TRAIN: more})
     for note in notes:
         warn(note)
-    return found
+    return result
 
 
-def _counts(chosen: dict[str, Indices]) -> dict[str, int]:
-    return {name: len(rows) for name, rows in chosen.items()}
+def _clearly_breaks(result: Structure) -> bool:
+    return any(result.modules[name].note != words.NEAR_THE_LIMIT for name in result.breaking)
 
 
-def _affordable_rows(comparisons: dict[nn.Module, Comparison], rows: int) -> int:
-    """How many training rows can be drawn, going by the inputs that ``rows`` of them gave."""
-    points = sum(comparison.points(TRAIN) for comparison in comparisons.values())
-    return min(rows * _MOST_POINTS // max(points, 1), _MOST_TRAINING_ROWS)
-
-
-def _notes(data: dict[str, Rows]) -> tuple[str, ...]:
-    shapes = {
-        tuple(leaf.shape[1:] for leaf in leaves(part.tree) if isinstance(leaf, ARRAYS))
-        for rows in data.values()
-        for part in rows.parts
-        if isinstance(part, Columns)
-    }
-    return (*data_notes(data, "the ratios"), *[_PADDED] * (len(shapes) > 1))
+def _notes(data: Mapping[str, Rows]) -> tuple[str, ...]:
+    notes = data_notes(data, "the ratios")
+    row_shapes = set()
+    for rows in data.values():
+        for part in rows.parts:
+            if isinstance(part, Columns):
+                arrays = [leaf for leaf in leaves(part.tree) if isinstance(leaf, ARRAYS)]
+                row_shapes.add(tuple(array.shape[1:] for array in arrays))
+    if len(row_shapes) > 1:
+        notes.append(words.DIFFERENT_WIDTHS)
+    return tuple(notes)
