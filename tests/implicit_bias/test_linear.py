@@ -120,7 +120,7 @@ def test_a_step_that_would_not_converge_is_refused_with_the_bound(step_size):
 
 
 def test_descent_that_is_too_slow_to_finish_says_so(monkeypatch):
-    monkeypatch.setattr("gradgap.implicit_bias._descent._MOST_STEPS", 10)
+    monkeypatch.setattr("gradgap.implicit_bias._least_squares._MOST_STEPS", 10)
     with pytest.warns(GradgapWarning, match="after 10 steps"):
         assert len(ib.gradient_descent(matrix(4, 9, [1, 0.1]), np.ones(4)).distances) == 11
 

@@ -5,6 +5,15 @@ from gradgap._report.measurement import rows_drawn
 from gradgap._report.numbers import number
 from gradgap._results.implicit_bias import BlindSpot, Simplicity
 
+DROPOUT_LEAVES_THE_SPAN = (
+    "The span is that of the inputs in eval mode. Dropout before the layer gives it others in "
+    "training, and so lets descent leave that span."
+)
+HALF_PRECISION = (
+    "The model has 16-bit weights, whose rounding hides the span's weak directions, so the blind "
+    "spot can be too large. Pass a float32 copy for a sharper value."
+)
+
 _LINEAR = (
     "The model is linear, so plain gradient descent on those rows never moves that way. Adam and "
     "weight decay do, though not by what the data says of it."

@@ -9,9 +9,9 @@ from gradgap.implicit_bias._bounds import (
     stability_bound,
     uniform_convergence_bound,
 )
-from gradgap.implicit_bias._descent import gradient_descent
+from gradgap.implicit_bias._least_squares import gradient_descent, min_norm
 from gradgap.implicit_bias._margin import logistic_descent, max_margin
-from gradgap.implicit_bias._row_space import linear_blind_spot, min_norm
+from gradgap.implicit_bias._row_space import linear_blind_spot
 
 if _TYPE_CHECKING:
     from gradgap.implicit_bias._blind_spot import blind_spot
@@ -33,7 +33,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    """The two functions of torch models are imported on first use, so the rest needs no torch."""
+    """Import the two functions of torch models on first use, so that the rest needs no torch."""
     if name in ("blind_spot", "simplicity"):
         return getattr(_import_module(f"{__name__}._{name}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,13 +7,14 @@ anything of held-out data that is shifted.
 import math
 
 from gradgap._options import whole_number
-from gradgap.implicit_bias._inputs import number
+from gradgap.implicit_bias._reading import read_number
 
 
 def uniform_convergence_bound(rademacher: float, *, n: int, delta: float = 0.05) -> float:
-    """2·rademacher + 3·√(ln(2/δ)/2n), for all predictors of a class at once, with chance 1 − δ.
+    """Bound the gap of all predictors of a class at once, with chance 1 − δ.
 
-    Assumes a loss in [0, 1], and a class that was fixed before the data was seen.
+    The bound is 2·rademacher + 3·√(ln(2/δ)/2n).
+    It assumes a loss in [0, 1], and a class that was fixed before the data was seen.
 
     Args:
         rademacher: the empirical Rademacher complexity of the class's losses, or an upper bound.
@@ -23,14 +24,16 @@ def uniform_convergence_bound(rademacher: float, *, n: int, delta: float = 0.05)
     >>> round(uniform_convergence_bound(0.05, n=10_000), 3)
     0.141
     """
-    confidence = math.log(2 / number("delta", delta, below=1)) / (2 * _rows(n))
-    return 2 * number("rademacher", rademacher, zero=True) + 3 * math.sqrt(confidence)
+    rademacher = read_number("rademacher", rademacher, allow_zero=True)
+    n = whole_number("n", n, least=1)
+    delta = read_number("delta", delta, below=1)
+    return 2 * rademacher + 3 * math.sqrt(math.log(2 / delta) / (2 * n))
 
 
 def stability_bound(*, lipschitz: float, alpha: float, n: int) -> float:
-    """2·lipschitz²/(alpha·n), for the mean gap over draws of the data.
+    """Bound the mean gap over draws of the data, by 2·lipschitz²/(alpha·n).
 
-    Assumes that training finds the exact minimum of the mean loss plus alpha·|θ|², and that the
+    It assumes that training finds the exact minimum of the mean loss plus alpha·|θ|², and that the
     loss is convex in θ.
 
     Args:
@@ -40,13 +43,16 @@ def stability_bound(*, lipschitz: float, alpha: float, n: int) -> float:
     >>> stability_bound(lipschitz=1, alpha=0.01, n=1000)
     0.2
     """
-    return 2 * number("lipschitz", lipschitz, zero=True) ** 2 / (number("alpha", alpha) * _rows(n))
+    lipschitz = read_number("lipschitz", lipschitz, allow_zero=True)
+    alpha = read_number("alpha", alpha)
+    n = whole_number("n", n, least=1)
+    return 2 * lipschitz**2 / (alpha * n)
 
 
 def pac_bayes_bound(kl: float, *, n: int, delta: float = 0.05) -> float:
-    """√((kl + ln(2√n/δ))/2n), for all posteriors at once, with chance 1 − δ.
+    """Bound the gap of all posteriors at once, with chance 1 − δ, by √((kl + ln(2√n/δ))/2n).
 
-    Assumes a loss in [0, 1], at least 8 rows, and a prior that was fixed before the data was seen.
+    It assumes a loss in [0, 1], at least 8 rows, and a prior fixed before the data was seen.
     It is about the randomised predictor that draws its weights from the posterior, not their mean.
 
     Args:
@@ -55,15 +61,16 @@ def pac_bayes_bound(kl: float, *, n: int, delta: float = 0.05) -> float:
     >>> round(pac_bayes_bound(20, n=1000), 3)
     0.116
     """
-    rows = _rows(n, least=8)
-    confidence = math.log(2 * math.sqrt(rows) / number("delta", delta, below=1))
-    return math.sqrt((number("kl", kl, zero=True) + confidence) / (2 * rows))
+    kl = read_number("kl", kl, allow_zero=True)
+    n = whole_number("n", n, least=8)
+    delta = read_number("delta", delta, below=1)
+    return math.sqrt((kl + math.log(2 * math.sqrt(n) / delta)) / (2 * n))
 
 
 def mutual_information_bound(information: float, *, n: int, sigma: float = 0.5) -> float:
-    """√(2·sigma²·information/n), for the mean gap over draws of the data and of training.
+    """Bound the mean gap over draws of the data and of training, by √(2·sigma²·information/n).
 
-    Assumes that every predictor's loss is sigma-sub-Gaussian. One in [0, 1] is, with sigma = ½.
+    It assumes that every predictor's loss is sigma-sub-Gaussian. One in [0, 1] is, with sigma = ½.
 
     Args:
         information: the mutual information between the training data and the trained weights, in
@@ -72,9 +79,7 @@ def mutual_information_bound(information: float, *, n: int, sigma: float = 0.5) 
     >>> mutual_information_bound(2, n=100)
     0.1
     """
-    nats = number("information", information, zero=True)
-    return math.sqrt(2 * number("sigma", sigma) ** 2 * nats / _rows(n))
-
-
-def _rows(n: int, least: int = 1) -> int:
-    return whole_number("n", n, least=least)
+    information = read_number("information", information, allow_zero=True)
+    n = whole_number("n", n, least=1)
+    sigma = read_number("sigma", sigma)
+    return math.sqrt(2 * sigma**2 * information / n)

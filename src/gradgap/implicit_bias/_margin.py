@@ -9,16 +9,19 @@ from scipy import linalg, optimize, special
 from gradgap._errors import GradgapError
 from gradgap._evidence import Floats
 from gradgap._options import whole_number
-from gradgap.implicit_bias import _inputs
-from gradgap.implicit_bias._descent import path_steps
+from gradgap.implicit_bias._least_squares import path_steps
+from gradgap.implicit_bias._reading import read_matrix, read_number, read_signs
 from gradgap.implicit_bias._row_space import RowSpace
 
 _SLACK = 1e-6
 """By how much rounding may leave a row short of the margin."""
 
+_LARGE_MARGIN = 50
+"""Past this margin, both the logistic loss and its slope equal exp(−margin) in float64."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Turn:
+class LogisticDescent:
     """A run of gradient descent on the logistic loss, from zero.
 
     Attributes:
@@ -40,13 +43,13 @@ class Turn:
 
     def __repr__(self) -> str:
         return (
-            f"<Turn of {self.path_steps[-1]:,} steps: margin {self.margins[-1]:.4g} of at most "
-            f"{self.best_margin:.4g}, cosine {self.cosines[-1]:.6f}>"
+            f"<LogisticDescent of {self.path_steps[-1]:,} steps: margin {self.margins[-1]:.4g} "
+            f"of at most {self.best_margin:.4g}, cosine {self.cosines[-1]:.6f}>"
         )
 
 
 def max_margin(X: Any, y: Any) -> Floats:
-    """The shortest weights w with y·(X·w) ≥ 1 in every row. The margin is 1/|w|.
+    """Return the shortest weights w with y·(X·w) ≥ 1 in every row. The margin is 1/|w|.
 
     Args:
         X: rows × features. For an intercept add a column of ones, whose weight then counts in the
@@ -59,7 +62,7 @@ def max_margin(X: Any, y: Any) -> Floats:
     >>> max_margin([[2, 0], [-1, 1], [-1, -1]], ["yes", "no", "no"]).round(9) + 0
     array([1., 0.])
     """
-    return _widest(_signed(X, y))
+    return _max_margin_weights(_signed_rows(X, y))
 
 
 def logistic_descent(
@@ -69,7 +72,7 @@ def logistic_descent(
     steps: int = 10_000,
     step_size: float | None = None,
     normalised: bool = False,
-) -> Turn:
+) -> LogisticDescent:
     """Descend the mean logistic loss, and follow the weights' turn toward ``max_margin``.
 
     Args:
@@ -82,57 +85,75 @@ def logistic_descent(
     >>> round(turn.best_margin, 3), round(float(turn.margins[-1]), 3)
     (1.0, 1.0)
     """
-    signed = _signed(X, y)
-    kept = path_steps(whole_number("steps", steps, least=1))[1:]
+    rows = _signed_rows(X, y)
+    steps = whole_number("steps", steps, least=1)
     if step_size is not None:
-        step_size = _inputs.number("step_size", step_size)
-    widest = _widest(signed)
-    if step_size is None and normalised:  # the curvature is at most the loss × the longest row²
-        step_size = float(1 / (signed**2).sum(axis=1).max())
-    elif step_size is None:
-        step_size = float(4 * len(signed) / linalg.svdvals(signed)[0] ** 2)
+        step_size = read_number("step_size", step_size)
+    best_weights = _max_margin_weights(rows)
+    if step_size is None:
+        step_size = _safe_step_size(rows, normalised)
 
-    theta, visited = np.zeros(signed.shape[1]), list[Floats]()
-    for step in range(1, kept[-1] + 1):
-        theta = theta + step_size * (_pulls(signed @ theta, normalised) @ signed)
-        if step == kept[len(visited)]:
-            visited.append(theta)
-    path, limit = np.array(visited), widest / np.linalg.norm(widest)
-    units = path / np.linalg.norm(path, axis=1, keepdims=True)
-    best, margins = float((signed @ limit).min()), (units @ signed.T).min(axis=1)
-    return Turn(theta, limit, best, path, kept, np.minimum(units @ limit, 1), margins)
+    kept_steps = path_steps(steps)[1:]  # the start has no direction
+    weights = np.zeros(rows.shape[1])
+    path: list[Floats] = []
+    for step in range(1, steps + 1):
+        weights = weights + step_size * (_row_weights(rows @ weights, normalised) @ rows)
+        if step == kept_steps[len(path)]:
+            path.append(weights)
+
+    limit = best_weights / np.linalg.norm(best_weights)
+    directions = np.array(path) / np.linalg.norm(path, axis=1, keepdims=True)
+    return LogisticDescent(
+        weights=weights,
+        limit=limit,
+        best_margin=float((rows @ limit).min()),
+        path=np.array(path),
+        path_steps=kept_steps,
+        cosines=np.minimum(directions @ limit, 1),
+        margins=(directions @ rows.T).min(axis=1),
+    )
 
 
-def _signed(given: Any, labels: Any) -> Floats:
-    x, _ = _inputs.features(given)
-    return x * _inputs.signs(labels, len(x))[:, None]
+def _signed_rows(matrix: Any, labels: Any) -> Floats:
+    """Return each row times its label's sign, so that its product with weights is its margin."""
+    x, _ = read_matrix(matrix)
+    return x * read_signs(labels, len(x))[:, None]
 
 
-def _pulls(margins: Floats, normalised: bool) -> Floats:
-    """Each row's weight in the step."""
+def _safe_step_size(rows: Floats, normalised: bool) -> float:
+    """Return one over a bound on the curvature, with which every step lowers the loss."""
+    if normalised:
+        # The curvature is at most the loss times the squared length of the longest row.
+        return float(1 / (rows**2).sum(axis=1).max())
+    return float(4 * len(rows) / linalg.svdvals(rows)[0] ** 2)
+
+
+def _row_weights(margins: Floats, normalised: bool) -> Floats:
+    """Return each row's weight in a step of descent."""
     if not normalised:
         return np.asarray(special.expit(-margins) / len(margins))
-    # Past this, both the loss and its slope are exp(−margin), and only their ratios matter.
-    margins = margins - max(margins.min() - 50, 0)
+    # Shifting large margins changes no ratio of a slope to the loss, and keeps both from underflow.
+    margins = margins - max(margins.min() - _LARGE_MARGIN, 0)
     return np.asarray(special.expit(-margins) / np.logaddexp(0, -margins).sum())
 
 
-def _widest(signed: Floats) -> Floats:
-    """A least-distance problem, whose dual is non-negative least squares (Lawson and Hanson).
+def _max_margin_weights(rows: Floats) -> Floats:
+    """Solve a least-distance problem by its dual, non-negative least squares (Lawson, Hanson).
 
-    That finds the rows on the margin. The weights are then solved from those alone, since the
+    The dual finds the rows on the margin. The weights are then solved from those alone, since the
     dual's residual, from which they also follow, loses most of its digits at a narrow margin.
     """
-    unit = signed / (np.abs(signed).max() or 1)
-    system = np.vstack([RowSpace(unit).small.T, np.ones(len(unit))])
-    last = np.zeros(len(system))
-    last[-1] = 1
-    support = optimize.nnls(system, last, maxiter=100 * sum(system.shape))[0] > 0
-    found = RowSpace(signed[support]).solve(np.ones(support.sum()))
-    if not (signed @ found).min() >= 1 - _SLACK:
+    scaled = rows / (np.abs(rows).max() or 1)
+    matrix = np.vstack([RowSpace(scaled).coordinates.T, np.ones(len(rows))])
+    right_side = np.zeros(len(matrix))
+    right_side[-1] = 1
+    multipliers, _ = optimize.nnls(matrix, right_side, maxiter=100 * sum(matrix.shape))
+    support_vectors = rows[multipliers > 0]
+    weights = RowSpace(support_vectors).solve(np.ones(len(support_vectors)))
+    if not (rows @ weights).min() >= 1 - _SLACK:
         raise GradgapError(
             "The classes are not separable: no plane through the origin has them on different "
             "sides, or the gap is too narrow to tell from rounding. So there is no max margin. "
             "Add a column of ones for an intercept, or use a soft margin."
         )
-    return found
+    return weights

@@ -1,26 +1,29 @@
-"""How simple a trained model is, in the slides' three senses: low norm, wide margin, low slope."""
+"""``simplicity``: a trained model's weight norm, margin and input gradient."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gradgap._datasets import (
-    as_rows,
-    default_batch_size,
-    derived_seed,
-    drawn,
-)
+from gradgap._datasets import Indices, as_rows, derived_seed, drawn
 from gradgap._errors import GradgapError
-from gradgap._evidence import BLOCKS
+from gradgap._evidence import BLOCKS, Floats
 from gradgap._isolation import uncompiled
 from gradgap._options import given_batch_size, one_of, whole_number
 from gradgap._results.implicit_bias import Simplicity
 from gradgap._session import Batch, Session, unsharded
-from gradgap.implicit_bias._slopes import Forward, margins_and_slopes
+from gradgap.implicit_bias._input_gradients import (
+    Forward,
+    default_forward,
+    margins_and_gradient_norms,
+)
+
+_DATA = "data"
+_ENTRIES_AT_A_TIME = 2**22
 
 
 @uncompiled
@@ -57,71 +60,86 @@ def simplicity(
     (4.0, 2.0, 4.0)
     """
     model = unsharded(model, "simplicity")
-    task_named = one_of("task", task, "auto", "classes", "numbers")
-    most = whole_number("samples", samples, least=BLOCKS, word="all")
+    one_of("task", task, "auto", "classes", "numbers")
+    most_rows = whole_number("samples", samples, least=BLOCKS, word="all")
     seed = whole_number("seed", seed, least=0)
-    rows = as_rows(data, "data", derived_seed(seed, "stream"))
-    size = given_batch_size(batch_size) or default_batch_size([rows])
-    own, found = drawn(len(rows), most, derived_seed(seed, "rows")), []
+    rows = as_rows(data, _DATA, derived_seed(seed, "stream"))
+    batch_size = given_batch_size(batch_size)
     if any(map(nn.parameter.is_lazy, model.parameters())):
         raise GradgapError("The model has lazy parameters, with no values yet. Run it once first.")
-    if not math.isfinite(norm := _length(model.parameters())):
+    weight_norm = _joint_norm(model.parameters())
+    if not math.isfinite(weight_norm):
         raise GradgapError("The model has weights that are not finite. Pass an earlier state.")
-    distance = None if start is None else _length(_moves(model, start))
+    distance = None if start is None else _joint_norm(_changes_since(start, model))
 
-    run = Forward(model, forward)
-    session = Session(model, forward or _no_function, {"data": rows}, batch_size=size, mode="eval")
-    with session.isolated():
-        for part, some in rows.batches(own, size):
-            # squeeze() misreads a lone row.
-            read = some.repeat(2 if len(some) == 1 < size else 1)
-            batch = Batch("data", part, read, derived_seed(seed, int(some[0])) % 2**62)
-            values = session.call(
-                lambda _, values: margins_and_slopes(run, values, task_named),
-                batch,
-                label="forward",
-            )
-            found.append(values[: len(some)])
-    margins, slopes = np.concatenate(found).T
+    if forward is None:
+        forward = default_forward
+    session = Session(model, forward, {_DATA: rows}, batch_size=batch_size, mode="eval")
+    sample = drawn(len(rows), most_rows, derived_seed(seed, "rows"))
+    margins, gradient_norms = _measure_rows(session, forward, task, sample, seed)
     with np.errstate(divide="ignore", invalid="ignore"):
-        normalised = np.where((margins == 0) & (slopes == 0), 0, margins / slopes)
+        normalised = margins / gradient_norms
+    normalised[(margins == 0) & (gradient_norms == 0)] = 0
     return Simplicity(
-        weight_norm=norm,
+        weight_norm=weight_norm,
         distance_from_start=distance,
-        normalised_margin=_over(normalised, np.min),
-        median_margin=_over(normalised, lambda known: np.percentile(known, 50, method="lower")),
-        wrong=_over(margins, lambda known: np.mean(known <= 0)),
-        input_gradient_norm=_over(slopes, np.mean),
-        samples=len(own),
+        normalised_margin=_summary(normalised, np.min),
+        median_margin=_summary(normalised, partial(np.percentile, q=50, method="lower")),
+        wrong=_summary(margins, lambda defined: np.mean(defined <= 0)),
+        input_gradient_norm=_summary(gradient_norms, np.mean),
+        samples=len(sample),
         rows=len(rows),
     )
 
 
-def _no_function(model: nn.Module, batch: Any) -> None:
-    """Stands in for ``forward``, as the function that isolation searches for state."""
+def _measure_rows(
+    session: Session, forward: Forward, task: str, sample: Indices, seed: int
+) -> tuple[Floats, Floats]:
+    """Return each sampled row's margin, and the norm of its input gradient."""
+    measure = partial(margins_and_gradient_norms, forward=forward, task=task)
+    batch_size = session.memory.batch_size
+    margins, gradient_norms = [], []
+    with session.isolated():
+        for part, rows in session.data[_DATA].batches(sample, batch_size):
+            count = len(rows)
+            if count == 1 and batch_size > 1:
+                rows = rows.repeat(2)  # squeeze() misreads a lone row
+            batch = Batch(_DATA, part, rows, derived_seed(seed, int(rows[0])) % 2**62)
+            batch_margins, batch_norms = session.call(measure, batch, label="forward")
+            margins.append(batch_margins[:count])
+            gradient_norms.append(batch_norms[:count])
+    return np.concatenate(margins), np.concatenate(gradient_norms)
 
 
-def _over(values: Any, summary: Callable[[Any], Any]) -> float | None:
-    known = values[~np.isnan(values)]
-    return float(summary(known)) if len(known) else None
+def _summary(values: Floats, summarise: Callable[[Floats], Any]) -> float | None:
+    """Summarise the values that are not NaN. Returns ``None`` if there are none."""
+    defined = values[~np.isnan(values)]
+    return float(summarise(defined)) if len(defined) else None
 
 
-def _length(tensors: Iterable[Tensor]) -> float:
-    pieces = (piece for t in tensors for piece in t.detach().flatten().split(2**22))
-    return math.sqrt(sum(float(piece.abs().cpu().double().square().sum()) for piece in pieces))
+def _joint_norm(tensors: Iterable[Tensor]) -> float:
+    """Return the norm of all entries together. It is summed in float64, a piece at a time."""
+    total = 0.0
+    for tensor in tensors:
+        for piece in tensor.detach().flatten().split(_ENTRIES_AT_A_TIME):
+            total += float(piece.abs().cpu().double().square().sum())
+    return math.sqrt(total)
 
 
-def _moves(model: nn.Module, start: Any) -> Iterable[Tensor]:
-    """Each parameter, less its value at the start."""
+def _changes_since(start: Any, model: nn.Module) -> Iterator[Tensor]:
+    """Yield each parameter minus its value at the start."""
     if isinstance(start, nn.Module):
         start = dict(unsharded(start, "simplicity").named_parameters())
     if not isinstance(start, Mapping):
         raise GradgapError(
             f"start is a {type(start).__name__}. Pass copy.deepcopy(model), made before training."
         )
-    earlier = {_bare(str(name)): value for name, value in start.items()}
+    earlier = {_without_compile(str(name)): value for name, value in start.items()}
     for name, now in model.named_parameters():
-        then = earlier.get(_bare(name), earlier.get(f"module.{_bare(name)}"))
+        plain_name = _without_compile(name)
+        then = earlier.get(plain_name)
+        if then is None:
+            then = earlier.get(f"module.{plain_name}")  # the state of a DDP wrapper
         if not isinstance(then, Tensor) or then.shape != now.shape:
             raise GradgapError(
                 f"start has no {name!r} of shape {tuple(now.shape)}. Pass a copy of this model, "
@@ -136,5 +154,5 @@ def _moves(model: nn.Module, start: Any) -> Iterable[Tensor]:
         yield now.detach().to(wide) - then.detach().to(wide).to(now.device)
 
 
-def _bare(name: str) -> str:
+def _without_compile(name: str) -> str:
     return name.replace("_orig_mod.", "")
