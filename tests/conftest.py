@@ -1,3 +1,4 @@
+import gc
 import math
 import os
 import shutil
@@ -25,6 +26,11 @@ def pytest_configure(config):
     if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core
         os.environ["OMP_NUM_THREADS"] = "1"
         torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    """Imports leave millions of objects, which every garbage collection would else visit."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

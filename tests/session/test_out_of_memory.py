@@ -49,7 +49,7 @@ def test_a_probe_that_never_fits_fails_and_the_next_one_goes_on():
     assert monitor.step().failure is None
 
 
-def test_the_metric_and_the_rows_that_ride_along_shrink_too():
+def test_the_metric_and_the_reference_batches_shrink_too():
     (model, data), device = ZOO["batch norm and dropout"].build(), Device(8)
 
     def correct(model, batch):

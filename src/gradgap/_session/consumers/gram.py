@@ -91,9 +91,11 @@ class GramMatrix:
         self._reached[index].update(gradients)
         if self._on_host:
             for gradient in sent_to_host(list(as_matrices(gradients))):
-                self._add(index, [gradient], weight)
+                self._sums.add(self._table_rows[index], gradient, weight)
+                self._add_to_total(index, [gradient], weight)
         else:
-            self._add(index, list(as_matrices(gradients)), weight)
+            self._sums.add_all(self._table_rows[index], gradients, weight)
+            self._add_to_total(index, as_matrices(gradients), weight)
 
     def finish(self) -> None:
         ranks = self._stream.ranks
@@ -123,11 +125,11 @@ class GramMatrix:
             return _WholeSums(layout, count, devices[0])
         return Sketches(layout, count, self.sketch_length, devices, self._stream.seed, self._layers)
 
-    def _add(self, index: int, gradients: Sequence[ParameterGradient], weight: float) -> None:
-        for gradient in gradients:
-            self._sums.add(self._table_rows[index], gradient, weight)
+    def _add_to_total(
+        self, index: int, gradients: Iterable[ParameterGradient], weight: float
+    ) -> None:
         if index in self._total_of:
-            self.totals.add(self._total_of[index], gradients, weight)
+            self.totals.add(self._total_of[index], list(gradients), weight)
 
     def _pool_ranks(self) -> None:
         ranks = self._stream.ranks
@@ -149,6 +151,26 @@ class _WholeSums:
     def __init__(self, layout: Layout, count: int, device: torch.device) -> None:
         self._layout = layout
         self._table = tables.zeros(count, layout.length, layout.dtype, device)
+        self._views: dict[int, tuple[Tensor, ...]] = {}
+        """By a parameter's position: its part of each sum, in its own shape."""
+
+    def add_all(self, index: int, gradients: Gradients, weight: float) -> None:
+        """Add a batch's gradients. A call for each would be felt on a small model."""
+        targets = []
+        values = []
+        others = {}
+        for position, gradient in gradients.items():
+            if gradient.layout == torch.strided and gradient.dtype == self._layout.dtype:
+                if position not in self._views:
+                    self._views[position] = self._layout.in_shape(self._table, position).unbind()
+                targets.append(self._views[position][index])
+                values.append(gradient)
+            else:
+                others[position] = gradient
+        if targets:
+            torch._foreach_add_(targets, values, alpha=weight)
+        for other in as_matrices(others):
+            self.add(index, other, weight)
 
     def add(self, index: int, gradient: ParameterGradient, weight: float) -> None:
         add_gradient(self._table[index, self._layout.entries(gradient.position)], gradient, weight)

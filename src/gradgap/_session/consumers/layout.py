@@ -12,6 +12,10 @@ from gradgap._devices import copy_to_host
 
 _MOST_ENTRIES_CONVERTED = 2**18
 
+# Convolutions give their gradients fastest with the channels innermost, so the vector has them so.
+_TO_CHANNELS_LAST = (0, 2, 3, 1)
+_FROM_CHANNELS_LAST = (0, 3, 1, 2)
+
 
 class Layout:
     """Where each trainable parameter lies in the vector. A complex number takes two entries."""
@@ -20,6 +24,7 @@ class Layout:
         self.sizes = [
             parameter.numel() * _entries_per_number(parameter) for parameter in parameters
         ]
+        self._shapes = [parameter.shape for parameter in parameters]
         self.starts = list(accumulate(self.sizes, initial=0))
         self.length = self.starts[-1]
         is_double = any(p.dtype in (torch.float64, torch.complex128) for p in parameters)
@@ -30,6 +35,15 @@ class Layout:
     def entries(self, position: int) -> slice:
         """Return the entries of the parameter at this position."""
         return slice(self.starts[position], self.starts[position + 1])
+
+    def in_shape(self, table: Tensor, position: int) -> Tensor:
+        """Return a real parameter's columns of a table of vectors, each row in its own shape."""
+        shape = self._shapes[position]
+        columns = table[:, self.entries(position)]
+        if len(shape) != 4:
+            return columns.view(len(table), *shape)
+        channels_last = columns.view(len(table), *(shape[axis] for axis in _TO_CHANNELS_LAST))
+        return channels_last.permute(0, *(axis + 1 for axis in _FROM_CHANNELS_LAST))
 
 
 class ParameterGradient(NamedTuple):
@@ -50,8 +64,8 @@ def as_matrix(tensor: Tensor) -> Tensor:
     height = tensor.shape[0] if tensor.ndim else 1
     width = math.prod(tensor.shape[1:]) * _entries_per_number(tensor)
     tensor = tensor.to_dense()
-    if tensor.ndim == 4:  # convolutions give their gradients fastest with the channels innermost
-        tensor = tensor.permute(0, 2, 3, 1)
+    if tensor.ndim == 4:
+        tensor = tensor.permute(_TO_CHANNELS_LAST)
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.resolve_conj())
     return tensor.reshape(height, width)

@@ -6,7 +6,6 @@ import torch
 from gradgap._datasets import Indices
 from gradgap._devices import HOST, without_autocast
 from gradgap._evidence import Floats
-from gradgap._session.consumers.layout import as_matrices
 from gradgap._session.consumers.sketches import Sketches
 from gradgap._session.consumers.stream import Gradients, GradientStream
 
@@ -35,8 +34,7 @@ class Projection:
         if index != self._current:
             self._project_current()
             self._current = index
-        for gradient in as_matrices(gradients):
-            self._sketch.add(0, gradient, weight)
+        self._sketch.add_all(0, gradients, weight)
 
     def finish(self) -> None:
         self._project_current()

@@ -15,7 +15,8 @@ import torch
 from torch import Tensor
 
 from gradgap._session.consumers import tables
-from gradgap._session.consumers.layout import Layout, ParameterGradient, add_gradient
+from gradgap._session.consumers.layout import Layout, ParameterGradient, add_gradient, as_matrices
+from gradgap._session.consumers.stream import Gradients
 
 _SHORTEST = 2**15
 # A longer sketch errs less and takes fewer operations, but on a CPU it must stay in the cache.
@@ -87,6 +88,11 @@ class Sketches:
         self._tables = {
             device: tables.zeros(count, sum(widths), layout.dtype, device) for device in devices
         }
+
+    def add_all(self, index: int, gradients: Gradients, weight: float) -> None:
+        """Add a batch's gradients."""
+        for gradient in as_matrices(gradients):
+            self.add(index, gradient, weight)
 
     def add(self, index: int, gradient: ParameterGradient, weight: float) -> None:
         """Add ``weight`` × the gradient to the sum with this index."""
