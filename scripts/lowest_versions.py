@@ -19,14 +19,18 @@ ROOT = Path(__file__).resolve().parents[1]
 EXTRAS = ("paper", "dask", "lightning", "tensorboard", "transformers")
 TEST_TOOLS = ("pytest", "pytest-xdist", "hypothesis", "peft", "datasets", "ipykernel")
 CORE_TESTS = (
+    "tests/datasets",
+    "tests/isolation",
+    "tests/session",
+    "tests/distributed",
     "tests/probe",
     "tests/monitor",
     "tests/runs",
     "tests/stats",
-    "tests/data/tables",
+    "tests/check/readers/tables",
+    "tests/cli/test_cli.py",
     "tests/test_theory.py",
-    "tests/test_cli.py",
-    "--ignore=tests/probe/test_libraries.py",  # of libraries that gradgap does not declare
+    "--ignore=tests/isolation/test_libraries.py",  # of libraries that gradgap does not declare
 )
 
 

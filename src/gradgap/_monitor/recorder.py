@@ -11,8 +11,7 @@ from gradgap._distributed import Ranks, Shards
 from gradgap._errors import GradgapError, NotFinite, NotReady, describe, warn
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN
 from gradgap._options import given_batch_size, one_of, require_loss_fn, whole_number
-from gradgap._probe import Prober
-from gradgap._probe.prober import OnProgress
+from gradgap._probe import OnProgress, Prober
 from gradgap._report.progress import probe_progress
 from gradgap._runs import Record
 from gradgap._session import MODES, Session, find_difference, metric_name
