@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from gradgap._paper.experiments import figures
 from gradgap._paper.studies.catalogue import STUDIES, Entry
+from gradgap._probe import prober
 
 TINY = ("every=2", "samples=8", "batch_size=8", "scored=8", "layers=1")
 
@@ -23,6 +24,12 @@ def toy_study(monkeypatch):
 def blank_figures(monkeypatch):
     """Leave the paper's figures empty, since drawing one takes longer than a tiny run."""
     monkeypatch.setattr(figures, "_figure", lambda *_: Figure(figsize=(1, 1)))
+
+
+@pytest.fixture
+def no_outliers(monkeypatch):
+    """Skip the probe's search for outliers, which takes much of a tiny run's time."""
+    monkeypatch.setattr(prober, "find_outliers", lambda *_, **__: {})
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import torch
 import transformers
 from PIL import Image
 
-from gradgap._paper.data import amazon, cfq, fashion, nico, scan
+from gradgap._paper.data import amazon, cfq, fashion, image_cache, nico, scan
 from gradgap._paper.data.pairs import Pairs
 from gradgap._paper.experiments import data_sets, models
 from gradgap._paper.experiments.recipes import BY_NAME, PAPER
@@ -56,6 +56,8 @@ def _small_data_and_resnet(monkeypatch):
     monkeypatch.setattr(fashion, "read", lambda _: (images, np.arange(200) % 10))
     monkeypatch.setattr(scan, "read", lambda *_: Pairs(EXAMPLES[20:], EXAMPLES[:20], True))
     monkeypatch.setattr(nico, "IMAGES", 150)
+    monkeypatch.setattr(amazon, "MAX_TOKENS", 8)
+    monkeypatch.setattr(image_cache, "SIDE", 16)
     use_cfq(monkeypatch, complete_splits=["mcd1"])
 
     real_model = transformers.ResNetModel
@@ -91,7 +93,7 @@ def test_a_recipes_model_takes_a_step_on_its_data(name, manual_downloads, monkey
     assert any(parameter.grad.any() for parameter in model.parameters())
 
 
-@pytest.mark.usefixtures("blank_figures")
+@pytest.mark.usefixtures("blank_figures", "no_outliers")
 def test_every_model_is_probed_without_a_warning(reproduce, manual_downloads):
     # The fully connected network is the one that the command's own tests run.
     names = ["nico-resnet", "nico-vit", "amazon-lstm", "amazon-transformer", "celeba-cnn"]

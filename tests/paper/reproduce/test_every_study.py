@@ -12,13 +12,15 @@ from gradgap._paper.studies.catalogue import STUDIES
 STORED = Path(__file__).resolve().parents[3] / "results" / "studies"
 
 TINY = {"steps": 10, "target_steps": 10, "samples": 32, "width": 8, "repeats": 1, "shares": 1}
+SMALLER_STILL = {"where-cogs": {"samples": 8, "scored": 8}, "predict": {"rows": 64, "samples": 16}}
 
 
-@pytest.mark.usefixtures("fashion_dir")
+@pytest.mark.usefixtures("fashion_dir", "no_outliers")
 @pytest.mark.parametrize("name", STUDIES)
 def test_a_study_gives_a_table_and_a_figure(command, shared_data, name):
     known = overrides.field_names(STUDIES[name].study().settings["paper"])
-    tiny = [f"--set={setting}={value}" for setting, value in TINY.items() if setting in known]
+    changes = TINY | SMALLER_STILL.get(name, {})
+    tiny = [f"--set={setting}={value}" for setting, value in changes.items() if setting in known]
     arguments = (name, *tiny, "--data-dir", shared_data, "--out", ".", "--json")
     status, text, progress = command("reproduce", *arguments)
     assert status == 0, progress

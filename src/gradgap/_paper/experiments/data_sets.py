@@ -78,7 +78,7 @@ def _photos(data_dir: Path | None, *, reader: ModuleType, levels: int) -> Corpus
     # Sending an np.memmap to a cluster would first copy it into memory. A plain view is not copied.
     images = np.asarray(memory_map)
     held_out = unseen_pairs(labels, levels)
-    return Corpus("photos", images, labels, held_out, width=_IMAGE_SIDE, outputs=levels)
+    return Corpus("photos", images, labels, held_out, width=images.shape[1], outputs=levels)
 
 
 def _amazon(data_dir: Path | None) -> Corpus:
