@@ -5,14 +5,30 @@ from pathlib import Path
 
 import pytest
 
+from gradgap._paper.data import cogs
 from gradgap._paper.experiments import overrides
 from gradgap._paper.reproduce.folder import OutputFolder
 from gradgap._paper.studies.catalogue import STUDIES
+from gradgap._paper.studies.prediction import correlations
 
 STORED = Path(__file__).resolve().parents[3] / "results" / "studies"
 
 TINY = {"steps": 10, "target_steps": 10, "samples": 32, "width": 8, "repeats": 1, "shares": 1}
 SMALLER_STILL = {"where-cogs": {"samples": 8, "scored": 8}, "predict": {"rows": 64, "samples": 16}}
+
+
+@pytest.fixture(autouse=True)
+def _few_cases_and_resamples(monkeypatch):
+    read_all = cogs.read
+
+    def read_four_cases(data_dir):
+        parts = read_all(data_dir)
+        cases = sorted({case for _, _, case in parts["gen"]})[:4]
+        unseen = [example for example in parts["gen"] if example[2] in cases]
+        return {"train": parts["train"][:500], "dev": parts["dev"][:100], "gen": unseen[::10]}
+
+    monkeypatch.setattr(cogs, "read", read_four_cases)
+    monkeypatch.setattr(correlations, "_RESAMPLES", 50)
 
 
 @pytest.mark.usefixtures("fashion_dir", "no_outliers")
