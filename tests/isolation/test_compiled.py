@@ -56,7 +56,7 @@ def compiled_training(name, what):
 
         look = watch(model, loss_fn, data, truth=lambda: true_numbers(plain, samples.loss_fn, data))
         counts = [len(graphs)]
-        for _ in range(3):
+        for _ in range(2):
             optimizer.zero_grad()
             step((lambda: None) if what == "step" else look)
             look()

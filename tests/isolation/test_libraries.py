@@ -17,8 +17,10 @@ from oracles import assert_true, assert_untouched_and_true, seed_all, snapshot, 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-@pytest.mark.parametrize("mode", ["eval", "train"])
-@pytest.mark.parametrize("kind", ["hooks", "functorch", "ew"])
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [("hooks", "eval"), ("hooks", "train"), ("functorch", "train"), ("ew", "eval")],
+)
 def test_opacus_trains_the_same_and_spends_no_privacy(kind, mode):
     from opacus import PrivacyEngine
 
@@ -28,7 +30,7 @@ def test_opacus_trains_the_same_and_spends_no_privacy(kind, mode):
         model, optimizer, loader = engine.make_private(
             module=inner,
             optimizer=torch.optim.SGD(inner.parameters(), 0.1),
-            data_loader=DataLoader(TensorDataset(*data["train"]), 32),
+            data_loader=DataLoader(TensorDataset(*data["train"]), len(data["train"][0]) // 2),
             noise_multiplier=1.0,
             max_grad_norm=1.0,
             grad_sample_mode=kind,

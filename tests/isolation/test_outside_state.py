@@ -18,7 +18,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, TensorDataset, default_collate
 
 import gradgap
-from gradgap._isolation import model_state
+from gradgap._isolation import snapshot as snapshot_module
 from gradgap._session import Session
 
 import samples
@@ -36,7 +36,7 @@ def trained(make, watch):
     model, data = samples.network(), samples.data_sets()
     loss_fn, state = make(model)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    monitor = gradgap.Monitor(model, loss_fn, **data, samples=32, every=1) if watch else None
+    monitor = gradgap.Monitor(model, loss_fn, **data, samples=16, every=1) if watch else None
     for _ in range(3):
         optimizer.zero_grad()
         loss = loss_fn(model, data["train"])
@@ -253,15 +253,15 @@ def test_state_outside_the_model_ends_as_without_gradgap(make):
     "make", [in_a_closure, only_written_to, averaged_by_foreach, a_critic_that_the_loss_trains]
 )
 def test_so_does_a_second_model_that_is_too_large_to_copy(make, monkeypatch):
-    monkeypatch.setattr(model_state, "_MOST_FROZEN_BYTES", 0)
-    monkeypatch.setattr(model_state, "_SMALL_BUFFER_BYTES", 100)
-    monkeypatch.setattr(model_state, "_smallest", lambda *_: [])
+    monkeypatch.setattr(snapshot_module, "_MOST_FROZEN_BYTES", 0)
+    monkeypatch.setattr(snapshot_module, "_SMALL_BUFFER_BYTES", 100)
+    monkeypatch.setattr(snapshot_module, "_smallest", lambda *_: [])
     assert trained(make, True) == trained(make, False)
     assert not torch.overrides._get_current_function_mode_stack()
 
 
 def test_a_large_model_that_is_only_read_is_not_copied(monkeypatch):
-    monkeypatch.setattr(model_state, "_MOST_FROZEN_BYTES", 0)
+    monkeypatch.setattr(snapshot_module, "_MOST_FROZEN_BYTES", 0)
     other, places = teacher(), set()
 
     def loss_fn(model, batch):

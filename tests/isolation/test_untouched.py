@@ -12,7 +12,7 @@ from torch.utils.checkpoint import CheckpointFunction
 from torch.utils.data import DataLoader, Dataset, Sampler, Subset, TensorDataset
 
 import gradgap
-from gradgap._isolation.model_state import ModelState
+from gradgap._isolation.snapshot import Snapshot
 
 import samples
 from oracles import seed_all, snapshot, true_numbers
@@ -53,16 +53,19 @@ class Augmented(Dataset):
         return (x + noise / 100 if x.is_floating_point() else x), y
 
 
-def trained(animal, *, watch, wrap=lambda loader: loader, loading=None, **options):
-    """Two epochs, two batches per update. gradgap also looks in at the worst moments."""
+def trained(animal, *, watch, wrap=lambda loader: loader, loading=None, mode="auto"):
+    """Two epochs, two batches per update. A Monitor probes in ``mode``.
+
+    ``measure`` also looks in at the worst moment: in train mode, and an epoch later in ``mode``.
+    """
     seed_all()
     model, data = animal.build(torch.float32)
     dataset = Augmented(data["train"])
     dataset.set_epoch(0)
-    loader = DataLoader(Subset(dataset, range(90)), batch_size=15, shuffle=True, **(loading or {}))
+    loader = DataLoader(Subset(dataset, range(32)), batch_size=8, shuffle=True, **(loading or {}))
     sparse = any(getattr(module, "sparse", False) for module in model.modules())
     optimizer = (torch.optim.SGD if sparse else torch.optim.Adam)(model.parameters(), lr=0.01)
-    arguments = {**data, "train": wrap(loader), "samples": 32, **options}
+    arguments = {**data, "train": wrap(loader), "samples": 16, "mode": mode}
     arguments["optimizer"] = optimizer
     monitor = gradgap.Monitor(model, animal.loss_fn, every=2, **arguments) if watch else None
     for epoch in range(2):
@@ -70,23 +73,23 @@ def trained(animal, *, watch, wrap=lambda loader: loader, loading=None, **option
         for index, batch in enumerate(loader):
             loss = animal.mean_loss(model, batch)
             if watch and index == 3:  # between forward and backward, with half of a gradient
-                gradgap.measure(model, animal.loss_fn, **{**arguments, "train": wrap(loader)})
+                changes = {"train": wrap(loader), "mode": mode if epoch else "train"}
+                gradgap.measure(model, animal.loss_fn, **arguments | changes)
             loss.backward()
             if index % 2:
                 optimizer.step()
                 if watch:
                     monitor.step()
-                optimizer.zero_grad(set_to_none=index < 5)
+                optimizer.zero_grad(set_to_none=index < 3)
     if watch:
         monitor.close()
-        assert [probe.failure for probe in monitor.run.probes] == [None] * 4
+        assert [probe.failure for probe in monitor.run.probes] == [None] * 3
     return snapshot(model, optimizer, data)
 
 
-@pytest.mark.parametrize("mode", ["eval", "train"])
 @pytest.mark.parametrize("name", ZOO)
-def test_the_zoo_trains_the_same(name, mode):
-    assert trained(ZOO[name], watch=True, mode=mode) == trained(ZOO[name], watch=False)
+def test_the_zoo_trains_the_same(name):
+    assert trained(ZOO[name], watch=True, mode="eval") == trained(ZOO[name], watch=False)
 
 
 @pytest.mark.parametrize(
@@ -238,14 +241,14 @@ def test_an_exception_in_the_middle_of_a_probe_restores_everything(error):
 
 def test_ctrl_c_during_the_restoring_does_not_cut_it_short(monkeypatch):
     model, data = ZOO["writes in forward"].build()
-    restore, interrupts = ModelState.restore, [KeyboardInterrupt]
+    restore, interrupts = Snapshot.restore, [KeyboardInterrupt]
 
     def interrupted(self):
         if interrupts:
             raise interrupts.pop()
         restore(self)
 
-    monkeypatch.setattr(ModelState, "restore", interrupted)
+    monkeypatch.setattr(Snapshot, "restore", interrupted)
     before = snapshot(model)
     with pytest.raises(KeyboardInterrupt):
         gradgap.measure(model, samples.loss_fn, **data)

@@ -1,8 +1,8 @@
 """Keeps a model's activation checkpointing on in eval mode.
 
 Models write ``if self.training and self.use_checkpoint``, often beside dropout that reads the same
-flag. So the flag cannot be set. It reads as true only where the source shows that it decides no
-more than whether a block is checkpointed, which changes the memory and no number.
+flag. So the flag cannot be set. Instead it reads as true only where the source shows that it
+decides no more than whether a block is checkpointed, which changes the memory and no number.
 """
 
 import ast
@@ -10,35 +10,30 @@ import linecache
 import re
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import torch
 from torch import nn
 
-# What models call it. A name that is about a checkpoint on disk does not count.
-_CHECKPOINTING = re.compile(
+from gradgap._isolation.patches import Patches
+
+# What models call checkpointing. A name that is about a checkpoint on disk does not count.
+_CHECKPOINTING_NAME = re.compile(
     r"^(?!.*(path|dir|file|save|load|resume|every|interval|freq|step|epoch))"
     r".*(checkpoint|ckpt|(recompute|remat|memory_efficient|(with|use|grad)_cp)$)",
     re.IGNORECASE,
 )
 
-
-class Checkpointing:
-    """``restore`` may be called any number of times."""
-
-    def __init__(self) -> None:
-        self._nested = "training" in vars(nn.Module)
-
-    def keep(self) -> None:
-        nn.Module.training = property(_training, _set_training, _delete_training)  # type: ignore[assignment]
-
-    def restore(self) -> None:
-        if not self._nested and "training" in vars(nn.Module):
-            del nn.Module.training
+_Branch = Sequence[ast.AST]
 
 
-def _training(module: nn.Module) -> bool:
+def keep_checkpointing_on(patches: Patches) -> None:
+    """Make every module's ``training`` a property that looks at the code which reads it."""
+    patches.replace(nn.Module, "training", property(_get_training, _set_training, _del_training))
+
+
+def _get_training(module: nn.Module) -> bool:
     attributes = vars(module)
     if "training" not in attributes:  # TorchScript keeps it elsewhere
         raise AttributeError("training")
@@ -46,105 +41,127 @@ def _training(module: nn.Module) -> bool:
     if training or not torch.is_grad_enabled() or torch.compiler.is_dynamo_compiling():
         return training
     reader = sys._getframe(1)
-    return reader.f_lasti in _switches(reader.f_code, reader.f_code.co_filename)
+    return reader.f_lasti in _switch_offsets(reader.f_code, reader.f_code.co_filename)
 
 
 def _set_training(module: nn.Module, training: bool) -> None:
     vars(module)["training"] = training
 
 
-def _delete_training(module: nn.Module) -> None:
+def _del_training(module: nn.Module) -> None:
     del vars(module)["training"]
 
 
 @lru_cache(maxsize=4096)
-def _switches(code: types.CodeType, file: str) -> frozenset[int]:
-    """The offsets in this code at which ``.training`` only switches checkpointing on."""
-    names = *code.co_names, *code.co_varnames, *code.co_freevars, *code.co_consts
-    if not any(isinstance(name, str) and _CHECKPOINTING.search(name) for name in names):
+def _switch_offsets(code: types.CodeType, file: str) -> frozenset[int]:
+    """Return the bytecode offsets at which ``.training`` only switches checkpointing on.
+
+    ``file`` is an argument for the cache's sake: equal code in two files compares as equal.
+    """
+    names = (*code.co_names, *code.co_varnames, *code.co_freevars, *code.co_consts)
+    if not any(isinstance(name, str) and _CHECKPOINTING_NAME.search(name) for name in names):
         return frozenset()
     ends = _switch_ends("".join(linecache.getlines(file)))
-    places = enumerate(code.co_positions())
-    return frozenset(2 * index for index, (_, line, _, column) in places if (line, column) in ends)
+    offsets = set()
+    for index, (_, end_line, _, end_column) in enumerate(code.co_positions()):
+        if (end_line, end_column) in ends:
+            offsets.add(2 * index)  # each instruction takes two bytes
+    return frozenset(offsets)
 
 
 @lru_cache(maxsize=16)
 def _switch_ends(source: str) -> set[tuple[int | None, int | None]]:
-    """The line and column at which each such ``.training`` ends in a file."""
+    """Return the line and column at which each such ``.training`` ends in a file."""
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):  # the file has changed since it was imported
         return set()
-    reads = [read for node in ast.walk(tree) for read in (*_beside_flag(node), *_as_choice(node))]
+    reads: list[ast.expr] = []
+    for node in ast.walk(tree):
+        reads += _reads_beside_a_flag(node)
+        reads += _reads_that_choose_a_checkpoint(node)
     return {(read.end_lineno, read.end_col_offset) for read in reads}
 
 
-def _beside_flag(node: ast.AST) -> list[ast.expr]:
-    """As in ``self.training and self.use_checkpoint``, or its negation with ``or``."""
+def _reads_beside_a_flag(node: ast.AST) -> list[ast.expr]:
+    """Find ``.training`` in ``training and use_checkpoint``, or in its negation with ``or``."""
     if not isinstance(node, ast.BoolOp):
         return []
-    operands = [_operand(value) for value in node.values]
-    negated = isinstance(node.op, ast.Or)
-    flags = (o for o, is_negated in operands if is_negated == negated and _is_flag(o))
-    if not any(flags):
+    if isinstance(node.op, ast.And):
+        operands = [value for value in node.values if _negated(value) is None]
+    else:
+        operands = [operand for operand in map(_negated, node.values) if operand is not None]
+    if not any(map(_names_checkpointing, operands)):
         return []
-    return [o for o, is_negated in operands if is_negated == negated and _is_training(o)]
+    return [operand for operand in operands if _is_training(operand)]
 
 
-def _as_choice(node: ast.AST) -> Iterator[ast.expr]:
-    """As in ``checkpoint(block, x) if self.training else block(x)``, also as statements."""
+def _negated(node: ast.expr) -> ast.expr | None:
+    """Return the ``x`` of ``not x``, or ``None`` for any other expression."""
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+        return node.operand
+    return None
+
+
+def _reads_that_choose_a_checkpoint(node: ast.AST) -> Iterator[ast.expr]:
+    """Find ``.training`` in ``checkpoint(block, x) if self.training else block(x)`` or its like."""
     for test, first, second in _choices(node):
-        if _is_checkpoint_of(first, second) or _is_checkpoint_of(second, first):
-            yield from (read for read in ast.walk(test) if _is_training(read))  # type: ignore[misc]
+        if _only_checkpoints(first, second) or _only_checkpoints(second, first):
+            for part in ast.walk(test):
+                if isinstance(part, ast.expr) and _is_training(part):
+                    yield part
 
 
-def _choices(node: ast.AST) -> Iterator[tuple[ast.expr, list[ast.AST], list[ast.AST]]]:
-    """Each test in this node, with what is run if it holds, and what if it does not."""
+def _choices(node: ast.AST) -> Iterator[tuple[ast.expr, _Branch, _Branch]]:
+    """Yield each ``if`` directly in this node: its test, and what is run in either case."""
     if isinstance(node, ast.IfExp):
         yield node.test, [node.body], [node.orelse]
     body = getattr(node, "body", None)
-    statements = [*body, *getattr(node, "orelse", ())] if isinstance(body, list) else []
-    for place, statement in enumerate(statements):
-        if isinstance(statement, ast.If):
-            leaves = isinstance(statement.body[-1], ast.Return | ast.Continue)
-            otherwise = statement.orelse or (statements[place + 1 :] if leaves else [])
-            yield statement.test, [*statement.body], [*otherwise]
+    if not isinstance(body, list):
+        return
+    statements = [*body, *getattr(node, "orelse", ())]
+    for index, statement in enumerate(statements):
+        if not isinstance(statement, ast.If):
+            continue
+        otherwise = statement.orelse
+        if not otherwise and isinstance(statement.body[-1], ast.Return | ast.Continue):
+            otherwise = statements[index + 1 :]
+        yield statement.test, statement.body, otherwise
 
 
-def _is_checkpoint_of(branch: list[ast.AST], other: list[ast.AST]) -> bool:
-    """Whether one branch only checkpoints the block that the other runs, on the same values."""
+def _only_checkpoints(branch: _Branch, other: _Branch) -> bool:
+    """Return whether a branch only checkpoints the block that the other runs, on the same input."""
     steps = [step for step in branch if not isinstance(step, ast.FunctionDef | ast.Continue)]
     if len(steps) != 1 or not other:
         return False
     call = steps[0] if isinstance(steps[0], ast.Call) else getattr(steps[0], "value", None)
-    if not (isinstance(call, ast.Call) and _is_flag(call.func)):
+    if not (isinstance(call, ast.Call) and _names_checkpointing(call.func)):
         return False
     if any(isinstance(part, ast.BinOp) for part in ast.walk(call)):
         return False
-    helpers = {step.name for step in branch if isinstance(step, ast.FunctionDef)}
-    # checkpoint_sequential takes a number of segments between the blocks and their input.
-    arguments = call.args[::2] if "sequential" in ast.unparse(call.func) else call.args
-    plain = {name for step in other for name in _names(step)} | helpers | {"partial", "__call__"}
-    return all(name in plain for argument in arguments for name in _names(argument))
+    arguments = call.args
+    if "sequential" in ast.unparse(call.func):
+        arguments = arguments[::2]  # a number of segments stands between the blocks and the input
+
+    allowed = {"partial", "__call__"}
+    allowed.update(step.name for step in branch if isinstance(step, ast.FunctionDef))
+    for step in other:
+        allowed.update(_names_in(step))
+    return all(allowed.issuperset(_names_in(argument)) for argument in arguments)
 
 
-def _operand(node: ast.expr) -> tuple[ast.expr, bool]:
-    """What is tested, and whether it is negated."""
-    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
-        return node.operand, True
-    return node, False
-
-
-def _is_training(node: ast.AST) -> bool:
+def _is_training(node: ast.expr) -> bool:
     return isinstance(node, ast.Attribute) and node.attr == "training"
 
 
-def _is_flag(node: ast.expr) -> bool:
-    plain = not isinstance(node, ast.BoolOp)
-    return plain and any(_CHECKPOINTING.search(name) for name in _names(node))
+def _names_checkpointing(node: ast.expr) -> bool:
+    if isinstance(node, ast.BoolOp):
+        return False
+    return any(_CHECKPOINTING_NAME.search(name) for name in _names_in(node))
 
 
-def _names(node: ast.AST) -> Iterator[str]:
+def _names_in(node: ast.AST) -> Iterator[str]:
+    """Yield the variables, attributes and strings in a piece of code."""
     for part in ast.walk(node):
         if isinstance(part, ast.Name):
             yield part.id

@@ -1,4 +1,4 @@
-"""Random generators: found, saved, seeded and put back."""
+"""Finds, saves, seeds and restores random generators."""
 
 import random
 import types
@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gradgap._isolation.generator_kinds import GENERATORS, reseed, restorer
-from gradgap._isolation.search import LIBRARIES, package_of
+from gradgap._isolation.search import GENERATORS, LIBRARIES, package_of
 from gradgap._trees import ARRAYS, SCALARS
 
 # The search for generators stops at these. A longer container holds data, not transforms.
@@ -21,90 +20,120 @@ _LONGEST_CONTAINER = 100
 
 
 class Generators:
-    """The present state of the global generators, and of some that the user's objects own."""
+    """The saved state of the global generators, and of those that the user's objects own.
+
+    Args:
+        owned: generators of Python, NumPy or torch.
+        devices: the devices whose global generators are saved, besides the CPU's.
+    """
 
     def __init__(self, owned: Iterable[Any], devices: Iterable[torch.device] = ()) -> None:
         self._devices = [device for device in devices if device.type != "cpu"]
         self._owned: dict[int, Any] = {}
-        self._seed: int | None = None
-        self._restores: list[Callable[[], object]] = [
+        self._last_seed: int | None = None
+        self._restorers: list[Callable[[], object]] = [
             partial(random.setstate, random.getstate()),
             partial(np.random.set_state, np.random.get_state(legacy=False)),
-            restorer(torch.default_generator),
+            _restorer(torch.default_generator),
         ]
-        self._restores += [partial(_put, device, _state(device)) for device in self._devices]
+        for device in self._devices:
+            self._restorers.append(partial(_set_device_state, device, _device_state(device)))
         self.add(owned)
 
     def add(self, owned: Iterable[Any]) -> None:
-        """Save these as well. If the others have been seeded, so are they."""
+        """Save more generators. If the others have been seeded, these are seeded too."""
         for generator in owned:
-            known = id(generator) in self._owned or generator is torch.default_generator
-            if known or isinstance(generator, random.SystemRandom):
+            is_known = id(generator) in self._owned or generator is torch.default_generator
+            if is_known or isinstance(generator, random.SystemRandom):  # which has no state
                 continue
             self._owned[id(generator)] = generator
-            self._restores.append(restorer(generator))
-            if self._seed is not None:
-                reseed(generator, self._seed + len(self._owned))
+            self._restorers.append(_restorer(generator))
+            if self._last_seed is not None:
+                _seed_one(generator, self._last_seed + len(self._owned))
 
     def seed(self, seed: int) -> None:
-        """Make dropout and random transforms repeatable."""
+        """Seed the global generators, which makes dropout and most transforms repeatable."""
         random.seed(seed)
         np.random.seed(seed % 2**32)
         # Not torch.manual_seed, which also seeds devices whose state we have not saved.
         torch.default_generator.manual_seed(seed)
         for device in self._devices:
             fresh = torch.Generator(device).manual_seed(seed)
-            _put(device, fresh if device.type == "cuda" else fresh.get_state())
+            _set_device_state(device, fresh if device.type == "cuda" else fresh.get_state())
 
     def seed_all(self, seed: int) -> None:
-        """The owned generators as well."""
+        """Seed the global generators, and each owned one with a seed of its own."""
         self.seed(seed)
-        self._seed = seed
+        self._last_seed = seed
         for own_seed, generator in enumerate(self._owned.values(), start=seed + 1):
-            reseed(generator, own_seed)
+            _seed_one(generator, own_seed)
 
     def restore(self) -> None:
-        for restore in reversed(self._restores):
+        for restore in reversed(self._restorers):
             restore()
 
 
-def _state(device: torch.device) -> Any:
+def _restorer(generator: Any) -> Callable[[], object]:
+    """Return a function that puts the generator back as it is now."""
+    if isinstance(generator, random.Random):
+        return partial(generator.setstate, generator.getstate())
+    if isinstance(generator, np.random.Generator):
+        return partial(setattr, generator.bit_generator, "state", generator.bit_generator.state)
+    if isinstance(generator, np.random.RandomState):
+        return partial(generator.set_state, generator.get_state(legacy=False))
+    return partial(generator.set_state, generator.get_state())
+
+
+def _seed_one(generator: Any, seed: int) -> None:
+    if isinstance(generator, random.Random):
+        generator.seed(seed)
+    elif isinstance(generator, torch.Generator):
+        generator.manual_seed(seed)
+    else:
+        bit_generator = getattr(generator, "bit_generator", None) or generator._bit_generator
+        bit_generator.state = type(bit_generator)(seed).state
+
+
+def _device_state(device: torch.device) -> Any:
     if device.type == "cuda":
         return torch.cuda.default_generators[device.index].graphsafe_get_state()
     return torch.get_device_module(device).get_rng_state(device)
 
 
-def _put(device: torch.device, state: Any) -> None:
+def _set_device_state(device: torch.device, state: Any) -> None:
     if device.type == "cuda":
-        # Swapped and not set: setting would make cuDNN seed its RNN dropout anew, in training.
+        # This swaps the state. Overwriting it would make cuDNN reseed training's RNN dropout.
         torch.cuda.default_generators[device.index].graphsafe_set_state(state)
     else:
         torch.get_device_module(device).set_rng_state(state, device)
 
 
 def owned_generators(*roots: Any) -> list[Any]:
-    """The generators that a dataset, a module or a function can reach, nearest first.
+    """Return the generators that some datasets, modules or functions can reach, nearest first.
 
-    It looks inside any library's objects, which takes too long to do at each probe.
+    Unlike ``StateSearch``, this looks inside any library's objects, which is too slow to do at
+    each probe.
     """
-    found, queue = [], deque(roots)
+    found = []
+    waiting = deque(roots)
     seen: set[int] = set()
-    while queue and len(seen) < _MOST_OBJECTS:
-        value = queue.popleft()
+    while waiting and len(seen) < _MOST_OBJECTS:
+        value = waiting.popleft()
         if isinstance(value, (*SCALARS, *ARRAYS, types.ModuleType)) or id(value) in seen:
             continue
         seen.add(id(value))
         if not isinstance(value, GENERATORS):
-            queue.extend(_held(value))
-            queue.extend(_named(value))
+            waiting.extend(_held_by(value))
+            waiting.extend(_reached_by_code(value))
         elif not isinstance(value, random.SystemRandom):
             found.append(value)
     return found
 
 
-def _held(value: Any) -> list[Any]:
+def _held_by(value: Any) -> list[Any]:
+    """Return the values that a container, a function or an object refers to directly."""
     if type(value) in (list, tuple) or isinstance(value, dict):
-        # Not its own values(), which may load each entry.
+        # Not a dict's own values(), which may load each entry.
         items = dict.values(value) if isinstance(value, dict) else value
         return list(items) if len(items) <= _LONGEST_CONTAINER else []
     if isinstance(value, types.MethodType | types.BuiltinMethodType):
@@ -117,12 +146,15 @@ def _held(value: Any) -> list[Any]:
             with suppress(ValueError):  # a variable that has no value yet
                 held.append(cell.cell_contents)
         return held
-    attributes = () if isinstance(value, type) else getattr(value, "__dict__", {}).values()
+    if isinstance(value, type):
+        return []
+    attributes = getattr(value, "__dict__", {}).values()
     # An empty container cannot lead anywhere, and each module has a dozen.
     return [item for item in attributes if type(item) not in (dict, OrderedDict, set) or item]
 
 
-def _named(value: Any) -> list[Any]:
+def _reached_by_code(value: Any) -> list[Any]:
+    """Return an object's class, a class's members, or the globals that a function names."""
     if isinstance(value, staticmethod | classmethod):
         return [value.__func__]
     if not isinstance(value, type | types.FunctionType):
@@ -131,6 +163,8 @@ def _named(value: Any) -> list[Any]:
         return []
     if isinstance(value, type):
         return [*vars(value).values(), *value.__bases__]
-    code = value.__code__
-    inner = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
-    return [value.__globals__.get(name) for part in (code, *inner) for name in part.co_names]
+    names = list(value.__code__.co_names)
+    for constant in value.__code__.co_consts:
+        if isinstance(constant, types.CodeType):  # a comprehension, or a function inside this one
+            names += constant.co_names
+    return [value.__globals__.get(name) for name in names]

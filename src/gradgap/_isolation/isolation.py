@@ -1,4 +1,4 @@
-"""Runs a probe so that training cannot tell that it happened."""
+"""The two blocks after which training cannot tell what happened: ``isolated`` and ``untouched``."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,29 +12,30 @@ from torch.nn.parameter import is_lazy
 
 from gradgap._distributed import CollectiveGuard, Ranks, Shards, UnshardedWeights
 from gradgap._isolation.attributes import Attributes
-from gradgap._isolation.checkpointing import Checkpointing
+from gradgap._isolation.checkpointing import keep_checkpointing_on
 from gradgap._isolation.generators import Generators, owned_generators
-from gradgap._isolation.switches import Switches, eager
+from gradgap._isolation.patches import Patches, eager, patch_torch
 from gradgap._isolation.user_state import UserState
 
 
 @dataclass(frozen=True, eq=False)
 class Isolated:
-    """A model that may be run at will."""
+    """A model inside ``isolated``, which may be run freely."""
 
     model: nn.Module
     parameters: list[nn.Parameter]
-    """The trainable ones, as the optimizer knows them."""
+    """The trainable parameters, as the optimizer knows them."""
     device: torch.device
-    """Where batches go."""
+    """The device to which batches go."""
     copies: dict[str, torch.Tensor]
-    """By name, the parameters and buffers that point at copies for now."""
+    """The parameters and buffers whose memory is a temporary copy, by name."""
     generators: Generators
     gathering: UnshardedWeights
+    """The whole weights of a model that FSDP2 has sharded."""
     rewind: Callable[[], None]
-    """Call it before each batch, so that all see the loss and outside modules in one state."""
+    """Undoes what the last batch did to the loss and to other modules. Call it before each one."""
     exempt: Callable[[torch.optim.Optimizer], None]
-    """Call it with an optimizer of our own, whose steps are not to be undone."""
+    """Marks an optimizer as our own, so that its state is neither saved nor rewound."""
 
 
 @contextmanager
@@ -47,76 +48,82 @@ def isolated(
     functions: Iterable[Any],
     owned: Iterable[Any],
 ) -> Iterator[Isolated]:
-    """Enable gradients and set each module's mode; afterwards, undo all that changed.
+    """Make the model ready to run with gradients, and undo every change at the end of the block.
 
-    ``data`` are datasets and collate functions, and ``functions`` the loss and the metric.
-    ``owned`` are generators that the user's objects hold.
+    Args:
+        in_training: tells for each module whether it is to run in train mode.
+        data: the datasets and collate functions that will be read.
+        functions: the loss and the metric.
+        owned: the random generators that the user's objects hold.
     """
     with torch.inference_mode(False), torch.enable_grad(), eager():
         shards = Shards(model)
         parameters = [p for p in shards.parameters() if p.requires_grad and not is_lazy(p)]
         devices = shards.devices()
-        generators, gathering = Generators(owned, set(devices)), UnshardedWeights(shards, ranks)
-        switches, collectives, checkpointing = Switches(), CollectiveGuard(), Checkpointing()
-        fsdp, state = Attributes(shards.states), UserState(generators)
-        restores: list[Callable[[], object]] = [
-            state.restore,
-            fsdp.restore,
-            generators.restore,
-            switches.restore,
-            collectives.restore,
-            checkpointing.restore,
-            gathering.release,
-        ]
+        generators = Generators(owned, set(devices))
+        gathering = UnshardedWeights(shards, ranks)
+        fsdp_state = Attributes(shards.states)
+        collectives = CollectiveGuard()
+        patches = Patches()
+        state = UserState(generators, patches)
         try:
-            copies = state.shield(model, shards.held.keys(), data, functions)
-            switches.set()
+            copies = state.protect(model, shards.held.keys(), data, functions)
+            patch_torch(patches)
+            keep_checkpointing_on(patches)
             collectives.forbid()
-            checkpointing.keep()
             for module in model.modules():
                 _set_mode(module, in_training(module))
             gathering.install()
             yield Isolated(
-                model,
-                parameters,
-                devices[0],
-                copies,
-                generators,
-                gathering,
-                state.rewind,
-                state.exempt,
+                model=model,
+                parameters=parameters,
+                device=devices[0],
+                copies=copies,
+                generators=generators,
+                gathering=gathering,
+                rewind=state.rewind,
+                exempt=state.exempt,
             )
         finally:
-            _despite_interrupts(restores)
+            _run_despite_interrupts(
+                patches.restore,
+                state.restore,
+                fsdp_state.restore,
+                generators.restore,
+                collectives.restore,
+                gathering.release,
+            )
 
 
 @contextmanager
 def untouched(*data: Any) -> Iterator[Generators]:
-    """For reading datasets or loaders with no model: afterwards, undo all that changed."""
+    """Let datasets or loaders be read without a model, and undo every change at the block's end."""
     generators = Generators(owned_generators(*data))
-    state = UserState(generators)
+    patches = Patches()
+    state = UserState(generators, patches)
     with torch.inference_mode(False):
         try:
-            state.shield(nn.Module(), (), data, ())
+            state.protect(nn.Module(), sharded=(), data=data, functions=())
             yield generators
         finally:
-            _despite_interrupts([state.restore, generators.restore])
+            _run_despite_interrupts(patches.restore, state.restore, generators.restore)
 
 
 def _set_mode(module: nn.Module, training: bool) -> None:
     # Not module.train(): overrides of it do real work, such as merging LoRA into the weights.
     module.training = training
-    if not (isinstance(module, nn.RNNBase) and next(module.parameters()).is_cuda):
+    if not isinstance(module, nn.RNNBase) or not next(module.parameters()).is_cuda:
         return
     if not training:
         # cuDNN has no RNN backward in eval mode. Without dropout, the two modes compute the same.
-        module.training, module.dropout = True, 0.0
+        module.training = True
+        module.dropout = 0.0
     elif module.dropout:
-        vars(module)["forward"] = partial(_without_cudnn, module.forward)
+        # cuDNN's RNN dropout has a generator of its own, which cannot be saved.
+        vars(module)["forward"] = partial(_call_without_cudnn, module.forward)
 
 
-def _without_cudnn(forward: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    """cuDNN's RNN dropout has a generator of its own, which cannot be saved."""
+def _call_without_cudnn(forward: Callable[..., Any], *args: Any, **options: Any) -> Any:
     enabled = torch._C._get_cudnn_enabled()
     try:
         torch._C._set_cudnn_enabled(False)
@@ -125,13 +132,13 @@ def _without_cudnn(forward: Callable[..., Any], *args: Any, **options: Any) -> A
         torch._C._set_cudnn_enabled(enabled)
 
 
-def _despite_interrupts(restores: Iterable[Callable[[], object]]) -> None:
-    """Finish every restore, though an impatient user presses Ctrl-C again."""
+def _run_despite_interrupts(*steps: Callable[[], object]) -> None:
+    """Run every step to its end. If Ctrl-C is pressed meanwhile, raise it afterwards."""
     interrupt = None
-    for restore in restores:
+    for step in steps:
         while True:
             try:
-                restore()
+                step()
                 break
             except KeyboardInterrupt as error:
                 interrupt = error

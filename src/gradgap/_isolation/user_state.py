@@ -1,185 +1,223 @@
 """All the user's state that a probe can reach: the model's, the data's, and what lies outside both.
 
-A search from the loss, the metric and the data finds most of it beforehand. A module or optimizer
-that the search has missed is saved at the moment of its first use.
+A search from the model, the loss, the metric and the data finds most of it beforehand. A module or
+optimizer that the search has missed is saved at the moment of its first use.
 """
 
 import threading
 from collections.abc import Callable, Container, Iterable
+from dataclasses import replace
 from functools import partial, wraps
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils.hooks import RemovableHandle
 
 from gradgap._distributed import disable_sync_batch_norm
 from gradgap._isolation.generators import Generators
-from gradgap._isolation.iterators import Iterators
-from gradgap._isolation.model_state import ModelState
-from gradgap._isolation.search import Search, is_a, package_of
-from gradgap._isolation.tensor_state import Writes
-from gradgap._isolation.wrapping import with_wrapped
+from gradgap._isolation.patches import Patches, guard_iterators
+from gradgap._isolation.search import Found, StateSearch, is_a, package_of, with_wrapped
+from gradgap._isolation.snapshot import Snapshot
+from gradgap._isolation.tensors import WriteWatcher
 
 # A data set's arrays are seldom written to, so only small ones are copied.
 _MOST_DATA_BYTES = 2**23
 
-# Whatever calls a module, or reads or sets one of its tensors, goes through one of these.
-_USES = (
-    *("_call_impl", "__getattr__", "__setattr__", "register_buffer"),
-    *("_named_members", "_apply", "state_dict", "load_state_dict"),
+# Whatever calls a module, or reads or sets one of its tensors, goes through one of these methods.
+_METHODS_THAT_USE = (
+    "_call_impl",
+    "__getattr__",
+    "__setattr__",
+    "register_buffer",
+    "_named_members",
+    "_apply",
+    "state_dict",
+    "load_state_dict",
 )
-_MAKERS = ("__init__", "__setstate__")
-_MODULE_HOOKS = ("_forward_hooks", "_backward_hooks")
+_METHODS_THAT_CREATE = ("__init__", "__setstate__")
 
 
 class UserState:
-    """Snapshots, taken by ``shield`` and later. ``restore`` may be called any number of times."""
+    """The snapshots of one isolation: those that ``protect`` takes, and those taken later."""
 
-    def __init__(self, generators: Generators) -> None:
-        self._generators, self._search, self._writes = generators, Search(), Writes()
-        self._iterators = Iterators()
-        self._states: list[ModelState] = []
-        self._rewound: list[ModelState] = []
-        self._known: set[int] = set()
-        """The ids of the modules that are saved, or that were made during the probe."""
-        self._methods = {name: vars(nn.Module)[name] for name in (*_USES, *_MAKERS)}
-        self._thread, self._saving = threading.get_ident(), False
-        self._has_run = False
-        self._step_hook: Any = None
+    def __init__(self, generators: Generators, patches: Patches) -> None:
+        self._generators = generators
+        self._patches = patches
+        self._search = StateSearch()
+        self._watcher = WriteWatcher()
+        self._snapshots: list[Snapshot] = []
+        self._per_batch: list[Snapshot] = []
+        """The snapshots that are rewound before each batch: all but the model's and the data's."""
+        self._known_modules: set[int] = set()
+        """The ids of the modules that are saved, or that were created during the isolation."""
+        self._step_hook: RemovableHandle | None = None
+        self._thread = threading.get_ident()
+        self._is_saving = False
+        self._has_run_batch = False
 
-    def shield(
+    def protect(
         self,
         model: nn.Module,
         sharded: Container[int],
         data: Iterable[Any],
         functions: Iterable[Any],
     ) -> dict[str, Tensor]:
-        """Returns, by name, the model's parameters and buffers that now point at copies.
+        """Save all that the model, the data and the functions can reach, and watch for more.
 
-        ``sharded`` are the ids of the parameters that a probe never runs on.
+        ``sharded`` has the ids of FSDP2's sharded parameters, on which a probe never runs.
+
+        Returns:
+            The model's parameters and buffers whose memory is now a copy, by name.
         """
-        named = dict([*model.named_parameters(), *model.named_buffers()])
-        own = [*model.modules(), *(t for t in named.values() if id(t) not in sharded)]
-        # Reading a plain list changes nothing, and a probe works on copies of its examples.
-        data = with_wrapped(*data)
-        readers = [value for value in data if type(value) not in (list, tuple)]
-        datasets = [value for value in data if not callable(value)]
-        # The functions come first, so that all else that they reach is rewound for each batch.
         search = self._search
-        search.seen.update((id(value), value) for value in (*own, *named.values(), *datasets))
-        self._rewound.append(self._save(functions))
-        search.forget(value for value in readers if not callable(value))
-        self._save(readers, data=True)
-        search.forget(own)
-        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        state = self._shield(ModelState(search.reachable(own), trained=trained))
-        self._writes.watch(state.uncopied)
-        self._iterators.guard(search.iterators)
+        tensors = dict([*model.named_parameters(), *model.named_buffers()])
+        model_roots: list[Any] = list(model.modules())
+        model_roots += [tensor for tensor in tensors.values() if id(tensor) not in sharded]
+        data = with_wrapped(*data)
+        # Reading a plain list changes nothing, and a probe works on copies of its examples.
+        data_roots = [value for value in data if type(value) not in (list, tuple)]
 
-        for name in _USES:
-            setattr(nn.Module, name, self._noticing(self._methods[name]))
-        for name in _MAKERS:
-            setattr(nn.Module, name, self._making(self._methods[name]))
-        self._step_hook = register_optimizer_step_pre_hook(self._before_step)
-        return {name: tensor for name, tensor in named.items() if id(tensor) in state.copied}
+        # The functions come first, so that all they reach is rewound for each batch. The model and
+        # the datasets are hidden from that search, and get snapshots of their own.
+        search.skip([*model_roots, *tensors.values()])
+        search.skip(value for value in data if not callable(value))
+        self._save_per_batch(functions)
+
+        search.unskip(value for value in data_roots if not callable(value))
+        found = _without_fsdp_parameters(search.find(data_roots, enter_data=True))
+        self._add(Snapshot(found, most_loose_bytes=_MOST_DATA_BYTES))
+
+        search.unskip(model_roots)
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        snapshot = Snapshot(search.find(model_roots), trained=trained)
+        self._add(snapshot)
+        self._watcher.watch(snapshot.uncopied)
+
+        guard_iterators(self._patches, search.iterators)
+        self._watch_for_first_use()
+        return {name: tensor for name, tensor in tensors.items() if id(tensor) in snapshot.copied}
 
     def rewind(self) -> None:
-        """Undo what a batch has done outside the model, such as adding itself to a queue."""
-        if not self._has_run:
-            self._has_run = True
+        """Undo what the last batch did outside the model, such as adding itself to a queue."""
+        if not self._has_run_batch:
+            self._has_run_batch = True
             return
-        self._writes.rewind()
-        for state in self._rewound:
-            state.rewind(self._search.in_variables)
-            _prepare(state.modules)
+        self._watcher.rewind()
+        for snapshot in self._per_batch:
+            snapshot.rewind(skipped=self._search.containers_in_variables)
+            _disable_training_features(snapshot.found.modules)
 
     def exempt(self, optimizer: torch.optim.Optimizer) -> None:
         """Let an optimizer of our own step, without saving or undoing its state."""
-        self._search.seen[id(optimizer.state)] = optimizer.state
+        self._search.skip([optimizer.state])
 
     def restore(self) -> None:
-        for name, method in self._methods.items():
-            setattr(nn.Module, name, method)
         if self._step_hook is not None:
             self._step_hook.remove()
-        self._iterators.restore()
-        self._writes.restore()
-        for state in reversed(self._states):
-            state.restore()
+        self._watcher.restore()
+        for snapshot in reversed(self._snapshots):
+            snapshot.restore()
 
-    def _save(self, roots: Iterable[Any], *, data: bool = False) -> ModelState:
-        found = _without_shards(list(self._search.reachable(roots, data=data)))
-        if data:
-            return self._shield(ModelState(found, most_bytes=_MOST_DATA_BYTES))
-        state = self._shield(ModelState(found))
-        self._writes.watch(state.uncopied)
-        return state
+    def _save_per_batch(self, roots: Iterable[Any]) -> None:
+        snapshot = Snapshot(_without_fsdp_parameters(self._search.find(roots)))
+        self._add(snapshot)
+        self._watcher.watch(snapshot.uncopied)
+        self._per_batch.append(snapshot)
 
-    def _shield(self, state: ModelState) -> ModelState:
-        self._states.append(state)
-        self._known.update(map(id, state.modules))
-        self._generators.add(state.generators)
-        state.shield()
-        _prepare(state.modules)
-        return state
+    def _add(self, snapshot: Snapshot) -> None:
+        self._snapshots.append(snapshot)
+        self._known_modules.update(map(id, snapshot.found.modules))
+        self._generators.add(snapshot.found.generators)
+        snapshot.protect()
+        _disable_training_features(snapshot.found.modules)
 
-    def _save_late(self, roots: Iterable[Any]) -> None:
+    def _watch_for_first_use(self) -> None:
+        for name in _METHODS_THAT_USE:
+            self._patches.replace(nn.Module, name, self._saving_first(vars(nn.Module)[name]))
+        for name in _METHODS_THAT_CREATE:
+            self._patches.replace(nn.Module, name, self._marking_as_new(vars(nn.Module)[name]))
+        self._step_hook = register_optimizer_step_pre_hook(self._before_optimizer_step)
+
+    def _saving_first(self, method: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap a method of ``nn.Module``, so that an unknown module is saved before it is used."""
+        known = self._known_modules
+        is_compiling = torch.compiler.is_dynamo_compiling
+
+        @wraps(method)
+        def wrapper(module: nn.Module, /, *args: Any, **options: Any) -> Any:
+            if not is_compiling() and id(module) not in known and "_modules" in vars(module):
+                self._save_on_first_use(module)
+            return method(module, *args, **options)
+
+        return wrapper
+
+    def _marking_as_new(self, method: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap a method that creates a module. A new module has no earlier state to save."""
+
+        @wraps(method)
+        def wrapper(module: nn.Module, /, *args: Any, **options: Any) -> Any:
+            self._known_modules.add(id(module))
+            return method(module, *args, **options)
+
+        return wrapper
+
+    def _before_optimizer_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        # A loss may train a second model, such as a critic.
+        if not self._search.has_seen(optimizer.state):
+            self._save_on_first_use(vars(optimizer))
+
+    def _save_on_first_use(self, root: Any) -> None:
         # Another thread's work is its own. A GPU's backward pass has a thread too, but is ours.
-        ours = threading.get_ident() == self._thread or torch._C._current_graph_task_id() != -1
-        if self._saving or not ours:
+        in_backward = torch._C._current_graph_task_id() != -1
+        is_ours = threading.get_ident() == self._thread or in_backward
+        if self._is_saving or not is_ours:
             return
-        self._saving = True
+        self._is_saving = True
         try:
             with torch.inference_mode(False), torch._C._DisableFuncTorch():
-                self._rewound.append(self._save(roots))
+                self._save_per_batch([root])
         finally:
-            self._saving = False
-
-    def _noticing(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        known, is_compiling = self._known, torch.compiler.is_dynamo_compiling
-
-        @wraps(method)
-        def noticing(module: nn.Module, /, *args: Any, **options: Any) -> Any:
-            if not is_compiling() and id(module) not in known and "_modules" in vars(module):
-                self._save_late([module])
-            return method(module, *args, **options)
-
-        return noticing
-
-    def _making(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(method)
-        def making(module: nn.Module, /, *args: Any, **options: Any) -> Any:
-            self._known.add(id(module))
-            return method(module, *args, **options)
-
-        return making
-
-    def _before_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
-        """A loss may train a second model, such as a critic."""
-        if id(optimizer.state) not in self._search.seen:
-            self._save_late([vars(optimizer)])
+            self._is_saving = False
 
 
-def _without_shards(found: list[Any]) -> list[Any]:
-    """FSDP swaps a second model's parameters as it runs, and keeps its own record of that."""
-    units = [v for v in found if is_a(v, nn.Module) and hasattr(type(v), "_get_fsdp_state")]
-    held = [module._parameters for unit in units for module in unit.modules()]
-    left = {id(value) for parameters in held for value in (parameters, *parameters.values())}
-    return [value for value in found if id(value) not in left] if left else found
+def _without_fsdp_parameters(found: Found) -> Found:
+    """Leave out a second model's sharded parameters, which FSDP swaps and keeps its record of."""
+    left_out: set[int] = set()
+    for unit in found.modules:
+        if hasattr(type(unit), "_get_fsdp_state"):
+            for module in unit.modules():
+                left_out.add(id(module._parameters))
+                left_out.update(map(id, module._parameters.values()))
+    if not left_out:
+        return found
+    return replace(
+        found,
+        holders=[holder for holder in found.holders if id(holder) not in left_out],
+        tensors=[tensor for tensor in found.tensors if id(tensor) not in left_out],
+    )
 
 
-def _prepare(modules: list[nn.Module]) -> None:
-    """Stop what only a training step can do. Only attributes change, and they are restored."""
+def _disable_training_features(modules: list[nn.Module]) -> None:
+    """Switch off what works only in a real training step: SyncBatchNorm's exchange, and Opacus.
+
+    Opacus collects a gradient per row beside the real one, and raises outside training. Only
+    attributes change here, and the modules' snapshot restores those.
+    """
     disable_sync_batch_norm(modules)
     for module in modules:
-        if type(module).__name__ == "GradSampleModuleExpandedWeights":  # Opacus with no hooks
-            vars(module)["forward"] = partial(module.get_submodule("_module"))
-        for hooks in (vars(module).get(kind) or {} for kind in _MODULE_HOOKS):
-            for key in [key for key, hook in hooks.items() if _is_per_sample(hook)]:
-                del hooks[key]
+        attributes = vars(module)
+        if type(module).__name__ == "GradSampleModuleExpandedWeights":  # Opacus without hooks
+            attributes["forward"] = partial(module.get_submodule("_module"))
+        for kind in ("_forward_hooks", "_backward_hooks"):
+            hooks = attributes.get(kind) or {}
+            for key, hook in list(hooks.items()):
+                if _is_from_opacus(hook):
+                    del hooks[key]
 
 
-def _is_per_sample(hook: Any) -> bool:
-    """Opacus's hooks collect a gradient per row beside the real one, and raise outside training."""
-    return package_of(hook.func if is_a(hook, partial) else hook) == "opacus"
+def _is_from_opacus(hook: Any) -> bool:
+    if is_a(hook, partial):
+        hook = hook.func
+    return package_of(hook) == "opacus"

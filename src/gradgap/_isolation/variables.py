@@ -1,4 +1,4 @@
-"""The variables that a function uses: its globals, and those that it closes over."""
+"""Finds the global and closure variables that a function uses, by reading its bytecode."""
 
 import dis
 import signal
@@ -8,83 +8,96 @@ import types
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 _UNSET = object()
 _LOADS = {"LOAD_GLOBAL", "LOAD_DEREF"}
 _STORES = {"STORE_GLOBAL", "STORE_DEREF"}
-_ADDING = {"append", "add", "extend"}
-_RECORDS = {int, float, list, set, dict, Counter, defaultdict}
-_STOPS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
-_SIGNALS = [getattr(signal, name) for name in _STOPS if hasattr(signal, name)]
+_ADDING_METHODS = {"append", "add", "extend"}
+_LOG_TYPES = {int, float, list, set, dict, Counter, defaultdict}
+_STOP_SIGNALS = [
+    getattr(signal, name)
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+    if hasattr(signal, name)
+]
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 class Variable:
-    """A name and its present value: a global, a cell's contents, a slot or a class attribute."""
+    """The saved value of one name: a global, a closure variable, a slot or a class attribute.
+
+    Args:
+        owner: a dict of globals, a closure's cell, an object with slots, or a class.
+    """
 
     def __init__(self, owner: Any, name: str) -> None:
-        self._owner, self.name = owner, name
+        self._owner = owner
+        self._name = name
         self.is_attribute = type(owner) not in (dict, types.CellType)
         self.value = self._read()
 
     def restore(self) -> None:
         now = self._read()
-        if now is self.value or (now is True and self.name in signal_flags()):
+        if now is self.value or (now is True and self._name in signal_flags()):
             return
         owner = self._owner
-        kind = type if isinstance(owner, type) else object  # which passes a frozen dataclass
+        # The base class's own methods, since a frozen dataclass's would refuse.
+        base: Any = type if isinstance(owner, type) else object
         if type(owner) is dict and self.value is _UNSET:
-            del owner[self.name]
+            del owner[self._name]
         elif type(owner) is dict:
-            owner[self.name] = self.value
+            owner[self._name] = self.value
         elif self.value is _UNSET:
-            kind.__delattr__(owner, self.name)
+            base.__delattr__(owner, self._name)
         else:
-            kind.__setattr__(owner, self.name, self.value)
+            base.__setattr__(owner, self._name, self.value)
 
     def _read(self) -> Any:
         if type(self._owner) is dict:
-            return self._owner.get(self.name, _UNSET)
+            return self._owner.get(self._name, _UNSET)
         if isinstance(self._owner, type):
-            return vars(self._owner).get(self.name, _UNSET)
+            return vars(self._owner).get(self._name, _UNSET)
         with suppress(AttributeError, ValueError):  # an empty slot or cell
-            return object.__getattribute__(self._owner, self.name)
+            return object.__getattribute__(self._owner, self._name)
         return _UNSET
 
 
-class Memo:
-    """A function under ``functools.cache``. If it has kept nothing so far, it is left that way."""
+class CachedFunction:
+    """A function under ``functools.cache``. If its cache was empty, ``restore`` empties it."""
 
     def __init__(self, function: Any) -> None:
-        self._function, self._was_empty = function, not function.cache_info().currsize
+        self._function = function
+        self._was_empty = function.cache_info().currsize == 0
 
     def restore(self) -> None:
         if self._was_empty:
             self._function.cache_clear()
 
 
-class _Names(NamedTuple):
-    """How some code uses names."""
+@dataclass(frozen=True)
+class _NameUse:
+    """How some code uses global and closure variables."""
 
-    used: tuple[str, ...]
+    loaded: tuple[str, ...]
+    """The variables that it loads, in the order of their first use."""
     read: frozenset[str]
-    """Those that it does more with than add to them."""
+    """The variables that it does more with than add to them."""
     assigned: frozenset[str]
-    """Variables, and attributes too."""
+    """The variables and attributes that it assigns."""
 
 
 def used_by(function: types.FunctionType, *, with_globals: bool) -> Iterator[Any]:
-    """The values that a function reads, and a ``Variable`` for each name that it also assigns.
+    """Yield the values that a function reads, and a ``Variable`` for each that it also assigns.
 
     A number or plain container that it only adds to, as in ``losses.append(loss)``, is left out.
     That is its output, like what it prints, and no loss depends on it.
     """
     code = function.__code__
-    names = _names(code)
+    use = _name_use(code)
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-    for name in names.used:
+    for name in use.loaded:
         if name in cells:
             variable = Variable(cells[name], "cell_contents")
         elif with_globals:
@@ -92,70 +105,84 @@ def used_by(function: types.FunctionType, *, with_globals: bool) -> Iterator[Any
         else:
             continue
         value = variable.value
-        if name not in names.read and type(value) in _RECORDS:
+        if name not in use.read and type(value) in _LOG_TYPES:
             continue
         yield value
-        if name in names.assigned:
+        if name in use.assigned:
             yield variable
-        if type(value) is types.ModuleType and is_users(value.__name__):  # as in state.step += 1
-            yield from (vars(value).get(attribute) for attribute in code.co_names)
-            yield from (Variable(vars(value), n) for n in code.co_names if n in names.assigned)
+        if type(value) is types.ModuleType and is_user_module(value.__name__):
+            # As in "import state" and then "state.step += 1".
+            for attribute in code.co_names:
+                yield vars(value).get(attribute)
+                if attribute in use.assigned:
+                    yield Variable(vars(value), attribute)
 
 
-def enclosed(function: types.FunctionType) -> list[Any]:
-    """The values that a function closes over."""
+def closure_values(function: types.FunctionType) -> list[Any]:
+    """Return the values that a function closes over."""
     return [Variable(cell, "cell_contents").value for cell in function.__closure__ or ()]
 
 
 def signal_flags() -> set[str]:
-    """The names that signal handlers set. A request to stop may come in a probe, and must last."""
-    codes = [getattr(signal.getsignal(number), "__code__", None) for number in _SIGNALS]
-    codes = [code for code in codes if isinstance(code, types.CodeType)]
-    return {name for code in codes for name in _names(code).assigned}
+    """Return the names that signal handlers assign. A request to stop must outlast the probe."""
+    names: set[str] = set()
+    for number in _STOP_SIGNALS:
+        code = getattr(signal.getsignal(number), "__code__", None)
+        if isinstance(code, types.CodeType):
+            names |= _name_use(code).assigned
+    return names
 
 
 @cache
-def is_users(module: str) -> bool:
-    """Whether the Python module of this name is the user's own code, and not an installed one."""
-    package = module.partition(".")[0]
-    file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
+def is_user_module(name: str) -> bool:
+    """Return whether the Python module of this name is the user's own code, and not installed."""
+    package = name.partition(".")[0]
     if package == "__main__":
         return True
     if package == "gradgap":
         return False
-    if not isinstance(file, str):
-        top = getattr(sys.modules.get(package), "__dict__", {}).get("__file__")
-        return is_users(package) if isinstance(top, str) else package not in sys.stdlib_module_names
-    installed = "site-packages" in file or "dist-packages" in file
-    return not (installed or file.startswith(_STANDARD_LIBRARY))
+    file = _file_of(name) or _file_of(package)
+    if file is None:
+        return package not in sys.stdlib_module_names
+    is_installed = "site-packages" in file or "dist-packages" in file
+    return not (is_installed or file.startswith(_STANDARD_LIBRARY))
+
+
+def _file_of(module_name: str) -> str | None:
+    # Not getattr(module, "__file__"), which would make a lazy module load.
+    file = getattr(sys.modules.get(module_name), "__dict__", {}).get("__file__")
+    return file if isinstance(file, str) else None
 
 
 @lru_cache(maxsize=4096)
-def _names(code: types.CodeType) -> _Names:
+def _name_use(code: types.CodeType) -> _NameUse:
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    # In "total += x", the name is loaded and stored at one place in the source.
     stored_at = {step.positions for step in steps if step.opname in _STORES}
-    used = [step.argval for step in steps if step.opname in _LOADS]
-    read = {
-        step.argval
-        for place, step in enumerate(steps)
-        if step.opname in _LOADS
-        and not (step.positions in stored_at or _adds(steps[place + 1 : place + 3]))
-    }
-    assigned = {step.argval for step in steps if step.opname in (*_STORES, "STORE_ATTR")}
+    loaded = []
+    read = set()
+    assigned = set()
+    for index, step in enumerate(steps):
+        if step.opname in _LOADS:
+            loaded.append(step.argval)
+            # In "total += x", the name is loaded and stored at one position in the source.
+            only_adds = step.positions in stored_at or _adds_to_it(steps[index + 1 : index + 3])
+            if not only_adds:
+                read.add(step.argval)
+        elif step.opname in _STORES or step.opname == "STORE_ATTR":
+            assigned.add(step.argval)
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):  # a comprehension, or a function inside this one
-            inner = _names(constant)
-            used += inner.used
+            inner = _name_use(constant)
+            loaded += inner.loaded
             read |= inner.read
             assigned |= inner.assigned
-    outer = tuple(name for name in dict.fromkeys(used) if name not in code.co_cellvars)
-    return _Names(outer, frozenset(read), frozenset(assigned))
+    not_local = [name for name in dict.fromkeys(loaded) if name not in code.co_cellvars]
+    return _NameUse(tuple(not_local), frozenset(read), frozenset(assigned))
 
 
-def _adds(following: Sequence[dis.Instruction]) -> bool:
-    """Whether a value that was just loaded is used as in ``x.append(…)`` or ``x[0] += …``."""
+def _adds_to_it(following: Sequence[dis.Instruction]) -> bool:
+    """Return whether the value just loaded is used as in ``x.append(…)`` or ``x[0] += …``."""
     first, last = following[0], following[-1]
     if first.opname in ("LOAD_METHOD", "LOAD_ATTR"):
-        return first.argval in _ADDING
-    return last.opname == "STORE_SUBSCR" or (last.opname, last.arg) == ("COPY", 2)
+        return first.argval in _ADDING_METHODS
+    return last.opname == "STORE_SUBSCR" or (last.opname == "COPY" and last.arg == 2)
