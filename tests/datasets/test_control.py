@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset, random_
 import gradgap
 from gradgap import Batches
 from gradgap._datasets.control import control_fault
-from gradgap._datasets.data_sets import read_data_sets
+from gradgap._datasets.forms import read_data_sets
 from gradgap._datasets.overlap import overlap_notes
 
 from oracles import snapshot

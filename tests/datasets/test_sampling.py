@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gradgap._datasets.rows import Columns, Rows
-from gradgap._datasets.sampling import Sampler
+from gradgap._datasets.sampling import ChunkSampler
 
 
 def sampler(sizes, samples, seed=0, ids=None):
@@ -12,7 +12,7 @@ def sampler(sizes, samples, seed=0, ids=None):
         name: Rows((Columns(None, size),), clusters=ids and ids[:size])
         for name, size in zip(("train", "held_out", "control"), sizes, strict=True)
     }
-    return Sampler(data, samples=samples, seed=seed)
+    return ChunkSampler(data, samples=samples, seed=seed)
 
 
 def rows_of(chunks):

@@ -1,26 +1,34 @@
-"""The forms in which users give their data, read as numbered rows, and samples of those."""
+"""Reads each form in which users give their data as numbered ``Rows``, and samples from those."""
 
+from gradgap._datasets.batches import Batches
 from gradgap._datasets.control import control_fault
-from gradgap._datasets.data_sets import data_notes, default_batch_size, read_data_sets
-from gradgap._datasets.forms import Clustered, as_rows, names_data_sets
-from gradgap._datasets.overlap import overlap_notes
-from gradgap._datasets.rows import Columns, Examples, Indices, Part, Rows, reading
+from gradgap._datasets.forms import Clustered, as_rows, names_data_sets, read_data_sets
+from gradgap._datasets.overlap import data_notes, overlap_notes
+from gradgap._datasets.rows import (
+    Columns,
+    Examples,
+    Indices,
+    Part,
+    Rows,
+    default_batch_size,
+    first_row,
+    reading,
+)
 from gradgap._datasets.sampling import (
     Chunk,
+    ChunkSampler,
     MemberSampler,
-    Sampler,
     covers,
     derived_generator,
     derived_seed,
     drawn,
-    first_row,
     fixed_sample,
 )
-from gradgap._datasets.streams import Batches
 
 __all__ = [
     "Batches",
     "Chunk",
+    "ChunkSampler",
     "Clustered",
     "Columns",
     "Examples",
@@ -28,7 +36,6 @@ __all__ = [
     "MemberSampler",
     "Part",
     "Rows",
-    "Sampler",
     "as_rows",
     "control_fault",
     "covers",

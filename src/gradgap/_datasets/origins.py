@@ -1,8 +1,8 @@
-"""Where a data set's rows are kept, found without loading an example."""
+"""Finds where a data set's rows are kept, without loading an example."""
 
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterator, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,41 +22,48 @@ _FEWEST_NUMBERS = 5
 
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """Some rows of a data set, which are rows of one dataset that wraps no other."""
+    """Some rows of a data set, traced to one dataset that wraps no other."""
 
-    source: Any
+    dataset: Any
     rows: Indices
     """Their numbers in the data set."""
     indices: Indices
-    """Their numbers in ``source``."""
+    """Their indices in ``dataset``."""
 
     @property
     def columns(self) -> list[Any] | None:
-        """The arrays that reading a row only indexes, if that is all it does."""
-        if isinstance(self.source, Columns):
-            return [leaf for leaf in leaves(self.source.tree) if is_column(leaf)]
-        return list(self.source.tensors) if type(self.source) is TensorDataset else None
+        """The arrays that hold the rows, if reading a row does nothing but index them."""
+        if isinstance(self.dataset, Columns):
+            return [leaf for leaf in leaves(self.dataset.tree) if is_column(leaf)]
+        if type(self.dataset) is TensorDataset:
+            return list(self.dataset.tensors)
+        return None
 
 
 def origins(data: Rows, *, through_wrappers: bool = False) -> Iterator[Origin]:
-    """``through_wrappers`` also looks inside a user's dataset that transforms another's rows."""
+    """Trace all rows through ``Subset`` and ``ConcatDataset``.
+
+    ``through_wrappers`` also looks inside a user's dataset that transforms another's rows.
+    """
     start = 0
     for part in data.parts:
         own = np.arange(len(part))
         if isinstance(part, Columns):
             yield Origin(part, start + own, own)
         else:
-            yield from _innermost(Origin(part.dataset, start + own, part.indices), through_wrappers)
+            yield from _trace(Origin(part.dataset, start + own, part.indices), through_wrappers)
         start += len(part)
 
 
-def _innermost(outer: Origin, through_wrappers: bool) -> Iterator[Origin]:
-    dataset, rows, indices = outer.source, outer.rows, outer.indices
+def _trace(outer: Origin, through_wrappers: bool) -> Iterator[Origin]:
+    dataset = outer.dataset
+    indices = outer.indices
     if type(dataset) is ConcatDataset:
         start = 0
         for member, stop in zip(dataset.datasets, dataset.cumulative_sizes, strict=True):
-            own = (indices >= start) & (indices < stop)
-            yield from _innermost(Origin(member, rows[own], indices[own] - start), through_wrappers)
+            is_own = (indices >= start) & (indices < stop)
+            own = Origin(member, outer.rows[is_own], indices[is_own] - start)
+            yield from _trace(own, through_wrappers)
             start = stop
         return
     inner: Any = None
@@ -64,77 +71,85 @@ def _innermost(outer: Origin, through_wrappers: bool) -> Iterator[Origin]:
     if type(dataset) is Subset:
         inner, chosen = dataset.dataset, dataset.indices
     elif through_wrappers:
-        inner, chosen = _wrapped(dataset)
+        inner, chosen = _wrapped_dataset(dataset)
     if inner is None:
         yield outer
         return
     if chosen is not None:
         listed = chosen.tolist() if isinstance(chosen, ARRAYS) else chosen
         indices = np.array([int(index) for index in listed], dtype=np.intp)[indices]
-    yield from _innermost(Origin(inner, rows, indices % max(len(inner), 1)), through_wrappers)
+    indices = indices % max(len(inner), 1)  # a negative index counts from the end
+    yield from _trace(Origin(inner, outer.rows, indices), through_wrappers)
 
 
-def _wrapped(dataset: Any) -> tuple[Any, Any]:
-    """The one dataset inside this one, and which of its rows it takes, if not all."""
+def _wrapped_dataset(dataset: Any) -> tuple[Any, Any]:
+    """Return the one dataset inside this one, and which of its rows it takes, if not all.
+
+    Both are ``None`` if it does not look like a wrapper.
+    """
     attributes = getattr(dataset, "__dict__", {})
-    inner: list[Any] = list(filter(_is_dataset, attributes.values()))
-    if len(inner) != 1 or inner[0] is dataset:
+    held = [v for v in attributes.values() if isinstance(v, Dataset) and isinstance(v, Sized)]
+    if len(held) != 1 or held[0] is dataset:
         return None, None
+    (inner,) = held
     chosen = attributes.get("indices")
     if isinstance(chosen, (list, range, *ARRAYS)) and np.shape(chosen) == (len(dataset),):
-        return inner[0], chosen
-    return (inner[0], None) if len(inner[0]) == len(dataset) else (None, None)
-
-
-def _is_dataset(value: Any) -> bool:
-    return isinstance(value, Dataset) and isinstance(value, Sized)
+        return inner, chosen
+    if len(inner) == len(dataset):
+        return inner, None
+    return None, None
 
 
 def stored_columns(dataset: Any) -> tuple[list[Any], list[str]] | None:
-    """The inputs that a user's dataset makes its rows from: arrays, texts or names of files.
+    """Return the columns that a user's dataset makes its rows from: arrays, texts or file names.
 
-    With them come the texts that say where such files are. ``None`` if it keeps only labels or
-    row numbers, which say nothing about which rows these are.
+    With them come its texts that may say in which folder such files are. Returns ``None`` if it
+    keeps only labels or row numbers, which say nothing about which rows these are.
     """
     attributes = list(getattr(dataset, "__dict__", {}).values())
     columns = [column for value in attributes for column in _columns_in(value, len(dataset))]
-    values = [value for column in columns for value in _first_row(column)]
+    first_row = [value for column in columns for value in _first_entries(column)]
     folders = []
-    if not any(map(is_column, values)):
-        if not any(isinstance(value, _TEXT) for value in values) and len(values) < _FEWEST_NUMBERS:
+    if not any(map(is_column, first_row)):
+        has_text = any(isinstance(value, _TEXT) for value in first_row)
+        if not has_text and len(first_row) < _FEWEST_NUMBERS:
             return None
         folders = [str(value) for value in attributes if isinstance(value, _TEXT)]
-    return [_hashed(column) if _is_table(column) else column for column in columns], folders
+    return [_hash_table(column) if _is_table(column) else column for column in columns], folders
 
 
 def _columns_in(value: Any, length: int) -> list[Any]:
-    """The value if it has an entry per row, or else those that it holds."""
-    if _has_entries(value, length):
+    """Return the value if it has an entry per row, or else those of its items that have."""
+    if _has_entry_per_row(value, length):
         return [value]
     if type(value) in (list, tuple, dict) and len(value) <= _MOST_COLUMNS:
-        held = value.values() if isinstance(value, Mapping) else value
-        return [column for column in held if _has_entries(column, length)]
+        items = value.values() if isinstance(value, dict) else value
+        return [item for item in items if _has_entry_per_row(item, length)]
     return []
 
 
-def _has_entries(value: Any, length: int) -> bool:
-    if isinstance(value, torch.Tensor) and value.layout != torch.strided:
+def _has_entry_per_row(value: Any, length: int) -> bool:
+    if length == 0 or (isinstance(value, torch.Tensor) and value.layout != torch.strided):
         return False
-    return (is_column(value) or _is_table(value)) and len(value) == length > 0
+    return (is_column(value) or _is_table(value)) and len(value) == length
 
 
-def _first_row(column: Any) -> list[Any]:
+def _first_entries(column: Any) -> list[Any]:
+    """Return the values in a column's first row."""
     if _is_table(column):
         return list(column.iloc[:1].to_numpy().ravel())
-    return list(column[0]) if type(column[0]) in (list, tuple) else leaves(column[0])
+    if type(column[0]) in (list, tuple):
+        return list(column[0])
+    return leaves(column[0])
 
 
 def _is_table(value: Any) -> bool:
-    """A pandas table or column. Whoever has one has imported the package."""
+    """Return whether this is a pandas DataFrame or Series. Whoever has one has imported pandas."""
     return isinstance(value, getattr(sys.modules.get("pandas.core.generic"), "NDFrame", ()))
 
 
-def _hashed(table: Any) -> Any:
+def _hash_table(table: Any) -> Any:
+    """Return a hash of each row of a DataFrame or Series."""
     hash_rows = sys.modules["pandas"].util.hash_pandas_object
     try:
         return hash_rows(table, index=False).to_numpy()

@@ -1,110 +1,195 @@
-"""Finds rows that are in two data sets. They make both look more alike than they are."""
+"""Finds rows that are in two data sets, which make those look more alike than they are."""
 
+import math
 import os
-from collections import Counter
 from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.nn.utils.rnn import PackedSequence
 
 from gradgap._datasets.origins import Origin, origins, stored_columns
-from gradgap._datasets.rows import Indices, Rows, reading
+from gradgap._datasets.rows import NUMERIC_KINDS, Indices, Rows, reading
 from gradgap._evidence import CONTROL, TRAIN
 from gradgap._trees import SCALARS, leaves
 
-# Past these, the search would be felt: contents go uncompared, and then all rows do.
+# The contents of a larger column are not compared, and a longer data set is left out.
 _MOST_BYTES = 2**30
 MOST_ROWS = 1_000_000
 
-MISLED = "the cosines and the verdict"
+# A quick key reads this many of a row's entries in each column, and mixes them with an odd number.
+_QUICK_ENTRIES = 16
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
-Keys = Counter[Hashable]
-"""How many rows have each key. Equal keys stand for equal rows."""
+_MISLED = "the cosines and the verdict"
+
+Keys = NDArray[np.int64]
+"""A number per row. Equal keys stand for equal rows."""
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """How many rows of one data set are also in another."""
+
+    rows: int
+    shared: int
+    is_beyond_chance: bool
+
+    @classmethod
+    def of(cls, keys: Keys, others: Keys) -> "Overlap":
+        shared = int(np.isin(keys, others).sum())
+        # Discrete data repeats rows by chance, between data sets as often as within one.
+        repeated_share = float(_is_repeated(others).mean())
+        by_chance = 3 + (2 * repeated_share + 0.01) * len(keys)
+        return cls(len(keys), shared, shared > by_chance)
+
+
+def data_notes(data: Mapping[str, Rows], misled: str = _MISLED) -> list[str]:
+    """Return each data set's own notes, and the ``overlap_notes``."""
+    own_notes = [note for rows in data.values() for note in rows.notes]
+    return own_notes + overlap_notes(data, misled)
 
 
 def overlap_notes(
-    data: Mapping[str, Rows], misled: str = MISLED, *, control_judged: bool = False
+    data: Mapping[str, Rows], misled: str = _MISLED, *, control_judged: bool = False
 ) -> list[str]:
-    """``control_judged`` leaves the control's training rows for ``control_fault`` to name."""
-    counts = {name: row_keys(rows, name) for name, rows in data.items() if len(rows) <= MOST_ROWS}
+    """Return a note for each pair of data sets that have rows in common.
+
+    Args:
+        misled: the results that such rows spoil, in the note's words.
+        control_judged: leave training rows in the control for ``control_fault`` to report.
+    """
+    keys = row_keys({name: rows for name, rows in data.items() if len(rows) <= MOST_ROWS})
     notes = []
-    for pair in combinations(counts, 2):
-        if control_judged and set(pair) == {TRAIN, CONTROL}:
+    for first, second in combinations(keys, 2):
+        if control_judged and {first, second} == {TRAIN, CONTROL}:
             continue
-        small, large = sorted((counts[name] for name in pair), key=Counter.total)
-        if beyond_chance(small, large):
+        smaller, larger = sorted([keys[first], keys[second]], key=len)
+        overlap = Overlap.of(smaller, larger)
+        if overlap.is_beyond_chance:
             notes.append(
-                f"{pair[0]} and {pair[1]} have {shared(small, large):,} rows in common, so "
+                f"{first} and {second} have {overlap.shared:,} rows in common, so "
                 f"{misled} can mislead. Put each row in one data set only."
             )
     return notes
 
 
-def shared(keys: Keys, others: Keys) -> int:
-    """How many of these rows are among the others."""
-    return sum(count for key, count in keys.items() if key in others)
+def row_keys(data: Mapping[str, Rows], *, stored: bool = False) -> dict[str, Keys]:
+    """Return keys for the rows of each data set. Only keys from one call can be compared.
 
+    A row is known by its contents if those lie in memory as columns, and else by where it comes
+    from. No example is loaded, since that may be slow or random. With ``stored``, a row of a user's
+    dataset is known by what that keeps for it, whatever transform it then applies.
 
-def beyond_chance(keys: Keys, others: Keys) -> bool:
-    """Discrete data repeats rows by chance, between data sets as often as within one."""
-    repeated = sum(count for count in others.values() if count > 1) / others.total()
-    return shared(keys, others) > 3 + (2 * repeated + 0.01) * keys.total()
-
-
-def row_keys(rows: Rows, name: str, *, stored: bool = False) -> Keys:
-    """Per row, its contents if those lie in memory as columns, else where it comes from.
-
-    No example is loaded, since that may be slow or random. With ``stored``, a row of a user's
-    dataset is taken to be what that keeps for it, whatever transform it then applies.
+    Most rows differ from all others in a few of their entries, so those are hashed first. Only the
+    rows that this leaves with equal keys are then hashed in full.
     """
-    with reading(name):
-        found = origins(rows, through_wrappers=stored)
-        return Counter(key for origin in found for key in _keys(origin, stored))
+    found: list[tuple[str, _RowIdentities, Keys]] = []
+    for name, rows in data.items():
+        with reading(name):
+            for origin in origins(rows, through_wrappers=stored):
+                identities = _identify(origin, stored)
+                found.append((name, identities, identities.quick_keys()))
+    if not found:
+        return {}
+
+    is_repeated = _is_repeated(np.concatenate([keys for _, _, keys in found]))
+    by_name: dict[str, list[Keys]] = {name: [] for name in data}
+    start = 0
+    for name, identities, keys in found:
+        doubtful = np.flatnonzero(is_repeated[start : start + len(keys)])
+        with reading(name):
+            keys[doubtful] = identities.full_keys(doubtful)
+        by_name[name].append(keys)
+        start += len(keys)
+    return {name: np.concatenate(keys) for name, keys in by_name.items()}
 
 
-def _keys(origin: Origin, stored: bool) -> list[Hashable]:
-    source, indices = origin.source, origin.indices
+def _is_repeated(keys: Keys) -> NDArray[np.bool_]:
+    """Return for each key whether it occurs more than once."""
+    _, inverse, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    return counts[inverse] > 1
+
+
+@dataclass(frozen=True, eq=False)
+class _RowIdentities:
+    """What identifies some rows: a label that they share, and their entries in some columns."""
+
+    label: Hashable
+    columns: list[Any]
+    indices: Indices
+
+    def quick_keys(self) -> Keys:
+        """Return a hash of a few entries of each row. Rows that differ may get the same one."""
+        keys = np.full(len(self.indices), hash(self.label), np.int64).view(np.uint64)
+        for column in filter(_is_numeric_array, self.columns):
+            array = np.asarray(column)[..., None]  # so that even a single number has an index
+            row_shape = array.shape[1:]
+            size = math.prod(row_shape)
+            # Spread at random, since even steps could all fall on the blank edge of an image.
+            chosen = np.random.default_rng(0).choice(size, min(size, _QUICK_ENTRIES), replace=False)
+            for flat_index in chosen:
+                entries = array[self.indices, *np.unravel_index(flat_index, row_shape)]
+                keys = (keys ^ _as_unsigned(entries)) * _MULTIPLIER
+                keys ^= keys >> np.uint64(32)
+        return keys.view(np.int64)
+
+    def full_keys(self, positions: Indices) -> list[int]:
+        """Return a hash of all the entries of the rows at these positions."""
+        indices = self.indices[positions].tolist()
+        hashes = [[hash(self.label)] * len(indices)]
+        for column in self.columns:
+            if _is_numeric_array(column):
+                hashes.append([hash(column[index].tobytes()) for index in indices])
+            else:
+                hashes.append([hash(contents(column[index])) for index in indices])
+        return [hash(row) for row in zip(*hashes, strict=True)]
+
+
+def _identify(origin: Origin, stored: bool) -> _RowIdentities:
+    dataset = origin.dataset
+    indices = origin.indices
     if origin.columns is not None:
-        return _column_keys(origin.columns, indices)
-    if type(source) is list:
-        return [id(source[index]) for index in indices.tolist()]
-    if stored and (kept := stored_columns(source)):
-        columns, folders = kept
-        keys = _column_keys(columns, indices)
-        return [(key, *folders) for key in keys] if folders else keys
-    return [(id(source), index) for index in indices.tolist()]
+        return _by_contents((), origin.columns, indices)
+    if type(dataset) is list:  # the same example may be in several lists
+        return _by_number("object", [id(dataset[index]) for index in indices.tolist()])
+    kept = stored_columns(dataset) if stored else None
+    if kept is None:
+        return _by_number(id(dataset), indices)
+    columns, folders = kept
+    return _by_contents(tuple(folders), columns, indices)
 
 
-def _column_keys(columns: list[Any], indices: Indices) -> list[Hashable]:
-    if not all(map(_readable, columns)):
-        origin = tuple(map(id, columns))
-        return [(origin, index) for index in indices.tolist()]
-    return list(zip(*(_hashes(column, indices) for column in columns), strict=True))
+def _by_contents(label: Hashable, columns: list[Any], indices: Indices) -> _RowIdentities:
+    if all(map(_is_cheap_to_read, columns)):
+        return _RowIdentities(label, [_as_numpy(column) for column in columns], indices)
+    return _by_number((label, *map(id, columns)), indices)
 
 
-def _readable(column: Any) -> bool:
+def _by_number(label: Hashable, numbers: Indices | list[int]) -> _RowIdentities:
+    return _RowIdentities(label, [np.array(numbers, np.uint64)], np.arange(len(numbers)))
+
+
+def _is_cheap_to_read(column: Any) -> bool:
     if isinstance(column, torch.Tensor):
         return column.layout == torch.strided and column.is_cpu and column.nbytes <= _MOST_BYTES
-    if isinstance(column, np.ndarray) or not column:
-        return getattr(column, "nbytes", 0) <= _MOST_BYTES
-    return len(column) * sum(map(len, contents(column[0]))) <= _MOST_BYTES
-
-
-def _hashes(column: Any, indices: Indices) -> list[int]:
-    column = _numpy(column)
-    if isinstance(column, np.ndarray) and column.dtype.kind in "biufc":
-        return [hash(column[index].tobytes()) for index in indices.tolist()]
-    return [hash(contents(column[index])) for index in indices.tolist()]
+    if isinstance(column, np.ndarray):
+        return column.nbytes <= _MOST_BYTES
+    if not column:
+        return True
+    row_bytes = sum(map(len, contents(column[0])))
+    return len(column) * row_bytes <= _MOST_BYTES
 
 
 def contents(tree: Any) -> tuple[bytes, ...]:
-    """The values in an example or a batch. An object that is no value counts by its class."""
+    """Return the values in an example or a batch as bytes. Any other object gives its class."""
     found = []
-    for leaf in map(_numpy, leaves(tree)):
-        if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc":
+    for leaf in map(_as_numpy, leaves(tree)):
+        if _is_numeric_array(leaf):
             found.append(leaf.tobytes())
         elif isinstance(leaf, PackedSequence):
             found += contents(leaf.data)
@@ -115,9 +200,21 @@ def contents(tree: Any) -> tuple[bytes, ...]:
     return tuple(found)
 
 
-def _numpy(value: Any) -> Any:
+def _as_numpy(value: Any) -> Any:
+    """Return a dense tensor as an array with the same bytes, and anything else as it is."""
     if not isinstance(value, torch.Tensor) or value.layout != torch.strided or value.is_nested:
         return value
-    # NumPy has no bfloat16.
-    same_bits = value.view(torch.int16) if value.dtype == torch.bfloat16 else value
-    return same_bits.numpy(force=True)
+    if value.dtype == torch.bfloat16:  # which NumPy lacks
+        value = value.view(torch.int16)
+    return value.numpy(force=True)
+
+
+def _is_numeric_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in NUMERIC_KINDS
+
+
+def _as_unsigned(numbers: NDArray[Any]) -> NDArray[Any]:
+    """Return the bytes of each number as an unsigned integer. Of a wider one, the first eight."""
+    if numbers.itemsize <= 8:
+        return numbers.view(f"u{numbers.itemsize}")
+    return numbers.view(np.uint64)[:: numbers.itemsize // 8]

@@ -1,4 +1,4 @@
-"""Runs a private copy of a sampler, to see what it draws. The user's own does not notice."""
+"""Runs a private copy of an unknown sampler for some epochs, and counts what it draws."""
 
 import copy
 import types
@@ -10,12 +10,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from torch import nn
 from torch.utils.data import BatchSampler, DataLoader, Sampler
 
-from gradgap._datasets.loader_wrappers import is_named, whole_sampler
 from gradgap._datasets.rows import Indices
+from gradgap._datasets.wrappers import is_known_class, unsharded_sampler
 from gradgap._errors import GradgapError, describe
+from gradgap._evidence import Floats
 from gradgap._isolation import (
     GENERATORS,
     LIBRARIES,
@@ -26,9 +29,25 @@ from gradgap._isolation import (
 )
 from gradgap._trees import ARRAYS, SCALARS
 
-# An epoch that outlasts its sampler's length and both of these is taken to be endless.
+# An epoch is taken to be endless once it outlasts its sampler's length and both of these.
 _ENDLESS_DRAWS = 2**17
 _ENDLESS_PASSES = 4
+
+# Counts that are the same in every epoch are believed after this many draws or epochs.
+_STEADY_DRAWS = 2**12
+_STEADY_EPOCHS = 32
+
+# Random counts are believed after this many draws, if at most this share of rows came only once.
+_RANDOM_DRAWS = 2**18
+_SHARE_SEEN_ONCE = 0.01
+
+# Counting stops at these: the draws or the passes over the data, whichever is more, or the epochs.
+_MOST_DRAWS = 2**24
+_MOST_PASSES = 4
+_MOST_EPOCHS = 1024
+
+# Two counts differ clearly if their square roots differ by this: three Poisson standard deviations.
+_CLEAR_GAP = 1.5
 
 # A larger array holds data, not an order of rows, and a deeper object is no part of the sampler.
 _LARGEST_COPY = 2**28
@@ -36,46 +55,51 @@ _DEEPEST_COPY = 4
 
 _SAMPLERS = (Sampler, BatchSampler)
 _NEVER_COPIED = (type, types.ModuleType, types.FunctionType, nn.Module, DataLoader)
-_RANK_COUNTS = ("num_replicas", "world_size")
 
 
 @dataclass(frozen=True, eq=False)
-class Epoch:
-    """What a sampler drew in one pass."""
+class DrawnEpoch:
+    """What a sampler drew in one epoch."""
 
     rows: Indices
-    sizes: Indices
-    """The length of each batch, end to end. For a sampler of single rows, all are 1."""
+    batch_sizes: Indices
+    """The length of each batch in ``rows``. For a sampler of single rows, all are 1."""
 
 
-def as_epoch(drawn: Iterable[Any], length: int, name: str) -> Epoch:
-    """``drawn`` holds row numbers or batches of them, for a dataset of this length."""
-    items = drawn.tolist() if isinstance(drawn, ARRAYS) else list(drawn)
+def as_epoch(drawn: Iterable[Any], length: int, name: str) -> DrawnEpoch:
+    """Read row numbers, or batches of them, that were drawn from a dataset of this length."""
+    items = _as_list(drawn)
     sizes = np.ones(len(items), np.intp)
     if items and np.iterable(items[0]) and not isinstance(items[0], tuple | str):
         sizes = np.array([len(batch) for batch in items], np.intp)
-        batches = (batch.tolist() if isinstance(batch, ARRAYS) else batch for batch in items)
-        items = [row for batch in batches for row in batch]
-    rows = np.empty((0, 0))
-    with suppress(ValueError):
-        rows = np.array(items, None if items else np.intp)
-    if rows.ndim != 1 or rows.dtype.kind not in "iu" or ((rows < -length) | (rows >= length)).any():
-        raise GradgapError(
-            f"The sampler of {name} gives keys that are not row numbers of its dataset. "
-            "Pass a list of the examples, or gradgap.Batches(loader)."
-        )
-    return Epoch(rows.astype(np.intp) % max(length, 1), sizes[sizes > 0])
+        items = [row for batch in items for row in _as_list(batch)]
+    if not items:
+        return DrawnEpoch(np.empty(0, np.intp), np.empty(0, np.intp))
+    with suppress(ValueError):  # the keys are ragged
+        rows = np.array(items)
+        are_integers = rows.ndim == 1 and rows.dtype.kind in "iu"
+        if are_integers and -length <= int(rows.min()) and int(rows.max()) < length:
+            return DrawnEpoch(rows.astype(np.intp) % length, sizes[sizes > 0])
+    raise GradgapError(
+        f"The sampler of {name} gives keys that are not row numbers of its dataset. "
+        "Pass a list of the examples, or gradgap.Batches(loader)."
+    )
+
+
+def _as_list(values: Iterable[Any]) -> list[Any]:
+    listed: list[Any] = values.tolist() if isinstance(values, ARRAYS) else list(values)
+    return listed
 
 
 @contextmanager
 def replayed(sampler: Any, dataset: Any, name: str, *, batched: bool = False) -> Iterator["Replay"]:
-    """A replay of a sampler, or if ``batched`` of a batch sampler."""
-    copier = _Copier(shared=with_wrapped(dataset))
-    twin = copier.copied(sampler)
+    """Yield a replay of a sampler, or of a batch sampler. The user's own does not notice."""
+    copier = _SamplerCopier(shared=with_wrapped(dataset))
+    own_sampler = copier.copy(sampler)
     try:
         # The copy still shares the dataset, and whatever its code names.
-        with untouched(twin, dataset) as generators:
-            yield Replay(twin, copier.objects, generators, len(dataset), name, batched)
+        with untouched(own_sampler, dataset) as generators:
+            yield Replay(own_sampler, copier.objects, generators, len(dataset), name, batched)
     except GradgapError:
         raise
     except Exception as error:
@@ -88,82 +112,173 @@ def replayed(sampler: Any, dataset: Any, name: str, *, batched: bool = False) ->
 
 @dataclass(frozen=True, eq=False)
 class Replay:
-    """A copy of a sampler that draws for all ranks."""
+    """A copy of a sampler, which draws for all ranks."""
 
     sampler: Any
     objects: list[Any]
     """The sampler and its helpers, all of them copies."""
     generators: Generators
-    length: int
-    """That of the dataset."""
+    dataset_length: int
     name: str
     batched: bool
 
-    def epoch(self, number: int) -> Epoch:
-        """The draws of all ranks in this epoch. They depend on no generator of the user's."""
-        sharded = [value for value in self.objects if _ranks(value) > 1]
+    def epoch(self, number: int) -> DrawnEpoch:
+        """Return the draws of all ranks in this epoch. They depend on no generator's state."""
+        sharded = [value for value in self.objects if _world_size(value) > 1]
         drawn = []
-        for rank in range(max(map(_ranks, sharded), default=1)):
+        for rank in range(max(map(_world_size, sharded), default=1)):
             for value in sharded:
                 value.rank = rank
             self.generators.seed_all(number)
             for value in self.objects:
                 if hasattr(value, "set_epoch"):
                     value.set_epoch(number)
-            drawn += self._one_pass()
-        return as_epoch(drawn, self.length, self.name)
+            drawn += self._iterate()
+        return as_epoch(drawn, self.dataset_length, self.name)
 
-    def _one_pass(self) -> list[Any]:
+    def _iterate(self) -> list[Any]:
         # Whole passes, so that an endless chain of permutations draws each row equally often.
-        length = max(self.length, 1)
+        length = max(self.dataset_length, 1)
         most_rows = length * max(_ENDLESS_PASSES, _ENDLESS_DRAWS // length)
-        promised = _promised(self.sampler)
-        drawn, rows = [], 0
+        stated_length = _stated_length(self.sampler)
+        drawn = []
+        rows = 0
         for item in self.sampler:
             if self.batched or isinstance(item, list):
-                item = item.tolist() if isinstance(item, ARRAYS) else list(item)  # it may be reused
+                item = _as_list(item)  # the sampler may fill the same list again
                 rows += len(item) or 1
             else:
                 rows += 1
             drawn.append(item)
-            if rows >= most_rows and len(drawn) >= promised:
+            if rows >= most_rows and len(drawn) >= stated_length:
                 break
         return drawn
 
 
-def _promised(sampler: Any) -> int:
-    """Its length, or 0 if it has none. An endless sampler may claim a huge one."""
-    with suppress(TypeError, NotImplementedError, OverflowError, ValueError):
-        return len(sampler) if len(sampler) < 10**8 else 0
-    return 0
+def _stated_length(sampler: Any) -> int:
+    """Return a sampler's length, or 0 if it has none. An endless one may claim a huge length."""
+    try:
+        length = len(sampler)
+    except (TypeError, NotImplementedError, OverflowError, ValueError):
+        return 0
+    return length if length < 10**8 else 0
 
 
-def _ranks(sampler: Any) -> int:
-    """The number of ranks that it deals its rows out to."""
-    counts = (vars(sampler).get(name) for name in _RANK_COUNTS)
-    if not isinstance(vars(sampler).get("rank"), int):
-        return 1
-    return next((count for count in counts if isinstance(count, int)), 1)
+def _world_size(sampler: Any) -> int:
+    """Return the number of ranks among which a sampler shares its rows."""
+    attributes = vars(sampler)
+    if isinstance(attributes.get("rank"), int):
+        for name in ("num_replicas", "world_size"):
+            if isinstance(attributes.get(name), int):
+                return int(attributes[name])
+    return 1
 
 
-class _Copier:
-    """Like ``copy.deepcopy``, but shares the data sets, models and trainers that it meets."""
+class DrawCounts:
+    """How often each row of a dataset was drawn, and which rows have shared a batch."""
+
+    def __init__(self, length: int) -> None:
+        self._halves = np.zeros((2, length))
+        """The counts of the even and of the odd epochs. Their difference shows the noise."""
+        self._buckets = np.arange(length)
+        self._batch_sizes: list[Indices] = []
+        self._epochs = 0
+        self._is_steady = True
+        """Whether the epochs have all given the same counts."""
+
+    @classmethod
+    def from_replay(cls, replay: Replay) -> "DrawCounts":
+        """Count as many epochs as it takes. That number does not depend on the clock."""
+        counts = cls(replay.dataset_length)
+        while True:
+            for _ in range(2):
+                counts.add(replay.epoch(counts._epochs))
+            counts._is_steady &= np.array_equal(counts._halves[0], counts._halves[1])
+            if counts._is_enough():
+                return counts
+
+    def add(self, epoch: DrawnEpoch) -> None:
+        length = len(self._buckets)
+        sizes = epoch.batch_sizes
+        self._halves[self._epochs % 2] += np.bincount(epoch.rows, minlength=length)
+        self._epochs += 1
+        self._batch_sizes.append(sizes[sizes > 1])
+
+        # Merge each row's bucket with that of the first row of its batch.
+        first_rows = np.repeat(epoch.rows[np.cumsum(sizes) - sizes], sizes)
+        own_buckets = self._buckets[epoch.rows]
+        first_buckets = self._buckets[first_rows]
+        if not np.array_equal(own_buckets, first_buckets):
+            ones = np.ones(len(first_rows))
+            links = coo_array((ones, (first_buckets, own_buckets)), shape=(length, length))
+            _, merged = connected_components(links, directed=False)
+            self._buckets = merged[self._buckets]
+
+    def batch_size(self) -> int:
+        """Return the size of a typical batch."""
+        sizes = np.concatenate(self._batch_sizes)
+        return int(np.quantile(sizes, 0.5, method="higher")) if len(sizes) else 1
+
+    def buckets(self) -> Indices | None:
+        """Return each row's bucket: the rows that a chain of batches joins. ``None`` if all are."""
+        of_drawn_rows = self._buckets[self._halves.any(axis=0)]
+        if self.batch_size() == 1 or (of_drawn_rows == of_drawn_rows[0]).all():
+            return None
+        return self._buckets.astype(np.intp)
+
+    def rates(self) -> Floats:
+        """Return the counts. Rows whose counts differ only by chance get the mean of theirs."""
+        counts: Floats = self._halves.sum(axis=0)
+        if self._is_steady:
+            return counts
+        noise = (self._halves[0] - self._halves[1]) ** 2
+        for rows in self._rows_with_similar_counts(counts):
+            # An F test at four standard deviations. Where it fails, the counts are still unbiased.
+            if counts[rows].var() <= noise[rows].mean() * np.exp(8 / np.sqrt(len(rows))):
+                counts[rows] = counts[rows].mean()
+        return counts
+
+    def _is_enough(self) -> bool:
+        counts = self._halves.sum(axis=0)
+        draws = int(counts.sum())
+        if self._is_steady:
+            return draws >= _STEADY_DRAWS or self._epochs >= _STEADY_EPOCHS
+        if self._epochs >= _MOST_EPOCHS or draws >= max(_MOST_DRAWS, _MOST_PASSES * len(counts)):
+            return True
+        # While many rows have been drawn only once, many others are still to come.
+        few_seen_once = (counts == 1).sum() < _SHARE_SEEN_ONCE * (counts > 0).sum()
+        return draws >= _RANDOM_DRAWS and bool(few_seen_once)
+
+    def _rows_with_similar_counts(self, counts: Floats) -> list[Indices]:
+        """Sort each bucket's rows by their counts, and cut them wherever those leave a gap."""
+        buckets = self.buckets()
+        if buckets is None:
+            buckets = np.zeros(len(counts), np.intp)
+        order = np.lexsort((counts, buckets))
+        has_gap = np.diff(np.sqrt(counts[order])) > _CLEAR_GAP
+        ends_bucket = np.diff(buckets[order]) != 0
+        runs = np.split(order, 1 + np.flatnonzero(has_gap | ends_bucket))
+        return [rows for rows in runs if len(rows) > 1]
+
+
+class _SamplerCopier:
+    """Works like ``copy.deepcopy``, but shares the datasets, models and trainers that it meets."""
 
     def __init__(self, shared: list[Any]) -> None:
         self._copies = {id(value): value for value in shared}
         self.objects: list[Any] = []
         """The copies of the sampler and of its helpers."""
 
-    def copied(self, value: Any, depth: int = 0) -> Any:
+    def copy(self, value: Any, depth: int = 0) -> Any:
         if isinstance(value, SCALARS):
             return value
         if id(value) not in self._copies:
-            self._copies[id(value)] = self._new(value, depth)
+            self._copies[id(value)] = self._new_copy(value, depth)
         return self._copies[id(value)]
 
-    def _new(self, value: Any, depth: int) -> Any:
-        if is_named(value, "Mixer"):
-            return whole_sampler(value)
+    def _new_copy(self, value: Any, depth: int) -> Any:
+        if is_known_class(value, "Mixer"):
+            return unsharded_sampler(value)
         if isinstance(value, ARRAYS):
             if value.nbytes > _LARGEST_COPY:
                 return value
@@ -173,42 +288,45 @@ class _Copier:
                 return copy.deepcopy(value)
             return value
         if isinstance(value, types.MethodType):
-            return types.MethodType(value.__func__, self.copied(value.__self__, depth))
+            return types.MethodType(value.__func__, self.copy(value.__self__, depth))
         if type(value) in (list, tuple, set, deque):
-            return type(value)(self.copied(item, depth) for item in value)
+            return type(value)(self.copy(item, depth) for item in value)
         if isinstance(value, dict):
-            mapping = self._copies[id(value)] = copy.copy(value)
-            mapping.update({key: self.copied(item, depth) for key, item in value.items()})
+            mapping = copy.copy(value)
+            self._copies[id(value)] = mapping  # before its items, which may refer back to it
+            mapping.update({key: self.copy(item, depth) for key, item in value.items()})
             return mapping
-        if not _never_copied(value) and (depth == 0 or _helps_to_draw(value, depth)):
-            return self._new_object(value, depth)
+        if _belongs_to_sampler(value, depth):
+            return self._copy_object(value, depth)
         if isinstance(value, Iterator):
-            return _copied_iterator(value)
+            return _copy_iterator(value)
         return copy.copy(value) if depth == 0 else value
 
-    def _new_object(self, value: Any, depth: int) -> Any:
-        twin = self._copies[id(value)] = object.__new__(type(value))
+    def _copy_object(self, value: Any, depth: int) -> Any:
+        result = object.__new__(type(value))
+        self._copies[id(value)] = result  # before its attributes, which may refer back to it
         for name, item in vars(value).items():
-            vars(twin)[name] = self.copied(item, depth + 1)
-        self.objects.append(twin)
-        return twin
+            vars(result)[name] = self.copy(item, depth + 1)
+        self.objects.append(result)
+        return result
 
 
-def _never_copied(value: Any) -> bool:
-    return isinstance(value, _NEVER_COPIED) or not hasattr(value, "__dict__")
-
-
-def _helps_to_draw(value: Any, depth: int) -> bool:
-    if isinstance(value, _SAMPLERS) or any(isinstance(v, _SAMPLERS) for v in vars(value).values()):
+def _belongs_to_sampler(value: Any, depth: int) -> bool:
+    """Return whether an object is the sampler itself, or helps it to draw."""
+    if isinstance(value, _NEVER_COPIED) or not hasattr(value, "__dict__"):
+        return False
+    if depth == 0 or isinstance(value, _SAMPLERS):
+        return True
+    if any(isinstance(attribute, _SAMPLERS) for attribute in vars(value).values()):
         return True
     holds_data = isinstance(value, Sized) and hasattr(value, "__getitem__")
     kind: Any = type(value)
-    plain = kind.__new__ is object.__new__ and package_of(kind) not in LIBRARIES
-    return plain and not holds_data and depth <= _DEEPEST_COPY
+    is_plain = kind.__new__ is object.__new__ and package_of(kind) not in LIBRARIES
+    return is_plain and not holds_data and depth <= _DEEPEST_COPY
 
 
-def _copied_iterator(iterator: Iterator[Any]) -> Iterator[Any]:
-    """A running generator cannot be copied. That matters only if the sampler reads from it."""
+def _copy_iterator(iterator: Iterator[Any]) -> Iterator[Any]:
+    """Copy an iterator. One that cannot be copied is a fault only if the sampler reads from it."""
 
     def refusing() -> Iterator[Any]:
         raise TypeError("it reads from a running iterator, which cannot be copied")

@@ -1,21 +1,25 @@
-"""Which rows a probe reads: fixed blocks, and one chunk from each."""
+"""Chooses the rows that a probe reads.
+
+Each data set is split once, at random, into a few blocks. A probe draws one chunk from each block.
+"""
 
 import heapq
 import math
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradgap._datasets.rows import Indices, Part, Rows
+from gradgap._datasets.rows import Indices, Rows
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT
 
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
+    """The rows that one probe draws from one block."""
+
     rows: Indices
     tested: int
     """The test uses this many rows, from the start."""
@@ -27,137 +31,146 @@ class Chunk:
         return 0 < self.tested < len(self.rows)
 
 
+class BlockCut(NamedTuple):
+    """The rows of each block that the test uses, which are equally many on its two sides.
+
+    The test needs chunks of one size, from blocks of one size. Otherwise a small control repeats
+    its rows from probe to probe more often than the held-out data does, and so stands out.
+    """
+
+    block_rows: int
+    """The test draws from this many rows at the start of each block."""
+    chunk_rows: int
+    """How many of those it draws."""
+
+
+class ChunkSampler:
+    """Draws the chunks of each probe. A draw depends only on the seed and the step.
+
+    Args:
+        samples: the rows to draw from each data set, or ``None`` for all.
+    """
+
+    def __init__(self, data: Mapping[str, Rows], *, samples: int | None, seed: int) -> None:
+        self._seed = seed
+        self._samples = samples
+        self._blocks = {name: _split_into_blocks(rows, seed, name) for name, rows in data.items()}
+        self._sizes = {name: _chunk_sizes(blocks, samples) for name, blocks in self._blocks.items()}
+        self._cut: BlockCut | None = None
+        self.notes: list[str] = []
+        if CONTROL not in data:
+            return
+        self._cut = self._cut_beside_control(self._blocks[HELD_OUT], self._sizes[HELD_OUT])
+        usable = BLOCKS * self._cut.block_rows
+        if 2 * usable < min(len(data[HELD_OUT]), len(data[CONTROL])):
+            self.notes.append(
+                f"Clusters are few or very uneven, so the test can use only {usable:,} "
+                "rows from each side, and may miss a shift. Pass more clusters, of similar size."
+            )
+
+    def draw(self, step: int) -> dict[str, list[Chunk]]:
+        """Return each data set's chunks for the probe at this step."""
+        chunks = {}
+        for name, blocks in self._blocks.items():
+            cut = self._cut if name in (HELD_OUT, CONTROL) else None
+            generator = derived_generator(self._seed, name, step)
+            chunks[name] = _draw_chunks(blocks, self._sizes[name], cut, generator)
+        return chunks
+
+    def for_member(self, label: str, rows: Rows, *, tested: bool) -> "MemberSampler":
+        """Return a sampler for a group or a source. A ``tested`` one gets a cut of its own."""
+        blocks = _split_into_blocks(rows, self._seed, label)
+        sizes = _chunk_sizes(blocks, self._samples)
+        cut = None
+        if tested and CONTROL in self._blocks:
+            cut = self._cut_beside_control(blocks, sizes)
+        return MemberSampler(label, self._seed, blocks, sizes, self._blocks.get(CONTROL, []), cut)
+
+    def _cut_beside_control(self, blocks: list[Indices], sizes: list[int]) -> BlockCut:
+        return BlockCut(
+            block_rows=min(map(len, blocks + self._blocks[CONTROL])),
+            chunk_rows=min(sizes + self._sizes[CONTROL]),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class MemberSampler:
+    """Draws the chunks of one group or source, and those of the control that it is tested with."""
+
+    label: str
+    seed: int
+    blocks: list[Indices]
+    sizes: list[int]
+    control_blocks: list[Indices]
+    cut: BlockCut | None
+    """``None`` if it is not tested."""
+
+    def draw(self, step: int) -> list[Chunk]:
+        generator = derived_generator(self.seed, self.label, step)
+        return _draw_chunks(self.blocks, self.sizes, self.cut, generator)
+
+    def draw_control(self, step: int) -> list[Chunk]:
+        """Return chunks of the control that hold only the rows which the test needs."""
+        assert self.cut is not None
+        generator = derived_generator(self.seed, CONTROL, "beside", step)
+        sizes = [self.cut.chunk_rows] * BLOCKS
+        chunks = _draw_chunks(self.control_blocks, sizes, self.cut, generator)
+        return [replace(chunk, estimated=False) for chunk in chunks]
+
+
 def covers(chunks: list[Chunk], data: Rows) -> bool:
-    """Whether every row was drawn."""
+    """Return whether the chunks hold every row of the data set."""
     return sum(len(chunk.rows) for chunk in chunks) == len(data)
 
 
 def drawn(rows: int, most: int | None, seed: int) -> Indices:
-    """A plain random sample in order of row, for work that needs no blocks."""
+    """Return a plain random sample of up to ``most`` row numbers, sorted. It uses no blocks."""
     if most is None or most >= rows:
         return np.arange(rows)
     return np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))
 
 
-def first_row(data: Rows, part: Part) -> int:
-    """The number, in the data set, of a part's first row."""
-    return sum(map(len, takewhile(lambda other: other is not part, data.parts)))
-
-
 def fixed_sample(data: Rows, most: int | None, seed: int, name: str) -> list[Indices]:
-    """Some rows of each block, the same at every step. A larger sample starts with a smaller."""
-    blocks = _blocks(len(data), data.clusters, derived_generator(seed, name, "blocks"))
+    """Return rows of each block, the same at every step. A larger sample starts with a smaller."""
+    blocks = _split_into_blocks(data, seed, name)
     share = 1.0 if most is None else most / len(data)
     generator = derived_generator(seed, name, "fixed")
     return [generator.permutation(block)[: math.ceil(share * len(block))] for block in blocks]
 
 
 def derived_seed(seed: int, *purpose: int | str) -> int:
-    """An independent seed for each purpose."""
+    """Return a seed that is independent of those for any other purpose."""
     keys = [zlib.crc32(key.encode()) if isinstance(key, str) else key for key in purpose]
-    return int(np.random.SeedSequence(seed, spawn_key=keys).generate_state(1, np.uint64)[0]) >> 1
+    (state,) = np.random.SeedSequence(seed, spawn_key=keys).generate_state(1, np.uint64)
+    return int(state) >> 1  # so that it fits a signed 64-bit integer
 
 
 def derived_generator(seed: int, *purpose: int | str) -> np.random.Generator:
+    """Return a generator that is independent of those for any other purpose."""
     return np.random.default_rng(derived_seed(seed, *purpose))
 
 
-class Sampler:
-    """Draws the chunks of each probe. The draw depends only on the seed and the step."""
+def _split_into_blocks(data: Rows, seed: int, name: str) -> list[Indices]:
+    """Split the rows at random. Each block lists them in random order, cluster by cluster.
 
-    def __init__(self, data: Mapping[str, Rows], *, samples: int | None, seed: int) -> None:
-        self._seed, self._samples = seed, samples
-        self._blocks = {
-            name: _blocks(len(rows), rows.clusters, derived_generator(seed, name, "blocks"))
-            for name, rows in data.items()
-        }
-        self._sizes = {name: _chunk_sizes(blocks, samples) for name, blocks in self._blocks.items()}
-        # The test needs 16 chunks of one size, from blocks of one size. Else a small control
-        # repeats its rows from probe to probe more than the held-out data does, and stands out.
-        self._compared = (HELD_OUT, CONTROL) if CONTROL in data else ()
-        self._cut = min((len(b) for name in self._compared for b in self._blocks[name]), default=0)
-        self._tested = min((min(self._sizes[name]) for name in self._compared), default=0)
-        self.notes = []
-        if 2 * BLOCKS * self._cut < min((len(data[name]) for name in self._compared), default=0):
-            self.notes.append(
-                f"Clusters are few or very uneven, so the test can use only {BLOCKS * self._cut:,} "
-                "rows from each side, and may miss a shift. Pass more clusters, of similar size."
-            )
-
-    def draw(self, step: int) -> dict[str, list[Chunk]]:
-        return {
-            name: _chunks(
-                blocks,
-                self._sizes[name],
-                (self._cut, self._tested) if name in self._compared else None,
-                derived_generator(self._seed, name, step),
-            )
-            for name, blocks in self._blocks.items()
-        }
-
-    def for_member(self, label: str, rows: Rows, *, tested: bool) -> "MemberSampler":
-        """For a group or a source. If it is ``tested``, it and the control get their own cut."""
-        blocks = _blocks(len(rows), rows.clusters, derived_generator(self._seed, label, "blocks"))
-        sizes, control, cut = _chunk_sizes(blocks, self._samples), self._blocks.get(CONTROL), None
-        if tested and control is not None:
-            cut = min(map(len, blocks + control)), min(sizes + self._sizes[CONTROL])
-        return MemberSampler(label, self._seed, blocks, sizes, control or [], cut)
-
-
-@dataclass(frozen=True, eq=False)
-class MemberSampler:
-    label: str
-    seed: int
-    blocks: list[Indices]
-    sizes: list[int]
-    control: list[Indices]
-    cut: tuple[int, int] | None
-    """The rows of each block that the test may draw from, and how many it draws."""
-
-    def draw(self, step: int) -> list[Chunk]:
-        return _chunks(
-            self.blocks, self.sizes, self.cut, derived_generator(self.seed, self.label, step)
-        )
-
-    def draw_control(self, step: int) -> list[Chunk]:
-        """Only the rows that the test needs."""
-        assert self.cut is not None
-        generator = derived_generator(self.seed, CONTROL, "beside", step)
-        chunks = _chunks(self.control, [self.cut[1]] * BLOCKS, self.cut, generator)
-        return [replace(chunk, estimated=False) for chunk in chunks]
-
-
-def _chunks(
-    blocks: list[Indices],
-    sizes: list[int],
-    test: tuple[int, int] | None,
-    generator: np.random.Generator,
-) -> list[Chunk]:
-    cut, tested = test or (0, 0)
-    return [
-        Chunk(block[_places(len(block), size, cut, tested, generator)], tested)
-        for block, size in zip(blocks, sizes, strict=True)
-    ]
-
-
-def _blocks(length: int, ids: list[Any] | None, generator: np.random.Generator) -> list[Indices]:
-    """A random split of the rows. A block lists them in random order, cluster by cluster.
-
-    So the cut keeps whole clusters, and a cut block holds as many as an uncut one of its size.
+    So a ``BlockCut`` keeps whole clusters, and as many as an uncut block of its size would hold.
     """
-    shuffled = generator.permutation(length)
-    if ids is None:
+    generator = derived_generator(seed, name, "blocks")
+    shuffled = generator.permutation(len(data))
+    if data.clusters is None:
         return np.array_split(shuffled, BLOCKS)
-    members: dict[Any, list[int]] = {cluster: [] for cluster in ids}
+    rows_by_id: dict[Any, list[int]] = {cluster: [] for cluster in data.clusters}
     for row in shuffled.tolist():
-        members[ids[row]].append(row)
-    clusters = list(members.values())
+        rows_by_id[data.clusters[row]].append(row)
+    clusters = list(rows_by_id.values())
+
+    # Each cluster goes to the block that is smallest so far.
     blocks: list[list[int]] = [[] for _ in range(BLOCKS)]
-    emptiest = [(0, k) for k in range(BLOCKS)]
+    by_size = [(0, number) for number in range(BLOCKS)]
     for index in generator.permutation(len(clusters)):
-        k = emptiest[0][1]
-        blocks[k] += clusters[index]
-        heapq.heapreplace(emptiest, (len(blocks[k]), k))
+        _, smallest = by_size[0]
+        blocks[smallest] += clusters[index]
+        heapq.heapreplace(by_size, (len(blocks[smallest]), smallest))
     return [np.array(block, dtype=np.intp) for block in blocks]
 
 
@@ -166,23 +179,32 @@ def _chunk_sizes(blocks: list[Indices], samples: int | None) -> list[int]:
     lengths = np.array([len(block) for block in blocks])
     total = int(lengths.sum())
     wanted = total if samples is None else min(samples, total)
-    due = lengths * wanted / total
+    exact_shares = lengths * wanted / total
     sizes = np.maximum(lengths * wanted // total, 1)
     while sizes.sum() < wanted:
-        sizes[np.argmax(due - sizes)] += 1
+        sizes[np.argmax(exact_shares - sizes)] += 1
     while sizes.sum() > wanted:
         sizes[np.argmax(sizes)] -= 1
     return [int(size) for size in sizes]
 
 
-def _places(
-    length: int, size: int, cut: int, tested: int, generator: np.random.Generator
-) -> Indices:
-    """``size`` different places in a block, the first ``tested`` of them before the cut."""
-    if not tested:
-        return generator.choice(length, size, replace=False)
-    first = generator.choice(cut, tested, replace=False)
-    if tested == size:
-        return first
-    others = generator.choice(length, size, replace=False)
-    return np.concatenate([first, others[~np.isin(others, first)][: size - tested]])
+def _draw_chunks(
+    blocks: list[Indices], sizes: list[int], cut: BlockCut | None, generator: np.random.Generator
+) -> list[Chunk]:
+    return [
+        _draw_chunk(block, size, cut, generator) for block, size in zip(blocks, sizes, strict=True)
+    ]
+
+
+def _draw_chunk(
+    block: Indices, size: int, cut: BlockCut | None, generator: np.random.Generator
+) -> Chunk:
+    """Draw ``size`` different rows of a block. Those for the test come first, from its cut."""
+    if cut is None or cut.chunk_rows == 0:
+        return Chunk(block[generator.choice(len(block), size, replace=False)], tested=0)
+    positions = generator.choice(cut.block_rows, cut.chunk_rows, replace=False)
+    if size > cut.chunk_rows:
+        others = generator.choice(len(block), size, replace=False)
+        others = others[~np.isin(others, positions)]
+        positions = np.concatenate([positions, others])[:size]
+    return Chunk(block[positions], tested=cut.chunk_rows)

@@ -7,7 +7,7 @@ the whole data sets, and change none of their numbers.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from gradgap._datasets import Chunk, MemberSampler, Rows, Sampler, covers
+from gradgap._datasets import Chunk, ChunkSampler, MemberSampler, Rows, covers
 from gradgap._errors import NotFinite
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN, Evidence, Member, Scores
 from gradgap._probe.outliers import Outliers
@@ -53,7 +53,7 @@ class _Entry:
 class Members:
     """The groups and sources of a probe's data sets, each with a sampler of its own."""
 
-    def __init__(self, data: Mapping[str, Rows], sampler: Sampler) -> None:
+    def __init__(self, data: Mapping[str, Rows], sampler: ChunkSampler) -> None:
         self.data: dict[str, Rows] = {}
         """By label: the measured members, and the control once for each way it is cut."""
         self.notes: list[str] = []

@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from gradgap._datasets import Sampler, control_fault, derived_seed, overlap_notes
+from gradgap._datasets import ChunkSampler, control_fault, derived_seed, overlap_notes
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN, Evidence
 from gradgap._probe.layers import Layering
 from gradgap._probe.members import Members
@@ -73,7 +73,7 @@ class Prober:
             except UnknownOptimizer as error:
                 self._fixed_notes.append(str(error))
         self.rows = {name: len(rows) for name, rows in session.data.items()}
-        self.sampler = Sampler(session.data, samples=samples, seed=seed)
+        self.sampler = ChunkSampler(session.data, samples=samples, seed=seed)
         self.members = Members(session.data, self.sampler)
         self.layering = Layering(session.model, layers)
         self._fixed_notes += self._notes_on_data()
@@ -223,7 +223,7 @@ class Prober:
         """For a coupled loss, make each chunk at least as large as a training batch."""
         if self._samples is not None and self._coupled_batch is not None:
             samples = max(self._samples, BLOCKS * self._coupled_batch)
-            self.sampler = Sampler(self._session.data, samples=samples, seed=self._seed)
+            self.sampler = ChunkSampler(self._session.data, samples=samples, seed=self._seed)
             self.members = Members(self._session.data, self.sampler)
 
     def _notes_on_data(self) -> list[str]:
