@@ -126,11 +126,8 @@ def test_descent_that_is_too_slow_to_finish_says_so(monkeypatch):
 
 
 def test_with_no_signal_in_x_descent_stays_at_its_start():
-    assert ib.gradient_descent(np.zeros((2, 3)), [1, 1], start=[1, 2, 3]).weights.tolist() == [
-        1,
-        2,
-        3,
-    ]
+    run = ib.gradient_descent(np.zeros((2, 3)), [1, 1], start=[1, 2, 3])
+    assert run.weights.tolist() == [1, 2, 3]
 
 
 @pytest.mark.parametrize("shape", [(60, 3), (15, 50)])

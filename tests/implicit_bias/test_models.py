@@ -122,6 +122,20 @@ def test_neither_changes_the_model_or_a_generator():
     assert snapshot(model) == before
 
 
+def test_a_given_forward_gives_the_outputs_and_its_generator_is_left_alone():
+    model, data, generator = samples.network(), samples.columns(20), torch.Generator()
+
+    def doubled(model, x):
+        torch.rand(1, generator=generator)
+        return 2 * model(x)
+
+    before = generator.get_state()
+    plain, found = ib.simplicity(model, data), ib.simplicity(model, data, forward=doubled)
+    assert found.input_gradient_norm == pytest.approx(2 * plain.input_gradient_norm)
+    assert found.normalised_margin == pytest.approx(plain.normalised_margin)
+    assert torch.equal(generator.get_state(), before)
+
+
 @pytest.mark.parametrize("batch_size", [1, 7, 64])
 def test_a_classifiers_report_is_that_of_each_row_alone(batch_size):
     start, (x, y) = samples.network(), samples.columns(29)

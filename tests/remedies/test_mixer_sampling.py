@@ -13,7 +13,7 @@ from torch.utils.data import ConcatDataset, DataLoader, SubsetRandomSampler, Ten
 
 import gradgap
 from gradgap import GradgapError, GradgapWarning, Mixer
-from gradgap._datasets.forms import as_rows
+from gradgap._datasets import as_rows
 
 from oracles import snapshot
 from samples import columns, loss_fn, network

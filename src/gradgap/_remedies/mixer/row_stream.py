@@ -45,6 +45,8 @@ class RowStream:
         self._sizes = sizes
         self._first_rows = list(accumulate(sizes, initial=0))
         self._epoch = EpochProgress()
+        self._has_started = False
+        """Whether a row has been given since the last restore. If so, a new pass starts afresh."""
         equal_weights = [1 / len(sizes)] * len(sizes)
         self.restore(equal_weights, seed, [0] * len(sizes), EpochProgress())
 

@@ -20,8 +20,8 @@ from gradgap._trees import ARRAYS, leaves
 
 _DEFAULT_SAMPLES = 2**11
 
-# A second, larger sample has at most this many training rows. They may give at most this many
-# points over all modules, calls and positions, which bounds its cost.
+# The limits of the second, larger sample. Its cost follows the points that its training rows give
+# over all modules, calls and positions.
 _MOST_TRAINING_ROWS = 2**16
 _MOST_TRAINING_POINTS = 2**18
 

@@ -51,8 +51,9 @@ class ModuleInputs:
         most_kept = _MOST_KEPT_IDS if feature_dimensions == 0 else _MOST_KEPT
         self._most_kept = max(most_kept, rows[TRAIN])
         self._generator = np.random.default_rng(seed)
-        self._priorities = np.zeros(0)
-        self._occurrences = np.zeros(0)
+        # For each training point that is kept: its place in the sampling, and how often it came.
+        self._priorities: Array = np.zeros(0)
+        self._occurrences: Array = np.zeros(0)
         self._weights: dict[Hashable, float] = {}
 
         self._summed_squares = {name: np.zeros(count) for name, count in rows.items()}
