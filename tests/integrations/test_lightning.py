@@ -788,7 +788,7 @@ def test_a_trainer_from_the_pytorch_lightning_package_works_too():
     assert_all_true(callback.run, nets, data)
 
 
-PACKAGE = Path(gradgap.__file__).parent / "integrations" / "_lightning_package.py"
+PACKAGE = Path(gradgap.__file__).parent / "integrations" / "_lightning" / "support.py"
 
 
 def test_either_package_is_enough_and_the_lack_of_both_names_the_extra(monkeypatch):

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, TensorDataset, WeightedRandomSampler
 import gradgap
 from gradgap._datasets.forms import as_rows
 from gradgap.integrations import lightning, transformers
-from gradgap.integrations._transformers_data import Loaders
+from gradgap.integrations._transformers.data import TrainerData
 
 import samples
 from oracles import seed_all, snapshot
@@ -136,7 +136,7 @@ def fine_tuner(folder, held_out, formatting_func=None, **more):
 
 
 def prepared(trainer, data):
-    return Loaders(trainer, trainer.get_train_dataloader(), 4).of(data, "held_out")
+    return TrainerData(trainer, trainer.get_train_dataloader()).like_training(data, "held_out")
 
 
 def test_trl_takes_text_as_held_out_data_and_trains_as_without_it(tmp_path):
@@ -246,6 +246,7 @@ def test_data_sets_that_take_turns_count_equally(tmp_path):
     trainer = embedder(
         tmp_path, multi_dataset_batch_sampler="round_robin", batch_sampler="no_duplicates"
     )
-    rows = as_rows(Loaders(trainer, trainer.get_train_dataloader(), 4).train(), "train", seed=0)
+    loader = TrainerData(trainer, trainer.get_train_dataloader()).training_loader()
+    rows = as_rows(loader, "train", seed=0)
     assert rows.weights.tolist() == pytest.approx([2] * 8 + [2 / 3] * 24)
     assert rows.parts[0].buckets.tolist() == [0] * 8 + [8] * 24

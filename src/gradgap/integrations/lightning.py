@@ -2,24 +2,30 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
 from torch.optim import Optimizer
 
 from gradgap import GradgapError, Measurement, Run, load
+from gradgap._clipping import Clipped
 from gradgap._errors import warn
-from gradgap.integrations._follower import AUTO, Follower, headline, named_like
-from gradgap.integrations._lightning_data import batched_like, training_data
-from gradgap.integrations._lightning_package import pl
-from gradgap.integrations._lightning_step import as_in_training, as_stepped, muted
-from gradgap.integrations._lightning_strategy import require_supported, shared_model
+from gradgap.integrations._callbacks import (
+    MonitorOptions,
+    TrainerMonitor,
+    named_like,
+    scalars_to_log,
+)
+from gradgap.integrations._lightning.data import batched_like, training_data
+from gradgap.integrations._lightning.support import model_to_probe, pl, require_supported
+from gradgap.integrations._lightning.training_step import call_like_training_step, logging_disabled
 
 __all__ = ["GradgapCallback"]
 
 
 class GradgapCallback(pl.Callback):
-    """Runs a ``Monitor`` during ``trainer.fit``, and sends its headline to the trainer's loggers.
+    """Runs a ``Monitor`` during ``trainer.fit``, and logs the main numbers of each probe.
 
     A probe's step is ``trainer.global_step``. Nothing is added to checkpoints: after
     ``fit(ckpt_path=...)``, the run in ``out`` goes on from the checkpoint's step.
@@ -62,39 +68,43 @@ class GradgapCallback(pl.Callback):
                 f"loss_fn is a {type(loss_fn).__name__}. Pass a function loss_fn(module, batch)."
             )
         self._loss_fn = loss_fn
-        self._follower = Follower(
-            {
-                "train": train,
-                "held_out": held_out,
-                "control": control,
-                "metric": metric,
-                "samples": samples,
-                "batch_size": batch_size,
-                "layers": layers,
-                "optimizer": optimizer,
-                "mode": mode,
-                "seed": seed,
-                "every": every,
-                "out": out,
-                "resume_step": resume_step,
-            }
+        self._options = MonitorOptions(
+            train=train,
+            held_out=held_out,
+            control=control,
+            metric=metric,
+            samples=samples,
+            batch_size=batch_size,
+            layers=layers,
+            optimizer=optimizer,
+            mode=mode,
+            seed=seed,
+            every=every,
+            out=out,
+            resume_step=resume_step,
         )
-        self._fitted_here, self._starting = False, False
-        self._found_optimizer: Optimizer | None = None
-        self._logged_step = 0
-        self._place: int | None = None
-        """Where this callback belongs in the trainer's list, while it is at the front."""
+        self._monitor = TrainerMonitor()
+        self._has_fitted = False
+        """Whether a fit has run in this process."""
+        self._awaits_first_batch = False
+        self._followed_optimizer: Optimizer | None = None
+        """The trainer's optimizer, under ``optimizer="auto"``."""
+        self._last_logged_step = 0
+        self._own_position: int | None = None
+        """Where this callback belongs in the trainer's list, while it is moved to the front."""
 
     @property
     def run(self) -> Run:
         """The probes so far. If other processes trained, as under ddp_spawn, read from ``out``."""
-        out = self._follower.options["out"]
-        return self._follower.run if self._fitted_here or out is None else load(out)
+        if not self._has_fitted and self._options.out is not None:
+            return load(self._options.out)
+        return self._monitor.run
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy gets the options, but not the open run, which belongs to this process."""
-        unused = {"_follower": Follower(self._follower.options), "_fitted_here": False}
-        return vars(self) | unused | {"_found_optimizer": None}
+        state = dict(vars(self))
+        state.update(_monitor=TrainerMonitor(), _has_fitted=False, _followed_optimizer=None)
+        return state
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         if stage == "fit":
@@ -102,18 +112,20 @@ class GradgapCallback(pl.Callback):
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         # The first probe waits for the first batch: the module's own start hooks come after ours.
-        self._starting = True
+        self._awaits_first_batch = True
 
     def on_train_epoch_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self._step_back(trainer)
+        self._move_back(trainer)
 
     def on_train_batch_start(
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, batch: Any, batch_idx: int
     ) -> None:
-        if self._starting:
-            self._starting, self._fitted_here = False, True
+        followed = self._followed_optimizer
+        if self._awaits_first_batch:
+            self._awaits_first_batch = False
+            self._has_fitted = True
             self._start(trainer, pl_module)
-        elif self._found_optimizer and self._found_optimizer is not _only_optimizer(trainer):
+        elif followed is not None and followed is not _only_optimizer(trainer):
             self._restart(trainer, pl_module)
 
     def on_train_batch_end(
@@ -124,22 +136,22 @@ class GradgapCallback(pl.Callback):
         batch: Any,
         batch_idx: int,
     ) -> None:
-        with muted(trainer, pl_module):
-            probe = self._follower.advance(trainer.global_step)
-        self._log(trainer, probe, batch_counted=False)
+        with logging_disabled(trainer, pl_module):
+            probe = self._monitor.advance(trainer.global_step)
+        self._log(trainer, probe, uncounted_batches=1)
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         # This epoch may be the last. SWA and EMA swap in their average in on_train_end, and the
         # last probe must come first, to measure the weights that its step and optimizer belong to.
-        self._step_back(trainer)
-        self._place = self._move(trainer, 0)
+        self._move_to_front(trainer)
 
     def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self._step_back(trainer)
-        with muted(trainer, pl_module):
-            probe = self._follower.finish()
+        self._move_back(trainer)
+        with logging_disabled(trainer, pl_module):
+            probe = self._monitor.finish()
         self._log(trainer, probe)
-        if not (self._starting or pl_module.automatic_optimization or trainer.global_step):
+        ran_a_batch = not self._awaits_first_batch
+        if ran_a_batch and trainer.global_step == 0 and not pl_module.automatic_optimization:
             warn(
                 "Lightning counted no optimizer step, so gradgap probed only the first weights. "
                 "Step what self.optimizers() returns, without use_pl_optimizer=False."
@@ -148,72 +160,113 @@ class GradgapCallback(pl.Callback):
     def on_exception(
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, exception: BaseException
     ) -> None:
-        self._step_back(trainer)
-        self._follower.abandon()
+        self._move_back(trainer)
+        self._monitor.abort()
 
-    def _start(self, trainer: Any, module: pl.LightningModule) -> None:
-        options, loader = self._follower.options, trainer.train_dataloader
-        model = shared_model(trainer)
-        found = {
-            name: batched_like(options[name], loader) for name in ("train", "held_out", "control")
-        }
-        if options["train"] is None:
-            found["train"] = training_data(trainer)
-        if options["optimizer"] == AUTO:
-            found["optimizer"] = self._found_optimizer = _only_optimizer(trainer)
-        if callable(metric := options["metric"]):
-            found["metric"] = named_like(metric, lambda *given: as_in_training(metric, *given))
-        found["optimizer"] = as_stepped(trainer, (options | found)["optimizer"])
-        if trainer.fast_dev_run:  # a trial must not take the folder of the real run
-            found["out"] = None
-        trainer.strategy.barrier("gradgap")
-        loss_fn = partial(as_in_training, self._loss_fn)
-        with muted(trainer, module):
-            probe = self._follower.start(model, loss_fn, step=trainer.global_step, **found)
+    def _start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        model = model_to_probe(trainer)
+        loss_fn = partial(call_like_training_step, self._loss_fn)
+        if self._options.uses_trainers_optimizer:
+            self._followed_optimizer = _only_optimizer(trainer)
+        options = _completed(self._options, trainer)
+        trainer.strategy.barrier("gradgap")  # ranks that make their Monitors apart probe alone
+        with logging_disabled(trainer, module):
+            probe = self._monitor.start(model, loss_fn, options, step=trainer.global_step)
         self._log(trainer, probe)
 
     def _restart(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        """A Monitor follows one optimizer, and the state of a replaced one means nothing."""
+        """Start a new Monitor after the trainer has replaced the optimizer that ours follows."""
         cause = f"The trainer's optimizer was replaced at step {trainer.global_step:,}"
         try:
             self._start(trainer, module)
         except GradgapError as error:
-            self._follower.abandon()
-            self._found_optimizer = None
+            self._monitor.abort()
+            self._followed_optimizer = None
             warn(f"{cause}, and gradgap stops there. {error}")
             return
-        if self._follower.options["out"] is None:
+        if self._options.out is None:
             warn(f"{cause}, so the run begins anew. Pass out, or optimizer=None, to keep one run.")
 
     def _log(
-        self, trainer: pl.Trainer, probe: Measurement | None, *, batch_counted: bool = True
+        self, trainer: pl.Trainer, probe: Measurement | None, *, uncounted_batches: int = 0
     ) -> None:
-        # A fit that goes on from the last one begins with the probe that ended it.
-        if probe is None or not trainer.is_global_zero or 0 < probe.step == self._logged_step:
+        """Send a probe to the loggers. Lightning counts a batch only after its last hook."""
+        if probe is None or not trainer.is_global_zero:
             return
-        self._logged_step = step = probe.step
+        # A fit that goes on from the last one begins with the probe that ended it.
+        if probe.step > 0 and probe.step == self._last_logged_step:
+            return
+        self._last_logged_step = probe.step
+        step = probe.step
         if not trainer.lightning_module.automatic_optimization:
             # Lightning's own rows then count batches, however often the optimizers step in one.
-            step = trainer.fit_loop.epoch_loop._batches_that_stepped + (not batch_counted)
+            step = trainer.fit_loop.epoch_loop._batches_that_stepped + uncounted_batches
         for logger in trainer.loggers:
-            logger.log_metrics(headline(probe), step=step)
+            logger.log_metrics(scalars_to_log(probe), step=step)
 
-    def _step_back(self, trainer: pl.Trainer) -> None:
-        if self._place is not None:
-            self._move(trainer, self._place)
-            self._place = None
+    def _move_to_front(self, trainer: Any) -> None:
+        if self._own_position is None:
+            self._own_position = trainer.callbacks.index(self)
+        self._move_to(trainer, 0)
 
-    def _move(self, trainer: Any, place: int) -> int:
-        """Returns the place that it left."""
+    def _move_back(self, trainer: pl.Trainer) -> None:
+        if self._own_position is not None:
+            self._move_to(trainer, self._own_position)
+            self._own_position = None
+
+    def _move_to(self, trainer: Any, position: int) -> None:
         # A new list, since Lightning is iterating over the present one.
         callbacks = list(trainer.callbacks)
-        left = callbacks.index(self)
-        callbacks.insert(place, callbacks.pop(left))
+        callbacks.remove(self)
+        callbacks.insert(position, self)
         trainer.callbacks = callbacks
-        return left
+
+
+def _completed(options: MonitorOptions, trainer: Any) -> MonitorOptions:
+    """Return the user's options, with all that comes from the trainer filled in."""
+    loader = trainer.train_dataloader
+    train = batched_like(options.train, loader)
+    if train is None:
+        train = training_data(trainer)
+
+    optimizer = options.optimizer
+    if options.uses_trainers_optimizer:
+        optimizer = _only_optimizer(trainer)
+
+    out = options.out
+    if trainer.fast_dev_run:  # a trial must not take the folder of the real run
+        out = None
+
+    return replace(
+        options,
+        train=train,
+        held_out=batched_like(options.held_out, loader),
+        control=batched_like(options.control, loader),
+        metric=_like_training_step(options.metric),
+        optimizer=_with_clipping(optimizer, trainer),
+        out=out,
+    )
+
+
+def _like_training_step(metric: Any) -> Any:
+    if not callable(metric):  # there is none, or Monitor will refuse it
+        return metric
+    return named_like(metric, lambda module, batch: call_like_training_step(metric, module, batch))
 
 
 def _only_optimizer(trainer: pl.Trainer) -> Optimizer | None:
+    """Return the trainer's optimizer, if it has exactly one."""
     # For a module that has none, Lightning makes one without parameters.
     optimizers = [optimizer for optimizer in trainer.optimizers if optimizer.param_groups]
-    return optimizers[0] if len(optimizers) == 1 else None
+    if len(optimizers) == 1:
+        return optimizers[0]
+    return None
+
+
+def _with_clipping(optimizer: Any, trainer: pl.Trainer) -> Any:
+    """Return the optimizer together with the clipping that the trainer does before its steps."""
+    if optimizer is None or not trainer.gradient_clip_val:
+        return optimizer
+    if trainer.gradient_clip_algorithm == "value":
+        return Clipped(optimizer, value=trainer.gradient_clip_val)
+    return Clipped(optimizer, norm=trainer.gradient_clip_val)

@@ -1,7 +1,9 @@
 """gradgap in a Hugging Face ``Trainer``."""
 
+import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -19,12 +21,10 @@ except ImportError as error:
     ) from error
 
 from gradgap._clipping import Clipped
-from gradgap.integrations._follower import AUTO, Follower
-from gradgap.integrations._transformers_data import Loaders
-from gradgap.integrations._transformers_logs import is_summary, log
-from gradgap.integrations._transformers_loss import TrainerLoss, like_evaluation
-from gradgap.integrations._transformers_setup import require_supported
-from gradgap.integrations._transformers_shield import shielded_collator
+from gradgap.integrations._callbacks import MonitorOptions, TrainerMonitor, scalars_to_log
+from gradgap.integrations._transformers.data import TrainerData, without_own_seed
+from gradgap.integrations._transformers.loss import TrainerLoss, with_prepared_inputs
+from gradgap.integrations._transformers.support import require_supported
 
 __all__ = ["GradgapCallback"]
 
@@ -71,54 +71,62 @@ class GradgapCallback(TrainerCallback):
         resume_step: int | None = None,
     ) -> None:
         require_supported(trainer)
-        self._trainer, self._loss_fn = trainer, loss_fn
-        self._data = {"train": train, "held_out": held_out, "control": control}
-        self._follower = Follower(
-            {
-                "metric": metric,
-                "samples": samples,
-                "batch_size": batch_size,
-                "layers": layers,
-                "optimizer": optimizer,
-                "mode": mode,
-                "seed": seed,
-                "every": every,
-                "out": out,
-                "resume_step": resume_step,
-            }
+        self._trainer = trainer
+        self._loss_fn = loss_fn
+        self._options = MonitorOptions(
+            train=train,
+            held_out=held_out,
+            control=control,
+            metric=metric,
+            samples=samples,
+            batch_size=batch_size,
+            layers=layers,
+            optimizer=optimizer,
+            mode=mode,
+            seed=seed,
+            every=every,
+            out=out,
+            resume_step=resume_step,
         )
-        self._first: Measurement | None = None
-        self._training = False
+        self._monitor = TrainerMonitor()
+        self._unlogged_probe: Measurement | None = None
+        self._is_training = False
 
     @property
     def run(self) -> Run:
         """The probes of the latest ``train()``."""
-        return self._follower.run
+        return self._monitor.run
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        trainer, options = self._trainer, self._follower.options
+        trainer = self._trainer
         if state is not trainer.state:
             raise GradgapError(
                 "This GradgapCallback was made for another trainer. Make one for each trainer."
             )
-        found: dict[str, Any] = {}
-        if isinstance(options["optimizer"], str) and options["optimizer"] == AUTO:
-            found["optimizer"] = trainer.optimizer
-        if (followed := (options | found)["optimizer"]) is not None:
-            found["optimizer"] = Clipped(followed, norm=args.max_grad_norm or 0)
-        if self._training and args.auto_find_batch_size:  # the same train(), with smaller batches
-            found["resume_step"] = state.global_step
-        size = max(1, trainer._train_batch_size // max(1, args.n_gpu))
-        self._first = self._start(kwargs["train_dataloader"], size, found)
-        self._training = True
+        data = TrainerData(trainer, kwargs["train_dataloader"])
+        options = _completed(self._options, trainer, data)
+        if self._is_training and args.auto_find_batch_size:
+            # The same train() has started over with smaller batches, so its run starts over too.
+            options = replace(options, resume_step=state.global_step)
+        loss_fn = self._loss_fn
+        if loss_fn is None:
+            loss_fn = TrainerLoss(trainer)
+        trainer.accelerator.wait_for_everyone()  # ranks that make their Monitors apart probe alone
+        # A loader of the user's own may share the collator, which training has not called yet.
+        with without_own_seed(data.collator):
+            self._unlogged_probe = self._monitor.start(
+                trainer.model_wrapped, loss_fn, options, step=state.global_step
+            )
+        self._is_training = True
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         # Only now has every logger started, whatever the order of the callbacks.
-        first, self._first = self._first, None
-        self._log(first)
+        probe = self._unlogged_probe
+        self._unlogged_probe = None
+        _log(self._trainer, probe)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._log(self._follower.advance(state.global_step))
+        _log(self._trainer, self._monitor.advance(state.global_step))
         if control.should_training_stop:
             self._finish()
 
@@ -127,35 +135,73 @@ class GradgapCallback(TrainerCallback):
             self._finish()
 
     def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        # The last event before load_best_model_at_end replaces the weights.
-        if is_summary(kwargs.get("logs")):
+        # This is the last event before load_best_model_at_end replaces the weights.
+        if _is_summary(kwargs.get("logs")):
             self._finish()
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if args.load_best_model_at_end:
-            self._follower.abandon()
+        if args.load_best_model_at_end:  # the last step's weights are gone by now
+            self._monitor.abort()
         self._finish()
 
-    def _start(self, training: Any, size: int, found: dict[str, Any]) -> Measurement | None:
-        trainer = self._trainer
-        loaders = Loaders(trainer, training, size)
-        data = {name: loaders.of(given, name) for name, given in self._data.items()}
-        if data["train"] is None:
-            data["train"] = loaders.train()
-        loss_fn = TrainerLoss(trainer) if self._loss_fn is None else self._loss_fn
-        if callable(metric := self._follower.options["metric"]):
-            found["metric"] = like_evaluation(trainer, metric)
-        trainer.accelerator.wait_for_everyone()
-        # A loader of the user's own may share the collator, which training has not called yet.
-        with shielded_collator(loaders.collator):
-            return self._follower.start(
-                trainer.model_wrapped, loss_fn, step=trainer.state.global_step, **data, **found
-            )
-
     def _finish(self) -> None:
-        self._training = False
-        self._log(self._follower.finish())
+        self._is_training = False
+        _log(self._trainer, self._monitor.finish())
 
-    def _log(self, probe: Measurement | None) -> None:
-        if probe is not None:
-            log(self._trainer, probe)
+
+def _completed(options: MonitorOptions, trainer: Trainer, data: TrainerData) -> MonitorOptions:
+    """Return the user's options, with all that comes from the trainer filled in."""
+    train = data.like_training(options.train, "train")
+    if train is None:
+        train = data.training_loader()
+
+    optimizer = options.optimizer
+    if options.uses_trainers_optimizer:
+        optimizer = trainer.optimizer
+    if optimizer is not None:
+        optimizer = Clipped(optimizer, norm=trainer.args.max_grad_norm or 0)
+
+    return replace(
+        options,
+        train=train,
+        held_out=data.like_training(options.held_out, "held_out"),
+        control=data.like_training(options.control, "control"),
+        metric=with_prepared_inputs(options.metric, trainer),
+        optimizer=optimizer,
+    )
+
+
+def _log(trainer: Trainer, probe: Measurement | None) -> None:
+    """Add a probe to the trainer's logs, as a row of its own.
+
+    ``trainer.log`` is not used: it cancels the loss row that is due, and subclasses flush in it.
+    """
+    if probe is None:
+        return
+    state = trainer.state
+    history = state.log_history
+    scalars = scalars_to_log(probe)
+    # After a resume, the checkpoint's history may hold this probe.
+    if any(row.get("step") == probe.step and scalars.keys() & row.keys() for row in history):
+        return
+    if state.epoch is not None:
+        scalars["epoch"] = state.epoch
+
+    position = len(history)
+    if history and _is_summary(history[-1]):  # scripts read the summary as log_history[-1]
+        position -= 1
+    history.insert(position, scalars | {"step": probe.step})
+
+    # The user's own on_log may sample from the model or count its calls, and so change the run.
+    handler = copy.copy(trainer.callback_handler)
+    handler.callbacks = [other for other in handler.callbacks if _is_built_in(other.on_log)]
+    handler.on_log(trainer.args, state, copy.copy(trainer.control), scalars)
+
+
+def _is_summary(row: dict[str, Any] | None) -> bool:
+    """Return whether this is the row that the trainer logs when training ends."""
+    return row is not None and "train_runtime" in row and "train_loss" in row
+
+
+def _is_built_in(method: Any) -> bool:
+    return str(getattr(method, "__module__", "")).startswith("transformers.")

@@ -21,6 +21,7 @@ _SECOND_STREAM = "Open it a second time, and pass train=gradgap.Batches(second_l
 
 
 def training_data(trainer: Any) -> DataLoader[Any]:
+    """Return a loader of the rows that the trainer trains on, if a probe can read them too."""
     loader = trainer.train_dataloader
     if isinstance(loader, list | tuple | Mapping):
         raise GradgapError(
@@ -43,46 +44,53 @@ def training_data(trainer: Any) -> DataLoader[Any]:
             "With reload_dataloaders_every_n_epochs, the training data can change, and a run "
             "follows one data set. Pass the one to follow as train=."
         )
-    return loader if trainer.fast_dev_run else _reached(loader, trainer.num_training_batches)
-
-
-def _reached(loader: DataLoader[Any], batches: float) -> DataLoader[Any]:
-    """With a limit on batches and no shuffling, training only ever sees the first rows."""
-    grouper = loader.batch_sampler
-    if type(grouper) is not BatchSampler or batches >= len(grouper):
+    if trainer.fast_dev_run:
         return loader
-    sampler: Any = grouper.sampler
-    rows = int(batches) * grouper.batch_size
-    first: Any
-    if type(sampler) is DistributedSampler and not sampler.shuffle:
-        first = range(rows * sampler.num_replicas)
-    elif type(sampler) is SequentialSampler:
-        first = range(rows)
-    elif isinstance(sampler, list | tuple | range | np.ndarray | torch.Tensor):
-        first = sampler[:rows]
-    else:
-        return loader
-    return DataLoader(
-        loader.dataset, grouper.batch_size, sampler=first, collate_fn=loader.collate_fn
-    )
+    return _limited(loader, trainer.num_training_batches)
 
 
 def batched_like(data: Any, loader: Any) -> Any:
-    """Give each data set of bare examples the loader's collate function and batch size."""
+    """Give each data set of single examples the loader's collate function and batch size."""
     if not isinstance(loader, DataLoader) or loader.batch_sampler is None:
         return data
     if isinstance(data, Clustered):
         return Clustered(batched_like(data.data, loader), data.ids)
     if isinstance(data, Mapping) and not any(map(_is_column, data.values())):
         return {name: batched_like(member, loader) for name, member in data.items()}
-    indexed = hasattr(data, "__getitem__") and hasattr(data, "__len__")
-    other_forms = (tuple, Mapping, IterableDataset, str, bytes, os.PathLike)
-    if not indexed or isinstance(data, other_forms) or _is_column(data):
+    if not _holds_examples(data):
         return data
-    size = getattr(loader.batch_sampler, "batch_size", None)
+    batch_size = getattr(loader.batch_sampler, "batch_size", None)
+    if not isinstance(batch_size, int):
+        batch_size = BATCH_SIZE
+    return DataLoader(data, batch_size, collate_fn=loader.collate_fn)
+
+
+def _limited(loader: DataLoader[Any], batches: float) -> DataLoader[Any]:
+    """Leave out the rows that training never sees, if each epoch has the same few ``batches``."""
+    batch_sampler = loader.batch_sampler
+    if type(batch_sampler) is not BatchSampler or batches >= len(batch_sampler):
+        return loader
+    sampler: Any = batch_sampler.sampler
+    count = int(batches) * batch_sampler.batch_size
+    seen_rows: Any
+    if type(sampler) is DistributedSampler and not sampler.shuffle:
+        seen_rows = range(count * sampler.num_replicas)
+    elif type(sampler) is SequentialSampler:
+        seen_rows = range(count)
+    elif isinstance(sampler, list | tuple | range | np.ndarray | torch.Tensor):
+        seen_rows = sampler[:count]
+    else:  # it may shuffle, so that training sees all rows in time
+        return loader
     return DataLoader(
-        data, size if isinstance(size, int) else BATCH_SIZE, collate_fn=loader.collate_fn
+        loader.dataset, batch_sampler.batch_size, sampler=seen_rows, collate_fn=loader.collate_fn
     )
+
+
+def _holds_examples(data: Any) -> bool:
+    """Return whether this is a map-style dataset or a list, and not another form of data."""
+    if isinstance(data, tuple | Mapping | IterableDataset | str | bytes | os.PathLike):
+        return False
+    return hasattr(data, "__getitem__") and hasattr(data, "__len__") and not _is_column(data)
 
 
 def _is_column(value: Any) -> bool:

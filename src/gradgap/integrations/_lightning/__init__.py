@@ -1,0 +1,1 @@
+"""How a Lightning trainer reads its data and calls its loss, for the callback to do the same."""
