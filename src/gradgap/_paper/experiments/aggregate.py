@@ -99,7 +99,8 @@ def paper_curve(runs: Sequence[Summary], name: str) -> tuple[Floats, Floats, Flo
 
 def _window_of_each_probe(run: Summary) -> Floats:
     """Steps 0 to 50 are window 0, steps 51 to 100 are window 1, and so on."""
-    return (np.maximum(run.curves["step"], 1) - 1) // _STEPS_PER_POINT
+    windows: Floats = (np.maximum(run.curves["step"], 1) - 1) // _STEPS_PER_POINT
+    return windows
 
 
 def _window_means(run: Summary, name: str, windows: Floats) -> list[float]:
