@@ -1,8 +1,17 @@
-"""Runs a function on each rank of a real group of processes: gloo, on 127.0.0.1."""
+"""Runs a function on each rank of a real group of processes: gloo, on 127.0.0.1.
 
+Importing torch and a trainer takes far longer than any test. So a launcher process imports them,
+once for the whole test run, and forks the ranks of each test.
+"""
+
+import atexit
+import faulthandler
+import gc
 import inspect
 import json
+import multiprocessing
 import os
+import runpy
 import socket
 import subprocess
 import sys
@@ -10,7 +19,8 @@ import tempfile
 import traceback
 import warnings
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
+from multiprocessing.connection import wait
 from pathlib import Path
 
 import pytest
@@ -19,53 +29,71 @@ import torch.distributed as dist
 
 import gradgap
 
-_RANK = """
-import json, runpy, sys
-file, name, arguments, result = sys.argv[1:]
-found = runpy.run_path(file)[name](*json.loads(arguments))
-with open(result, "w") as out:
-    json.dump(found, out)
-"""
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+_SECONDS_UNTIL_HUNG = 900
 
 
-def environment(rank, size, port):
-    """What torchrun gives a process."""
-    places = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": size, "LOCAL_WORLD_SIZE": size}
-    return os.environ | {
-        **{name: str(value) for name, value in places.items()},
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(port),
-        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-        "OMP_NUM_THREADS": "1",
-        "PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path]),
-    }
+def on_ranks(function, *arguments, size=2, two_launchers=False):
+    """Return what a test file's top-level function returned on each rank. JSON carries both ways.
+
+    The function starts the process group, or lets a trainer do so. A hang fails the test.
+
+    Forked ranks agree on hashes and addresses, and so on the order of any set, as real ones do not.
+    With ``two_launchers``, the first rank comes from another interpreter than the rest.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    ranks = list(range(size))
+    shares = {_launcher(0): ranks}
+    if two_launchers:
+        shares = {_launcher(0): ranks[1:], _launcher(1): ranks[:1]}
+    with tempfile.TemporaryDirectory() as folder:
+        call = {
+            "file": inspect.getfile(function),
+            "name": function.__name__,
+            "arguments": arguments,
+        }
+        for launcher, own_ranks in shares.items():
+            job = call | {"ranks": own_ranks, "size": size, "port": port, "folder": folder}
+            print(json.dumps(job, default=str), file=launcher.stdin, flush=True)
+        statuses = [status for each in shares for status in json.loads(each.stdout.readline())]
+        assert statuses == [0] * size, f"exit statuses {statuses}"
+        return [json.loads(Path(folder, f"{rank}.json").read_text()) for rank in ranks]
 
 
 class Scenarios:
-    """Many checks in one group of processes, which takes seconds to start.
+    """Many checks in one group of processes.
 
-    Decorate functions of ``(rank, folder)`` that assert what must hold on that rank.
+    Decorate functions of ``(rank, folder)`` that assert what must hold on that rank. Each runs
+    once for each of its cases, in a group of each of its ``sizes``.
     """
 
     def __init__(self):
-        self.by_name = {}
+        self._functions = {}
 
-    def __call__(self, *cases):
+    def __call__(self, *cases, sizes=(2,)):
         def register(function):
-            for case in cases:
-                self.by_name[f"{function.__name__}[{case}]"] = partial(function, case=case)
-            if not cases:
-                self.by_name[function.__name__] = function
+            for size in sizes:
+                for case in cases:
+                    name = f"{function.__name__}[{case}]"
+                    self._functions[size, name] = partial(function, case=case)
+                if not cases:
+                    self._functions[size, function.__name__] = function
             return function
 
         return register
 
+    def names(self, size):
+        return [name for own_size, name in self._functions if own_size == size]
+
     def run(self, folder):
-        """On each rank. Gives each scenario's traceback, or ``None``."""
+        """Call it on each rank. Returns each scenario's traceback, or ``None``."""
         dist.init_process_group("gloo", timeout=timedelta(seconds=60))
         warnings.simplefilter("error", gradgap.GradgapWarning)
         outcomes = {}
-        for number, (name, function) in enumerate(self.by_name.items()):
+        for number, ((size, name), function) in enumerate(self._functions.items()):
+            if size != dist.get_world_size():
+                continue
             torch.manual_seed(0)
             try:
                 outcomes[name] = function(dist.get_rank(), Path(folder, str(number)))
@@ -109,28 +137,75 @@ def assert_same(measurement, expected, tolerance=1e-10):
     assert measurement.cosine.value == (value and pytest.approx(value, rel=tolerance))
 
 
-def on_ranks(function, *arguments, size=2, timeout=900):
-    """What a test file's top-level function returned on each rank. JSON carries both ways.
+@cache
+def _launcher(number):
+    environment = os.environ | {
+        "OMP_NUM_THREADS": "1",
+        "PYTHONHASHSEED": str(number + 1),
+        "PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path]),
+    }
+    launcher = subprocess.Popen(
+        [sys.executable, __file__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=environment,
+        text=True,
+    )
+    atexit.register(launcher.communicate)  # it ends when its input does
+    return launcher
 
-    The function starts the process group, or lets a trainer do so. A hang fails the test.
-    """
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    call = [inspect.getfile(function), function.__name__, json.dumps(arguments, default=str)]
-    with tempfile.TemporaryDirectory() as folder:
-        results = [Path(folder, f"{rank}.json") for rank in range(size)]
-        processes = [
-            subprocess.Popen(
-                [sys.executable, "-X", "faulthandler", "-c", _RANK, *call, result],
-                env=environment(rank, size, port),
-            )
-            for rank, result in enumerate(results)
-        ]
-        try:
-            codes = [process.wait(timeout) for process in processes]
-            assert codes == [0] * size, f"exit statuses {codes}"
-        finally:
-            for process in processes:
-                process.kill()
-                process.wait()
-        return [json.loads(result.read_text()) for result in results]
+
+def _serve_jobs():
+    """The launcher: reads a job from each line, and answers with the ranks' exit statuses."""
+    # The first optimizer and the first sharded model of each rank would import these.
+    import torch._dynamo
+    import torch.distributed.fsdp  # noqa: F401
+
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # what the ranks print must not be taken for an answer
+    for line in sys.stdin:
+        print(json.dumps(_run_job(**json.loads(line))), file=answers, flush=True)
+
+
+def _run_job(file, name, arguments, ranks, size, port, folder):
+    function = partial(runpy.run_path(file)[name], *arguments)
+    gc.freeze()  # so that a collection in a rank does not walk through all that is imported
+    context = multiprocessing.get_context("fork")
+    processes = [
+        context.Process(target=_run_rank, args=(function, rank, size, port, folder))
+        for rank in ranks
+    ]
+    for process in processes:
+        process.start()
+
+    # Once a rank has failed, the others might wait for it for minutes.
+    running = {process.sentinel: process for process in processes}
+    while running and not any(process.exitcode for process in processes):
+        ended = wait(running, _SECONDS_UNTIL_HUNG)
+        if not ended:
+            break
+        for sentinel in ended:
+            running.pop(sentinel).join()
+    for process in running.values():
+        process.kill()
+        process.join()
+    return [process.exitcode for process in processes]
+
+
+def _run_rank(function, rank, size, port, folder):
+    faulthandler.enable()
+    # What torchrun gives a process.
+    os.environ.update(
+        RANK=str(rank),
+        LOCAL_RANK=str(rank),
+        WORLD_SIZE=str(size),
+        LOCAL_WORLD_SIZE=str(size),
+        MASTER_ADDR="127.0.0.1",
+        MASTER_PORT=str(port),
+        GLOO_SOCKET_IFNAME=LOOPBACK,
+    )
+    Path(folder, f"{rank}.json").write_text(json.dumps(function()))
+
+
+if __name__ == "__main__":
+    _serve_jobs()

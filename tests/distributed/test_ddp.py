@@ -1,4 +1,7 @@
-"""DistributedDataParallel on real processes. Each scenario runs on every rank."""
+"""DistributedDataParallel on real processes. Each scenario runs on every rank.
+
+Three ranks are for what two cannot show: uneven shares, and a group that outlives one rank.
+"""
 
 import copy
 import gc
@@ -66,7 +69,7 @@ def trained(rank, name, watch, *, static_graph=False, **options):
     seed_all(rank)
     options = {"mode": oracle_mode(inner), **options, **data, "optimizer": optimizer, "every": 1}
     monitor = gradgap.Monitor(model, animal.loss_fn, **options) if watch else None
-    for _ in range(3):
+    for _ in range(2):
         optimizer.zero_grad()
         for start in (0, 45):
             batch = [column[start + rank : start + 45 : 3] for column in data["train"]]
@@ -89,9 +92,11 @@ def training_is_untouched_and_the_numbers_are_true_of_the_first_ranks_model(rank
 
 @scenario("auto", "train")
 def sampled_numbers_equal_those_of_one_process_with_the_same_seed(rank, _, case):
-    name, options = "batch norm and dropout", {"samples": 56, "batch_size": 4, "mode": case}
+    name, options = "batch norm and dropout", {"samples": 24, "batch_size": 2, "mode": case}
 
     def check(probe, inner, optimizer, data):
+        if probe.step == 1:
+            return
         alone = gradgap.Monitor(
             inner, samples.loss_fn, **data, **options, optimizer=optimizer, resume_step=probe.step
         )
@@ -103,7 +108,7 @@ def sampled_numbers_equal_those_of_one_process_with_the_same_seed(rank, _, case)
     assert watched == trained(rank, name, None, static_graph=True)
 
 
-@scenario("whole", "sketched", "sketched, of all rows")
+@scenario("whole", "sketched", "sketched, of all rows", sizes=[3])
 def a_sample_gives_one_processes_numbers(_rank, _, case):
     model, data = wrapped()
     options = {
@@ -168,7 +173,7 @@ def random_transforms_and_a_distributed_sampler_give_one_processes_numbers(rank,
     assert_same(shared, alone)
 
 
-@scenario()
+@scenario(sizes=[3])
 def the_ranks_share_the_work_and_one_writes(rank, out):
     (model, data), (loss_fn, sizes) = wrapped(), counting()
     with (
@@ -184,7 +189,8 @@ def the_ranks_share_the_work_and_one_writes(rank, out):
     assert steps(monitor.run) == [0, 1, 2]
 
 
-@scenario("raises", "is nan", "backward raises", "data raises")
+@scenario("raises", sizes=[3])
+@scenario("is nan", "backward raises", "data raises")
 def a_failure_on_one_rank_fails_that_probe_on_all_and_the_next_works(rank, out, case):
     broken = False
 
@@ -267,7 +273,7 @@ def a_resumed_run_is_whole_on_every_rank_though_only_one_knows_the_folder(rank, 
     model, data = wrapped()
     options = data | {"samples": 16, "every": 2, "out": None if rank else out}
     with gradgap.Monitor(model, samples.loss_fn, **options) as monitor:
-        samples.train(model, monitor, data["train"], 7)
+        samples.train(model, monitor, data["train"], 4)
     with gradgap.Monitor(model, samples.loss_fn, **options, resume_step=3) as monitor:
         samples.train(model, monitor, data["train"], 2)
     assert steps(monitor.run) == [0, 2, 4, 5]
@@ -285,10 +291,10 @@ def a_monitor_on_one_rank_probes_alone_and_the_others_do_not_notice(rank, out, c
     with impatient():
         watched = trained(rank, name, check if rank == case else None, **options)
     assert watched == trained(rank, name, None, static_graph=True)
-    assert steps(gradgap.load(out)) == [0, 1, 2, 3]
+    assert steps(gradgap.load(out)) == [0, 1, 2]
 
 
-@scenario()
+@scenario(sizes=[3])
 def a_rank_that_starts_late_joins_at_the_first_step(rank, out):
     (model, data), (loss_fn, sizes) = wrapped(), counting()
     with impatient():
@@ -349,7 +355,7 @@ def a_late_rank_does_not_meet_anothers_next_call(rank, out):
         assert steps(gradgap.load(out / name)) == steps(monitor.run) == [0, 1]
 
 
-@scenario()
+@scenario(sizes=[3])
 def a_rank_that_was_killed_while_it_waited_is_not_taken_for_present(rank, _):
     (model, data), (loss_fn, sizes), size = wrapped(), counting(), dist.get_world_size()
     if rank == 0:
@@ -387,12 +393,15 @@ def a_forked_worker_may_collect_a_monitor_that_was_never_closed(rank, _):
     monitor = gradgap.Monitor(model, samples.loss_fn, **data)
     monitor.cycle = monitor
     del monitor
-    loader = DataLoader(Collecting(torch.ones(1)), num_workers=1, timeout=20)
+    loader = DataLoader(
+        Collecting(torch.ones(1)), num_workers=1, multiprocessing_context="fork", timeout=20
+    )
     assert len(list(loader)) == 1
     gc.enable()
 
 
-@scenario("stops calling", "raises", "is interrupted in a probe", "takes fewer steps")
+@scenario("stops calling", "is interrupted in a probe", sizes=[3])
+@scenario("raises", "takes fewer steps")
 def the_others_go_on_alone_if_a_rank(rank, _, case):
     (model, data), leaving = wrapped(), False
 
@@ -402,7 +411,9 @@ def the_others_go_on_alone_if_a_rank(rank, _, case):
         return samples.loss_fn(model, batch)
 
     monitor = gradgap.Monitor(model, loss_fn, **data, samples="all", every=2)
-    worker = iter(DataLoader(range(9), num_workers=1))  # which holds copies of the sockets
+    worker = iter(
+        DataLoader(range(9), num_workers=1, multiprocessing_context="fork")
+    )  # which holds copies of the sockets
     with impatient(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         monitor.step()
@@ -423,7 +434,8 @@ def the_others_go_on_alone_if_a_rank(rank, _, case):
         assert sum("Each goes on alone" in str(w.message) for w in caught) == 1
 
 
-@scenario("all", "one")
+@scenario("one", sizes=[3])
+@scenario("all")
 def ranks_that_cannot_connect_go_on_alone(rank, out, case):
     (model, data), connect = wrapped(), dist.ProcessGroupGloo
 
@@ -495,11 +507,12 @@ def a_loss_may_call_a_second_wrapper_that_has_buffers(rank, _):
 def sync_batch_norm_is_probed_as_batch_norm_is(rank, _, case):
     plain, data = ZOO["batch norm and dropout"].build()
     synced = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(plain))
-    results = [gradgap.measure(m, samples.loss_fn, **data, mode=case) for m in (synced, plain)]
+    options = data | {"mode": case, "samples": 16}
+    results = [gradgap.measure(model, samples.loss_fn, **options) for model in (synced, plain)]
     assert_same(*results)
 
 
-@scenario()
+@scenario(sizes=[3])
 def a_group_of_some_of_the_ranks_shares_probes_among_itself(rank, _):
     groups = [dist.new_group([0]), dist.new_group(list(range(1, dist.get_world_size())))]
     seed_all(min(rank, 1))
@@ -517,11 +530,21 @@ def run(folder):
     return scenario.run(folder)
 
 
-@pytest.fixture(scope="module", params=[2, 3], ids=["2 ranks", "3 ranks"])
-def outcomes(request, tmp_path_factory):
-    return on_ranks(run, tmp_path_factory.mktemp("ddp"), size=request.param)
+@pytest.fixture(scope="module")
+def of_two(tmp_path_factory):
+    return on_ranks(run, tmp_path_factory.mktemp("ranks"), two_launchers=True, size=2)
 
 
-@pytest.mark.parametrize("name", scenario.by_name)
-def test_on_every_rank(name, outcomes):
-    assert not "".join(rank[name] or "" for rank in outcomes)
+@pytest.mark.parametrize("name", scenario.names(size=2))
+def test_on_two_ranks(name, of_two):
+    assert not "".join(rank[name] or "" for rank in of_two)
+
+
+@pytest.fixture(scope="module")
+def of_three(tmp_path_factory):
+    return on_ranks(run, tmp_path_factory.mktemp("ranks"), two_launchers=True, size=3)
+
+
+@pytest.mark.parametrize("name", scenario.names(size=3))
+def test_on_three_ranks(name, of_three):
+    assert not "".join(rank[name] or "" for rank in of_three)

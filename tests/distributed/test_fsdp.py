@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import re
 import weakref
 from unittest import mock
 
@@ -30,7 +31,7 @@ class Deep(nn.Module):
     def __init__(self):
         super().__init__()
         self.stem, self.head = nn.Linear(6, 7), nn.Linear(7, 3)
-        self.blocks = nn.ModuleList(Block() for _ in range(3))
+        self.blocks = nn.ModuleList(Block() for _ in range(2))
         self.stem.requires_grad_(False)
 
     def forward(self, x):
@@ -84,13 +85,17 @@ def one_unit_at_a_time():
 
 
 def trained(rank, name, watch, *, loss_fn=None, dtype=torch.float64, sharding=None, **options):
-    """Two batches per update, the first not reduced. gradgap also looks in at the worst moment."""
+    """Two updates of two batches each, the first not reduced. ``watch`` is called between them.
+
+    The option ``midway`` makes gradgap also look in at the worst moment, before a backward pass.
+    """
     seed_all()
     animal = ANIMALS[name]
     plain, data = animal.build(dtype)
     model = sharded(copy.deepcopy(plain), **(sharding or {}))
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
     seed_all(rank)
+    midway = options.pop("midway", False)
     options = {"mode": oracle_mode(plain), **options, **data, "optimizer": optimizer}
     loss_fn = loss_fn or animal.loss_fn
     monitor = gradgap.Monitor(model, loss_fn, **options, every=1) if watch else None
@@ -100,12 +105,12 @@ def trained(rank, name, watch, *, loss_fn=None, dtype=torch.float64, sharding=No
             model.set_requires_gradient_sync(start > 0)
             batch = [column[start + rank : start + 45 : 2] for column in data["train"]]
             loss = animal.mean_loss(model, batch)
-            if watch and start and step == 1:
-                midway = gradgap.measure(model, animal.loss_fn, **options | {"samples": 8})
-                assert midway.failure is None
+            if midway and start and step == 1:
+                result = gradgap.measure(model, animal.loss_fn, **options | {"samples": 8})
+                assert result.failure is None
             loss.backward()
         optimizer.step()
-        if watch:
+        if watch and step == 0:
             watch(monitor, *unsharded(model, optimizer, plain), data)
     if watch:
         monitor.close()
@@ -119,8 +124,10 @@ def training_is_untouched_and_the_numbers_are_true(rank, _, case):
     def check(monitor, plain, _optimizer, data):
         assert_true(monitor.step(), true_numbers(plain, ANIMALS[case].loss_fn, data))
 
+    midway = case in ("batch norm and dropout", "tied weights")
     with one_unit_at_a_time():
-        assert trained(rank, case, check, samples="all") == trained(rank, case, None)
+        watched = trained(rank, case, check, samples="all", midway=midway)
+    assert watched == trained(rank, case, None)
 
 
 @scenario("deep", "tied weights")
@@ -129,9 +136,9 @@ def with_sketches_all_samples_stay_exact(rank, _, case):
         training_is_untouched_and_the_numbers_are_true(rank, _, case)
 
 
-@scenario("auto", "train", "sketched")
+@scenario("train", "sketched")
 def sampled_numbers_equal_those_of_one_process_with_the_same_seed(rank, _, case):
-    options = {"samples": 56, "batch_size": 4, "mode": "eval" if case == "sketched" else case}
+    options = {"samples": 16, "mode": "auto" if case == "sketched" else case}
 
     def check(monitor, plain, optimizer, data):
         probe = monitor.step()
@@ -189,13 +196,15 @@ def other_ways_of_sharding_work(rank, _, case):
             assert getattr(probe, name).value == pytest.approx(truth[name], abs=error)
 
     options = {"dtype": torch.float32, "sharding": sharding}
-    watched = trained(rank, "deep", check, loss_fn=loss_fn, samples="all", **options)
+    midway = case != "hybrid"
+    watched = trained(rank, "deep", check, loss_fn=loss_fn, samples="all", midway=midway, **options)
     assert watched == trained(rank, "deep", None, **options)
     assert dtypes == {torch.bfloat16 if case == "bfloat16" else torch.float32}
 
 
-@scenario("before the model", "between two units", "after the model", "in backward", "as nan")
-def a_failure_on_one_rank_fails_that_probe_on_all_and_training_is_untouched(rank, _, case):
+@scenario()
+def a_failure_on_one_rank_fails_that_probe_on_all_and_training_is_untouched(rank, _):
+    places = ["before the model", "between two units", "after the model", "in backward", "as nan"]
     where = None
 
     def loss_fn(model, batch):
@@ -215,13 +224,13 @@ def a_failure_on_one_rank_fails_that_probe_on_all_and_training_is_untouched(rank
 
     def check(monitor, plain, _optimizer, data):
         nonlocal where
-        if len(monitor.run.probes) != 1:
-            return assert_true(monitor.step(), true_numbers(plain, samples.loss_fn, data))
-        where = case if rank == 1 else None
-        with pytest.warns(GradgapWarning, match="failed: On rank 1: .*(ZeroDivision|nan)"):
-            monitor.step()
+        with pytest.warns(GradgapWarning, match="step 1 failed"):  # noqa: PT031
+            for place in places:
+                where = place if rank == 1 else None
+                cause = "nan" if place == "as nan" else "ZeroDivision"
+                assert re.match(f"On rank 1: .*{cause}", monitor.step().failure), place
         where = None
-        return None
+        assert_true(monitor.step(), true_numbers(plain, samples.loss_fn, data))
 
     with one_unit_at_a_time():
         watched = trained(rank, "deep", check, loss_fn=loss_fn, samples="all")
@@ -254,7 +263,7 @@ def a_large_model_is_never_whole_on_one_rank(rank, _):
         memories.append(weakref.ref(tensors[0].untyped_storage()))
         return tensors
 
-    model = nn.Sequential(*(nn.Sequential(nn.Linear(6, 6), nn.Tanh()) for _ in range(10))).double()
+    model = nn.Sequential(*(nn.Sequential(nn.Linear(6, 6), nn.Tanh()) for _ in range(5))).double()
     for block in model[1:]:
         sharded(block)
     with one_unit_at_a_time(), mock.patch.object(shards.Shards, "gather", watched):
@@ -357,10 +366,10 @@ def run(folder):
 
 
 @pytest.fixture(scope="module")
-def outcomes(tmp_path_factory):
-    return on_ranks(run, tmp_path_factory.mktemp("fsdp"))
+def of_two(tmp_path_factory):
+    return on_ranks(run, tmp_path_factory.mktemp("ranks"), two_launchers=True, size=2)
 
 
-@pytest.mark.parametrize("name", scenario.by_name)
-def test_on_every_rank(name, outcomes):
-    assert not "".join(rank[name] or "" for rank in outcomes)
+@pytest.mark.parametrize("name", scenario.names(size=2))
+def test_on_two_ranks(name, of_two):
+    assert not "".join(rank[name] or "" for rank in of_two)

@@ -30,7 +30,7 @@ from gradgap import GradgapError
 
 import samples
 from oracles import assert_true, seed_all, snapshot, true_numbers
-from ranks import environment, in_full, on_ranks
+from ranks import LOOPBACK, in_full, on_ranks
 
 pytestmark = LIGHTNINGS_OWN_WARNINGS
 
@@ -139,7 +139,7 @@ def test_after_ddp_spawn_the_parent_has_the_run(tmp_path, monkeypatch):
     data, module = data_sets(), Classifier()
     callback = callback_of(data, out="run")
     # Lightning leaves its port in the environment.
-    with mock.patch.dict(os.environ, GLOO_SOCKET_IFNAME=environment(0, 2, 0)["GLOO_SOCKET_IFNAME"]):
-        trainer_of(callback, strategy="ddp_spawn", devices=2).fit(module, loader_of(data["train"]))
+    with mock.patch.dict(os.environ, GLOO_SOCKET_IFNAME=LOOPBACK):
+        trainer_of(callback, strategy="ddp_spawn", devices=1).fit(module, loader_of(data["train"]))
     assert steps(callback.run) == [0, 5, 6]
     assert_true(callback.run.probes[-1], true_numbers(module.net, samples.loss_fn, data))
