@@ -127,3 +127,12 @@ def test_beside_tqdm_it_stays_on_one_line_which_tqdm_then_draws_again(probe):
     assert ours.startswith("Probing")
     assert blank.isspace()
     assert theirs.startswith("epoch:  20%")
+
+
+def test_a_command_with_bars_of_its_own_keeps_its_probes_silent(probe):
+    silent, after = Terminal(), Terminal()
+    with progress.without_probe_progress():
+        probe(silent, (3, 10, 100))
+    probe(after, (3, 10, 100))
+    assert silent.getvalue() == ""
+    assert "10 of 100 rows" in after.getvalue()

@@ -11,6 +11,7 @@ import typer
 
 from gradgap._cli import commands, data_commands
 from gradgap._errors import GradgapError
+from gradgap._report.progress import without_probe_progress
 from gradgap._version import __version__
 
 app = typer.Typer(
@@ -47,7 +48,8 @@ def main() -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="gradgap")
+        with without_probe_progress():
+            app(prog_name="gradgap")
     except GradgapError as error:
         from gradgap._report.text import printable
 

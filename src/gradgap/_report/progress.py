@@ -7,6 +7,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from datetime import timedelta
 from time import monotonic
 from typing import TYPE_CHECKING, TextIO
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 _SECONDS_OF_SILENCE = 2
 _SECONDS_BETWEEN_DRAWINGS = 0.2
 _SECONDS_BETWEEN_LINES = 30
+
+_probes_show_progress = ContextVar("probes_show_progress", default=True)
 
 
 def progress_bars(*, lasting: bool = True) -> "Progress":
@@ -58,6 +61,16 @@ def probe_progress(title: str) -> Iterator[Callable[[int, int], None]]:
         display.erase()
 
 
+@contextmanager
+def without_probe_progress() -> Iterator[None]:
+    """Keep the probes in this block silent, for a command that shows its own progress."""
+    token = _probes_show_progress.set(False)
+    try:
+        yield
+    finally:
+        _probes_show_progress.reset(token)
+
+
 class _ProbeDisplay:
     last_line_at = -math.inf
     """Shared by all probes, so that many of a few seconds each do not flood a log."""
@@ -70,7 +83,7 @@ class _ProbeDisplay:
 
     def advance(self, done: int, total: int) -> None:
         now = monotonic()
-        if now < self._next_drawing_at:
+        if now < self._next_drawing_at or not _probes_show_progress.get():
             return
         self._next_drawing_at = now + _SECONDS_BETWEEN_DRAWINGS
         status = _status(done, total, now - self._started_at)

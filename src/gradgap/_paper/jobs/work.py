@@ -6,6 +6,7 @@ from time import monotonic
 from typing import Any
 
 from gradgap._errors import GradgapError, describe
+from gradgap._report.progress import without_probe_progress
 
 MAX_ATTEMPTS = 3
 """An item whose worker dies this often is given up, since it is probably the cause."""
@@ -66,7 +67,8 @@ def execute(item: WorkItem, on_event: Callable[[Progress], None]) -> Done | Fail
 
     on_event(Progress(item.key, 0.0))
     try:
-        return Done(item.key, item.work(item.load(), on_progress))
+        with without_probe_progress():
+            return Done(item.key, item.work(item.load(), on_progress))
     except Exception as error:
         return failure(item.key, error)
 
