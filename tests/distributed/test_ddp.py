@@ -5,10 +5,12 @@ Three ranks are for what two cannot show: uneven shares, and a group that outliv
 
 import copy
 import gc
+import io
 import os
 import random
 import time
 import warnings
+from contextlib import redirect_stderr
 from unittest import mock
 
 import pytest
@@ -23,6 +25,7 @@ import gradgap
 from gradgap import GradgapError, GradgapWarning
 from gradgap._distributed import Ranks, rendezvous
 from gradgap._monitor import schedule
+from gradgap._report import progress
 
 import samples
 from oracles import assert_true, oracle_mode, seed_all, sketching, snapshot, true_numbers
@@ -336,6 +339,17 @@ def ranks_that_measure_different_things_each_get_their_own_true_numbers(rank, ou
         with gradgap.Monitor(model, loss_fn, **options, out=out / "one") as monitor:
             assert_true(monitor.run.probes[0], truth)
     assert [f"different {case}" in str(w.message) for w in caught] == [True] * (rank > 0)
+
+
+@scenario()
+def only_the_first_rank_shows_progress_even_if_each_probes_alone(rank, _):
+    model, data = wrapped()
+    with (
+        mock.patch.multiple(progress, _SECONDS_OF_SILENCE=0, _SECONDS_BETWEEN_LINES=0),
+        redirect_stderr(io.StringIO()) as shown,
+    ):
+        gradgap.measure(model, samples.loss_fn, **data, samples=8, seed=rank)
+    assert ("gradgap: Probing" in shown.getvalue()) == (rank == 0)
 
 
 @scenario()

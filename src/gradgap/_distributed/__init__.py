@@ -6,6 +6,9 @@ The rest of gradgap is written as if there were always several ranks, against tw
   error on one rank into the same error on all. ``Ranks()`` is this process alone.
 - ``Shards`` describes how FSDP2 has sharded a model. It is empty for any other model.
 
+No other package calls ``torch.distributed``. Besides a few small functions, the other names here
+are for ``_isolation`` alone, which uses them to make a model run as it would in one process.
+
 The files:
 
 - ``ranks``: the class ``Ranks``, which is built on the next two.
@@ -18,7 +21,13 @@ The files:
 
 from gradgap._distributed.collective_guard import CollectiveGuard, disable_sync_batch_norm
 from gradgap._distributed.ranks import Ranks, world_size
-from gradgap._distributed.shards import Shards, full_tensors, is_sharded, unsupported_model
+from gradgap._distributed.shards import (
+    Shards,
+    full_tensors,
+    is_fsdp_module,
+    is_sharded,
+    unsupported_model,
+)
 from gradgap._distributed.unsharded_weights import UnshardedWeights
 
 __all__ = [
@@ -28,6 +37,7 @@ __all__ = [
     "UnshardedWeights",
     "disable_sync_batch_norm",
     "full_tensors",
+    "is_fsdp_module",
     "is_sharded",
     "unsupported_model",
     "world_size",

@@ -1,11 +1,15 @@
 """``Ranks``: the processes that share a probe, and stay in step whatever fails on one of them."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import torch
 import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 
 from gradgap._distributed import rendezvous
 from gradgap._distributed.connection import Connection, ConnectionLost, byte_tensor
@@ -24,6 +28,8 @@ _ERROR_TYPES = (NotFinite, NotReady, OutOfMemory, GradgapError)
 # Has one key: "value" from a rank that has reached a collective, "request" from one that needs
 # weights, or "error" from one that has failed.
 _Message = dict[str, Any]
+
+_CALLS_SO_FAR: WeakKeyDictionary[nn.Module, Counter[str]] = WeakKeyDictionary()
 
 
 def world_size() -> int:
@@ -44,27 +50,59 @@ class Ranks:
     for one that has raised an error inside ``synchronized``.
 
     Args:
-        numbers: the global ranks of the processes that hold the model.
+        global_ranks: the ranks in the job of the processes that hold the model.
         sharded: whether each of them holds only a part of it.
-        number: counts the calls of gradgap on this model, so that a rank that is late for one call
-            does not connect to another rank's next call.
+        call_number: counts the calls of gradgap on this model, so that a rank that is late for one
+            call does not connect to another rank's next call.
     """
 
     def __init__(
-        self, numbers: Sequence[int] = (), *, sharded: bool = False, number: int = 0
+        self, global_ranks: Sequence[int] = (), *, sharded: bool = False, call_number: int = 0
     ) -> None:
-        self.numbers = tuple(numbers)
-        self.sharded = sharded and len(numbers) > 1
+        self.sharded = sharded and len(global_ranks) > 1
         self.timed_out = False
         """Whether the latest ``connect`` ended without all ranks."""
         self.disconnect_reason: str | None = None
         """Why the connection failed or was lost, as a clause for a message."""
 
-        self._call_number = number
+        self._global_ranks = tuple(global_ranks)
+        self._call_number = call_number
         self._connection: Connection | None = None
         self._shared_error: GradgapError | None = None
         self._serve: Callable[[int], Any] | None = None
         self._claimed: str | None = None
+
+    @classmethod
+    def for_model(cls, model: nn.Module, sharded_over: Sequence[int], call: str) -> Self:
+        """Return the connected ranks that hold a model and make the same ``call``.
+
+        Args:
+            model: the model, still in its DDP wrapper if it has one.
+            sharded_over: the global ranks that FSDP2 has sharded it over, if any.
+            call: the name of gradgap's function that was called, such as ``"measure"``.
+        """
+        if sharded_over:
+            ranks = cls(sharded_over, sharded=True)
+        elif isinstance(model, DistributedDataParallel) and dist.is_initialized():
+            calls = _CALLS_SO_FAR.setdefault(model, Counter())
+            calls[call] += 1
+            ranks = cls(dist.get_process_group_ranks(model.process_group), call_number=calls[call])
+        else:
+            ranks = cls()
+        ranks.connect(call)
+        return ranks
+
+    @property
+    def is_first(self) -> bool:
+        """Whether this is the first of the processes that hold the model, connected or not."""
+        if len(self._global_ranks) < 2 or not dist.is_initialized():
+            return True
+        return dist.get_rank() == self._global_ranks[0]
+
+    @property
+    def is_disconnected(self) -> bool:
+        """Whether other processes hold the model too, but this one works alone."""
+        return len(self._global_ranks) > 1 and self._connection is None
 
     @property
     def index(self) -> int:
@@ -85,15 +123,15 @@ class Ranks:
 
         Otherwise this rank stays alone, which is an error if the model is sharded.
         """
-        if len(self.numbers) < 2 or not dist.is_initialized():
+        if len(self._global_ranks) < 2 or not dist.is_initialized():
             return
         self.timed_out = True
         connection_id = self._find_others(call)
         if connection_id is None:
             if self.sharded:
                 raise GradgapError(
-                    f"The model is sharded over {len(self.numbers)} ranks, and not all of them "
-                    f"called gradgap.{call} within {_SHARDED_TIMEOUT:.0f} seconds. "
+                    f"The model is sharded over {len(self._global_ranks)} ranks, and not all "
+                    f"of them called gradgap.{call} within {_SHARDED_TIMEOUT:.0f} seconds. "
                     "Call it on every rank."
                 )
             return
@@ -108,7 +146,7 @@ class Ranks:
 
     def require_connection(self) -> None:
         """Refuse to go on alone with a sharded model, of which this rank holds only a part."""
-        if self.sharded and self.size == 1:
+        if self.sharded and self.is_disconnected:
             raise GradgapError(
                 "The model is sharded, so a probe needs all its ranks, but "
                 f"{self.disconnect_reason}. "
@@ -230,12 +268,12 @@ class Ranks:
         It needs no connection, so it also decides between ranks that each work alone.
         """
         self._claimed = str(resource)
-        return rendezvous.claim(self.numbers, self._claimed)
+        return rendezvous.claim(self._global_ranks, self._claimed)
 
     def release(self) -> None:
         """Give up what this rank has claimed, if anything."""
         if self._claimed is not None:
-            rendezvous.release(self.numbers, self._claimed)
+            rendezvous.release(self._global_ranks, self._claimed)
             self._claimed = None
 
     def _find_others(self, call: str) -> str | None:
@@ -255,16 +293,16 @@ class Ranks:
         return None
 
     def _open_connection(self, connection_id: str) -> None:
-        store = rendezvous.store_of(self.numbers, connection_id)
-        index = self.numbers.index(dist.get_rank())
-        self._connection = Connection(store, index, len(self.numbers), _REPLY_TIMEOUT)
+        store = rendezvous.store_of(self._global_ranks, connection_id)
+        index = self._global_ranks.index(dist.get_rank())
+        self._connection = Connection(store, index, len(self._global_ranks), _REPLY_TIMEOUT)
         if self._rendezvous(f"{connection_id} connected", _REPLY_TIMEOUT) is None:
             raise ConnectionLost("another rank could not")
 
     def _rendezvous(self, key: str, timeout: float) -> str | None:
-        store = rendezvous.store_of(self.numbers)
-        index = self.numbers.index(dist.get_rank())
-        return rendezvous.rendezvous(store, key, index, len(self.numbers), timeout)
+        store = rendezvous.store_of(self._global_ranks)
+        index = self._global_ranks.index(dist.get_rank())
+        return rendezvous.rendezvous(store, key, index, len(self._global_ranks), timeout)
 
     def _barrier(self) -> None:
         self.all_gather(None)
@@ -288,7 +326,7 @@ class Ranks:
             messages = self._connection.all_gather(message)
         except ConnectionLost as error:
             raise self._on_connection_lost(error) from None
-        self._shared_error = _first_error(messages, self.numbers)
+        self._shared_error = _first_error(messages, self._global_ranks)
         if self._shared_error is not None:
             raise self._shared_error
         return messages
@@ -323,13 +361,13 @@ def _encode_error(error: Exception) -> tuple[int, str]:
     return _ERROR_TYPES.index(GradgapError), describe(error)
 
 
-def _first_error(messages: list[_Message], numbers: Sequence[int]) -> GradgapError | None:
+def _first_error(messages: list[_Message], global_ranks: Sequence[int]) -> GradgapError | None:
     """Return the error of the first rank that has failed. It names the rank unless all have it."""
-    for number, message in zip(numbers, messages, strict=True):
+    for rank, message in zip(global_ranks, messages, strict=True):
         if "error" in message:
             type_index, text = message["error"]
             if any(other != message for other in messages):
-                text = f"On rank {number}: {text}"
+                text = f"On rank {rank}: {text}"
             error: GradgapError = _ERROR_TYPES[type_index](text)
             return error
     return None

@@ -17,9 +17,9 @@ import torch.distributed as dist
 _POLL_SECONDS_PER_RANK = 0.005
 
 
-def store_of(numbers: Sequence[int], *path: str) -> Any:
-    """Return a part of the job's store that only the ranks with these numbers use."""
-    group_name = uuid.uuid5(uuid.NAMESPACE_OID, str(list(numbers))).hex
+def store_of(global_ranks: Sequence[int], *path: str) -> Any:
+    """Return a part of the job's store that only these ranks use."""
+    group_name = uuid.uuid5(uuid.NAMESPACE_OID, str(list(global_ranks))).hex
     prefix = "/".join(["gradgap", group_name, *path])
     job_store = dist.distributed_c10d._get_default_store()
     return torch._C._distributed_c10d.PrefixStore(prefix, job_store)
@@ -66,17 +66,17 @@ def rendezvous(store: Any, key: str, index: int, size: int, timeout: float) -> s
     return rendezvous_id
 
 
-def claim(numbers: Sequence[int], name: str) -> bool:
+def claim(global_ranks: Sequence[int], name: str) -> bool:
     """Return whether this rank is the first of these ranks to claim ``name``."""
-    own_number = str(dist.get_rank())
-    owner: bytes = store_of(numbers, "claims").compare_set(name, "", own_number)
-    return owner.decode() == own_number
+    own_rank = str(dist.get_rank())
+    owner: bytes = store_of(global_ranks, "claims").compare_set(name, "", own_rank)
+    return owner.decode() == own_rank
 
 
-def release(numbers: Sequence[int], name: str) -> None:
+def release(global_ranks: Sequence[int], name: str) -> None:
     """Give up the claim on ``name``, if this rank holds it."""
     with suppress(RuntimeError, ValueError):  # the job has ended, and its claims with it
-        store_of(numbers, "claims").compare_set(name, str(dist.get_rank()), "")
+        store_of(global_ranks, "claims").compare_set(name, str(dist.get_rank()), "")
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,7 @@ class Shards:
         return [self.held.get(id(parameter), parameter).device for parameter in parameters]
 
     def ranks(self) -> tuple[int, ...]:
-        """Return the global ranks that the model is sharded over."""
+        """Return the global ranks that the model is sharded over, or none if it is not sharded."""
         meshes = {shard.parameter.device_mesh for shard in self.held.values()}
         groups = {tuple(sorted(mesh.mesh.flatten().tolist())) for mesh in meshes}
         if len(groups) > 1:
@@ -124,6 +124,11 @@ def unsupported_model(cause: str, fix: str = "") -> GradgapError:
 def is_sharded(tensor: torch.Tensor) -> bool:
     """Return whether this is a DTensor, without the slow import of that class."""
     return type(tensor).__name__ == "DTensor"
+
+
+def is_fsdp_module(value: Any) -> bool:
+    """Return whether ``fully_shard`` was called on this, without the slow import of FSDP."""
+    return hasattr(type(value), "_get_fsdp_state")
 
 
 def full_tensors(tensors: Sequence[Any], dtypes: Sequence[torch.dtype]) -> list[torch.Tensor]:
@@ -186,7 +191,7 @@ def _as_bytes(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _fsdp_states(model: nn.Module) -> list[Any]:
-    modules: list[Any] = [m for m in model.modules() if hasattr(type(m), "_get_fsdp_state")]
+    modules: list[Any] = list(filter(is_fsdp_module, model.modules()))
     states = [module._get_fsdp_state() for module in modules]
     by_id = {id(state): state for state in states if state is not None}  # modules may share one
     return list(by_id.values())

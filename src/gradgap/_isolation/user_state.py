@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.hooks import RemovableHandle
 
-from gradgap._distributed import disable_sync_batch_norm
+from gradgap._distributed import disable_sync_batch_norm, is_fsdp_module
 from gradgap._isolation.generators import Generators
 from gradgap._isolation.patches import Patches, guard_iterators
 from gradgap._isolation.search import Found, StateSearch, is_a, package_of, with_wrapped
@@ -186,7 +186,7 @@ def _without_fsdp_parameters(found: Found) -> Found:
     """Leave out a second model's sharded parameters, which FSDP swaps and keeps its record of."""
     left_out: set[int] = set()
     for unit in found.modules:
-        if hasattr(type(unit), "_get_fsdp_state"):
+        if is_fsdp_module(unit):
             for module in unit.modules():
                 left_out.add(id(module._parameters))
                 left_out.update(map(id, module._parameters.values()))

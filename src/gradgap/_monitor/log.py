@@ -119,8 +119,7 @@ class Log:
         if self._folder is None or not self._is_first_with_folder:
             return
         ranks = self._ranks
-        is_disconnected = ranks.size == 1 and len(ranks.numbers) > 1
-        if not is_disconnected or ranks.claim(self._folder):
+        if not ranks.is_disconnected or ranks.claim(self._folder):
             self._writer = Writer(self._folder, resuming=self._resume_step is not None)
 
     def _read_past(self, settings: Mapping[str, Any], step: int) -> None:

@@ -170,7 +170,7 @@ class Recorder:
     @contextmanager
     def _progress(self, title: str) -> Iterator[OnProgress | None]:
         """Show progress on the first rank, if the work turns out to take seconds."""
-        if self._session.ranks.index > 0:
+        if not self._session.ranks.is_first:
             yield None
             return
         with probe_progress(f"gradgap: {title}") as advance:

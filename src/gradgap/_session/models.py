@@ -1,10 +1,7 @@
 """Which models can be run, which module inside their wrappers is run, and on which ranks."""
 
-from collections import Counter
 from typing import Any
-from weakref import WeakKeyDictionary
 
-import torch
 from torch import nn
 from torch.nn.modules.dropout import _DropoutNd
 from torch.nn.parallel import DataParallel, DistributedDataParallel
@@ -13,8 +10,6 @@ from torch.nn.parameter import is_lazy
 from gradgap._distributed import Ranks, Shards, unsupported_model
 from gradgap._errors import LAZY, GradgapError, NotReady
 from gradgap._session.batch_norm import is_norm
-
-_CALLS_SO_FAR: WeakKeyDictionary[nn.Module, Counter[str]] = WeakKeyDictionary()
 
 
 def unwrapped(given: Any) -> nn.Module:
@@ -61,18 +56,7 @@ def unsharded(given: Any, caller: str) -> nn.Module:
 def connect_ranks(given: Any, call: str) -> Ranks:
     """Return the ranks that hold this model and make the same ``call``, such as ``"measure"``."""
     shards = Shards(unwrapped(given))
-    wrapper = _without_compile(given)
-    if shards.units:
-        ranks = Ranks(shards.ranks(), sharded=True)
-    elif isinstance(wrapper, DistributedDataParallel) and torch.distributed.is_initialized():
-        calls = _CALLS_SO_FAR.setdefault(wrapper, Counter())
-        calls[call] += 1
-        numbers = torch.distributed.get_process_group_ranks(wrapper.process_group)
-        ranks = Ranks(numbers, number=calls[call])
-    else:
-        ranks = Ranks()
-    ranks.connect(call)
-    return ranks
+    return Ranks.for_model(_without_compile(given), shards.ranks(), call)
 
 
 def trainable_parameters(shards: Shards) -> list[nn.Parameter]:
