@@ -498,7 +498,7 @@ class Talkative(Classifier):
         self.log_dict(totals, sync_dist=True)
 
 
-def test_what_training_step_logs_in_a_probe_is_dropped_and_the_headline_is_added():
+def test_what_training_step_logs_in_a_probe_is_dropped_and_ours_is_added():
     loggers = []
 
     def fit(trainer, module, data):

@@ -141,5 +141,5 @@ def test_after_ddp_spawn_the_parent_has_the_run(tmp_path, monkeypatch):
     # Lightning leaves its port in the environment.
     with mock.patch.dict(os.environ, GLOO_SOCKET_IFNAME=LOOPBACK):
         trainer_of(callback, strategy="ddp_spawn", devices=1).fit(module, loader_of(data["train"]))
-    assert steps(callback.run) == [0, 5, 6]
+    assert steps(callback.run) == [0, 5, 10, 12]
     assert_true(callback.run.probes[-1], true_numbers(module.net, samples.loss_fn, data))

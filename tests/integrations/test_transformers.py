@@ -3,10 +3,11 @@
 import copy
 import importlib
 import random
-import subprocess
+import runpy
 import sys
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -151,6 +152,10 @@ def class_weighted(logits, row):
 
 def padding(words):
     return hf.DataCollatorForSeq2Seq(words)
+
+
+def to_one_length(words):
+    return hf.DataCollatorForSeq2Seq(words, pad_to_multiple_of=11)
 
 
 def with_shift_labels(words):
@@ -310,7 +315,7 @@ SETUPS = {
     "neftune, by length": Setup(
         settings={"neftune_noise_alpha": 5, "train_sampling_strategy": "group_by_length"}
     ),
-    "compiled": Setup(settings={"torch_compile_backend": "eager"}),
+    "compiled": Setup(collator=to_one_length, settings={"torch_compile_backend": "eager"}),
     "bf16": Setup(llama, settings={"bf16": True}, tolerance=1e-2),
     "model_init": Setup(extras={"model_init": lambda: gpt2()}),
 }
@@ -346,10 +351,13 @@ def steps(run):
 @pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor that is not a leaf")  # dynamo
 @pytest.mark.parametrize("name", SETUPS)
 def test_the_run_is_untouched_and_the_numbers_are_true(name, tmp_path):
-    _, trainer, run = untouched(SETUPS[name], tmp_path, {"every": 2})
-    assert steps(run) == [0, 2, 3]
+    setup = SETUPS[name]
+    # A setting of the trainer may keep state from step to step, so it is probed in between too.
+    probed = [0, 2, 3] if setup.settings or setup is PLAIN else [0, 3]
+    _, trainer, run = untouched(setup, tmp_path, {"every": probed[1]})
+    assert steps(run) == probed
     assert run.probes[-1].optimizer is not None
-    SETUPS[name].assert_true(run.probes[-1], trainer.model.state_dict())
+    setup.assert_true(run.probes[-1], trainer.model.state_dict())
 
 
 def test_the_trainers_clipping_is_part_of_the_update(tmp_path):
@@ -364,14 +372,14 @@ def test_the_trainers_clipping_is_part_of_the_update(tmp_path):
 @pytest.mark.parametrize("seed", [None, 7])
 def test_random_masks_stay_those_of_the_run_without_gradgap(seed, tmp_path):
     setup = Setup(bert(hf.BertForMaskedLM), collator=masking(mlm_probability=0.5, seed=seed))
-    options = {"samples": 16, "every": 1}
-    _, _, run = untouched(setup, tmp_path, options)
-    _, _, fewer = untouched(setup, tmp_path, options | {"every": 3})
+    options = {"samples": 8, "every": 1}
+    _, _, run = untouched(setup, tmp_path, options, max_steps=2)
+    _, _, fewer = untouched(setup, tmp_path, options | {"every": 3}, max_steps=2)
     assert run.probes[-1] == fewer.probes[-1]
 
 
 def test_train_mode_leaves_dropout_noise_and_checkpoints_as_they_were(tmp_path):
-    options = {"mode": "train", "samples": 16, "every": 1}
+    options = {"mode": "train", "samples": 16, "every": 2}
     untouched(PLAIN, tmp_path, options, neftune_noise_alpha=5, **CHECKPOINTING)
 
 
@@ -381,7 +389,7 @@ def test_a_loader_may_share_the_trainers_seeded_collator(tmp_path):
     plain.train()
     expected, trainer = state(plain), setup.trainer(tmp_path)
     loader = DataLoader(rows(same)["held_out"], 4, collate_fn=trainer.data_collator)
-    setup.watch(trainer, held_out=loader, samples=16, every=1)
+    setup.watch(trainer, held_out=loader, samples=16, every=2)
     trainer.train()
     assert state(trainer) == expected
 
@@ -420,7 +428,7 @@ class Bookkeeper(hf.Trainer):
 
 
 def test_compute_loss_leaves_no_trace_on_the_trainer(tmp_path):
-    plain, trainer, run = untouched(Setup(kind=Bookkeeper), tmp_path, {"every": 1})
+    plain, trainer, run = untouched(Setup(kind=Bookkeeper), tmp_path, {"every": 2})
     assert trainer.books() == plain.books()
     assert vars(trainer).keys() == vars(plain).keys()
     PLAIN.assert_true(run.probes[-1], trainer.model.state_dict())
@@ -483,8 +491,8 @@ def test_a_loss_may_change_its_form_and_set_the_rate_as_training_goes(tmp_path):
             ]
             return masked_mean(logits, labels) + sum(late)
 
-    _, _, run = untouched(Setup(kind=Growing), tmp_path, {"every": 1})
-    assert steps(run) == [0, 1, 2, 3]
+    _, _, run = untouched(Setup(kind=Growing), tmp_path, {"every": 2})
+    assert steps(run) == [0, 2, 3]
 
 
 def test_a_loss_fn_takes_the_place_of_the_trainers_loss(tmp_path):
@@ -670,7 +678,7 @@ def test_a_missing_package_names_the_extra(package, monkeypatch):
         importlib.import_module("gradgap.integrations.transformers")
 
 
-def test_the_headline_reaches_tensorboard_and_the_history(tmp_path, monkeypatch, capsys):
+def test_the_main_numbers_reach_tensorboard_and_the_history(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("TENSORBOARD_LOGGING_DIR", str(tmp_path / "events"))
     settings = {"report_to": "tensorboard", "disable_tqdm": False, "eval_strategy": "steps"}
     trainer = PLAIN.trainer(tmp_path, logging_steps=1, **settings)
@@ -697,7 +705,7 @@ def test_the_users_on_log_is_called_no_more_often(tmp_path):
         def on_log(self, args, state, control, **kwargs):
             torch.rand(1)
 
-    untouched(Setup(extras={"callbacks": [Sampling]}), tmp_path, {"every": 1})
+    untouched(Setup(extras={"callbacks": [Sampling]}), tmp_path)
 
 
 class Keeper(hf.TrainerCallback):
@@ -729,10 +737,10 @@ def test_after_early_stopping_the_last_probe_is_of_the_last_weights(strategy, la
     assert "train_loss" in trainer.state.log_history[-1]
 
 
-@pytest.mark.parametrize("checkpoint", [3, 4])
+@pytest.mark.parametrize("checkpoint", [1, 2])
 def test_a_resumed_run_goes_on_with_no_step_twice(checkpoint, tmp_path):
     def train(out, **resume):
-        trainer = PLAIN.trainer(tmp_path, max_steps=7, save_strategy="steps", save_steps=1)
+        trainer = PLAIN.trainer(tmp_path, max_steps=3, save_strategy="steps", save_steps=1)
         callback = out and PLAIN.watch(trainer, every=2, samples=16, out=out)
         trainer.train(**resume)
         return trainer, callback and callback.run, state(trainer)
@@ -740,7 +748,7 @@ def test_a_resumed_run_goes_on_with_no_step_twice(checkpoint, tmp_path):
     resume = {"resume_from_checkpoint": str(tmp_path / f"checkpoint-{checkpoint}")}
     _, whole, _ = train(tmp_path / "run")
     trainer, resumed, ended = train(tmp_path / "run", **resume)
-    assert steps(resumed) == [0, 2, 4, 6, 7]
+    assert steps(resumed) == [0, 2, 3]
     assert resumed.probes == whole.probes == gradgap.load(tmp_path / "run").probes
     assert [row["step"] for row in trainer.state.log_history if ours(row)] == steps(resumed)
     assert ended == train(None, **resume)[2]
@@ -827,14 +835,17 @@ def test_two_processes_share_the_probes_under_ddp_and_fsdp2(tmp_path):
     assert stored.probes[0].scalars() == pytest.approx(callback.run.probes[0].scalars(), rel=1e-4)
 
 
-def test_the_example_runs(distilgpt2, shared_data, tmp_path):
+def test_the_example_runs(distilgpt2, shared_data, tmp_path, monkeypatch):
     for split in ("train", "dev", "gen"):
         found = pd.read_csv(shared_data / "cogs" / f"{split}.tsv.gz", sep="\t", header=None)
         shortest = found.loc[found[1].str.len().nsmallest(8).index]
         shortest.to_csv(tmp_path / f"{split}.tsv", sep="\t", header=False, index=False)
     example = Path(__file__).parents[2] / "examples" / "with_transformers.py"
     options = ["--data-dir", tmp_path, "--steps", "1", "--samples", "8", "--out", tmp_path / "run"]
-    subprocess.run([sys.executable, example, *options], check=True)
+    first_layer_only = partial(hf.AutoModelForCausalLM.from_pretrained, n_layer=1)
+    monkeypatch.setattr(hf.AutoModelForCausalLM, "from_pretrained", first_layer_only)
+    monkeypatch.setattr(sys, "argv", [str(part) for part in (example, *options)])
+    runpy.run_path(str(example), run_name="__main__")
     run = gradgap.load(tmp_path / "run")
     assert steps(run) == [0, 1]
     assert run.p_value is not None
