@@ -60,6 +60,7 @@ def trained(animal, *, watch, wrap=lambda loader: loader, loading=None, mode="au
     """
     seed_all()
     model, data = animal.build(torch.float32)
+    data = {name: tuple(column[:32] for column in columns) for name, columns in data.items()}
     dataset = Augmented(data["train"])
     dataset.set_epoch(0)
     loader = DataLoader(Subset(dataset, range(32)), batch_size=8, shuffle=True, **(loading or {}))

@@ -8,7 +8,7 @@ import math
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +31,8 @@ class Chunk:
         return 0 < self.tested < len(self.rows)
 
 
-class BlockCut(NamedTuple):
+@dataclass(frozen=True)
+class BlockCut:
     """The rows of each block that the test uses, which are equally many on its two sides.
 
     The test needs chunks of one size, from blocks of one size. Otherwise a small control repeats
