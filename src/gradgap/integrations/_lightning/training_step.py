@@ -77,7 +77,7 @@ class _SilentLogger(pl.loggers.logger.DummyLogger):
 
 def _optimizer_settings(trainer: Any) -> Attributes:
     """Return the learning rates and the schedulers' counts, which a training step may change."""
-    groups = []
+    groups: list[Any] = []
     for optimizer in trainer.optimizers:
         groups += getattr(optimizer, "param_groups", ())
     schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
