@@ -44,7 +44,7 @@ Header = Annotated[
     bool | None,
     typer.Option("--header/--no-header", help="Whether the first row names the columns."),
 ]
-Columns = Annotated[
+ColumnsOption = Annotated[
     str | None, option("A,B,C", "Names for a file without a header, or for folders.")
 ]
 Separator = Annotated[str | None, option("MARK", "Between cells, if it is not detected.")]
@@ -84,7 +84,7 @@ def check(
     ] = None,
     samples: Annotated[int, option("N", "Rows of each part in a probe.", min=8)] = 2048,
     header: Header = None,
-    columns: Columns = None,
+    columns: ColumnsOption = None,
     separator: Separator = None,
     encoding: Encoding = None,
     sheet: Sheet = None,
@@ -125,7 +125,7 @@ def split(
         str | None, option("COLUMN", "Sequences to split by, without factors.")
     ] = None,
     header: Header = None,
-    columns: Columns = None,
+    columns: ColumnsOption = None,
     separator: Separator = None,
     encoding: Encoding = None,
     sheet: Sheet = None,

@@ -21,8 +21,8 @@ from gradgap._datasets.sampling import (
     covers,
     derived_generator,
     derived_seed,
-    drawn,
     fixed_sample,
+    sample_rows,
 )
 
 __all__ = [
@@ -43,11 +43,11 @@ __all__ = [
     "default_batch_size",
     "derived_generator",
     "derived_seed",
-    "drawn",
     "first_row",
     "fixed_sample",
     "names_data_sets",
     "overlap_notes",
     "read_data_sets",
     "reading",
+    "sample_rows",
 ]

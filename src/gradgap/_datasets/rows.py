@@ -139,7 +139,9 @@ class Rows:
         start = 0
         for part in self.parts:
             stop = start + len(part)
-            own = rows[(rows >= start) & (rows < stop)] - start
+            own = rows
+            if len(self.parts) > 1:
+                own = rows[(rows >= start) & (rows < stop)] - start
             for bucket in _split_by_bucket(part, own):
                 if len(bucket) <= batch_size:
                     yield part, bucket
@@ -278,8 +280,10 @@ def _is_plain_tensor(value: Any) -> bool:
 def _take_rows(column: Any, rows: Indices) -> Any:
     """Copy these rows of a column. A leaf that is no column is the same for all rows."""
     if isinstance(column, torch.Tensor) and column.ndim:
-        taken = column.detach().index_select(0, torch.from_numpy(rows).to(column.device))
-        return taken.requires_grad_(column.requires_grad)
+        index = torch.as_tensor(rows, device=column.device)
+        if column.requires_grad:
+            return column.detach().index_select(0, index).requires_grad_()
+        return column.index_select(0, index)
     if isinstance(column, np.ndarray) and column.ndim:
         if column.dtype.kind not in NUMERIC_KINDS:
             return private_copy(column[rows].tolist())

@@ -124,7 +124,7 @@ def covers(chunks: list[Chunk], data: Rows) -> bool:
     return sum(len(chunk.rows) for chunk in chunks) == len(data)
 
 
-def drawn(rows: int, most: int | None, seed: int) -> Indices:
+def sample_rows(rows: int, most: int | None, seed: int) -> Indices:
     """Return a plain random sample of up to ``most`` row numbers, sorted. It uses no blocks."""
     if most is None or most >= rows:
         return np.arange(rows)

@@ -65,7 +65,7 @@ _MOST_ERROR_BARS = 60
 
 
 @dataclass(frozen=True)
-class _Series:
+class _Curve:
     """Estimates by step. What is not resolved is NaN, which Matplotlib does not draw."""
 
     steps: NDArray[np.float64]
@@ -134,7 +134,7 @@ def drops(axes: Axes, subject: Subject, among: Sequence[Subject]) -> None:
     axes.set(title="Drop in the metric" if unit.metric else "Held-out loss minus the control's")
     _zero_line(axes)
     own = drops_by_step(subject)
-    series = _series(list(own), list(own.values()))
+    series = _curve(list(own), list(own.values()))
     _line(axes, series.steps, series.values, "held_out", label="drop")
     _band(axes, series, "held_out")
     is_last = np.arange(len(own)) == len(own) - 1
@@ -163,7 +163,7 @@ def cosines(axes: Axes, subject: Subject, _among: Sequence[Subject]) -> None:
     for name, estimates in curves.items():
         if not estimates:
             continue
-        series = _series(steps.tolist(), estimates)
+        series = _curve(steps.tolist(), estimates)
         _line(axes, steps, series.values, name)
         _band(axes, series, name)
         # A band needs two neighbouring points, so a point between two gaps gets a bar.
@@ -224,20 +224,20 @@ def _plain_uddr(subject: Subject, name: str) -> NDArray[np.float64]:
     return _finite([getattr(probe.plain, name) for probe in subject.overview.succeeded])
 
 
-def _estimated_uddr(subject: Subject, name: str) -> _Series:
+def _estimated_uddr(subject: Subject, name: str) -> _Curve:
     """At evenly spaced probes, few enough for their error bars to stay apart."""
     probes = subject.overview.succeeded
     stride = max(1, math.ceil(len(probes) / _MOST_ERROR_BARS))
     probes = probes[::stride]
-    return _series([probe.step for probe in probes], [getattr(probe, name) for probe in probes])
+    return _curve([probe.step for probe in probes], [getattr(probe, name) for probe in probes])
 
 
-def _series(steps: Sequence[float], estimates: Sequence[Estimate]) -> _Series:
+def _curve(steps: Sequence[float], estimates: Sequence[Estimate]) -> _Curve:
     resolved = np.array([estimate.resolved for estimate in estimates], bool)
     numbers = _finite([(estimate.value, estimate.low, estimate.high) for estimate in estimates])
     numbers = numbers.reshape(-1, 3)
     numbers[~resolved] = np.nan
-    return _Series(np.array(steps, float), *numbers.T)
+    return _Curve(np.array(steps, float), *numbers.T)
 
 
 def _finite(values: Sequence[Any]) -> NDArray[np.float64]:
@@ -269,13 +269,13 @@ def _line(
     )
 
 
-def _band(axes: Axes, series: _Series, name: str) -> None:
+def _band(axes: Axes, series: _Curve, name: str) -> None:
     colour = _STYLES[name].colour
     axes.fill_between(series.steps, series.lows, series.highs, color=colour, alpha=0.2, linewidth=0)
 
 
 def _error_bars(
-    axes: Axes, series: _Series, name: str, *, where: NDArray[np.bool_] | bool = True
+    axes: Axes, series: _Curve, name: str, *, where: NDArray[np.bool_] | bool = True
 ) -> None:
     look = _STYLES[name]
     shown = ~np.isnan(series.values) & where

@@ -11,7 +11,7 @@ LIMIT = 1.25
 
 
 @dataclass(frozen=True)
-class Module:
+class ModuleResult:
     """Whether one module's held-out inputs are like those that it got in training."""
 
     kind: str
@@ -35,7 +35,7 @@ class Structure:
     """The modules that apply parameters to unseen inputs."""
     unjudged: tuple[str, ...]
     """The modules on which the answer depends, and whose inputs could not be judged."""
-    modules: Mapping[str, Module]
+    modules: Mapping[str, ModuleResult]
     """By name, as in ``named_modules``. The model itself is ``""``."""
     rows: Mapping[str, int]
     """How many were drawn from each data set."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gradgap._datasets import Examples, Indices, Part, Rows, drawn, reading
+from gradgap._datasets import Examples, Indices, Part, Rows, reading, sample_rows
 from gradgap._distributed import Ranks
 from gradgap._errors import GradgapError, NotReady, OutOfMemory
 from gradgap._evidence import TRAIN, Floats
@@ -84,7 +84,9 @@ def find_kind(
 
 def is_random(passes: Passes, name: str, data: Rows, batch_size: int, seed: int) -> bool:
     """Return whether the same rows give another loss each time, as with a random transform."""
-    selection = Selection(name, replace(data, weights=None), drawn(len(data), _MOST_ROWS, seed))
+    selection = Selection(
+        name, replace(data, weights=None), sample_rows(len(data), _MOST_ROWS, seed)
+    )
     first = passes.total_loss(selection, batch_size, seed).loss
     second = passes.total_loss(replace(selection, key=1), batch_size, seed).loss
     return abs(first - second) > _SAME_LOSS * abs(first)

@@ -8,7 +8,7 @@ import numpy as np
 from torch import nn
 from torch.nn.modules.dropout import _DropoutNd
 
-from gradgap._datasets import Indices, Rows, data_notes, derived_seed, drawn, read_data_sets
+from gradgap._datasets import Indices, Rows, data_notes, derived_seed, read_data_sets, sample_rows
 from gradgap._errors import GradgapError, warn
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN, Floats
 from gradgap._isolation import uncompiled
@@ -87,7 +87,7 @@ def _of_linear_model(session: Session, most_rows: int | None, seed: int) -> Blin
         return None
     selections = {}
     for key, (name, rows) in enumerate(session.data.items()):
-        sample = drawn(len(rows), most_rows, derived_seed(seed, name))
+        sample = sample_rows(len(rows), most_rows, derived_seed(seed, name))
         selections[name] = Selection(name, rows, sample, key)
     span = input_span(session, layer, selections[TRAIN], seed)
     if span is None:
@@ -153,7 +153,9 @@ def _draw_for_network(
         )
     if CONTROL in sizes:
         sizes[HELD_OUT] = sizes[CONTROL] = min(sizes[HELD_OUT], sizes[CONTROL])
-    return {name: drawn(len(data[name]), sizes[name], derived_seed(seed, name)) for name in data}
+    return {
+        name: sample_rows(len(data[name]), sizes[name], derived_seed(seed, name)) for name in data
+    }
 
 
 def _shares_outside(gram: Floats, spanning: int, rounding: float) -> tuple[list[float | None], int]:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gradgap._datasets import Indices, as_rows, derived_seed, drawn
+from gradgap._datasets import Indices, as_rows, derived_seed, sample_rows
 from gradgap._errors import GradgapError
 from gradgap._evidence import BLOCKS, Floats
 from gradgap._isolation import uncompiled
@@ -75,7 +75,7 @@ def simplicity(
     if forward is None:
         forward = default_forward
     session = Session(model, forward, {_DATA: rows}, batch_size=batch_size, mode="eval")
-    sample = drawn(len(rows), most_rows, derived_seed(seed, "rows"))
+    sample = sample_rows(len(rows), most_rows, derived_seed(seed, "rows"))
     margins, gradient_norms = _measure_rows(session, forward, task, sample, seed)
     with np.errstate(divide="ignore", invalid="ignore"):
         normalised = margins / gradient_norms

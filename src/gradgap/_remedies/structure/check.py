@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from torch import nn
 
-from gradgap._datasets import Columns, Rows, data_notes, derived_seed, drawn, read_data_sets
+from gradgap._datasets import Columns, Rows, data_notes, derived_seed, read_data_sets, sample_rows
 from gradgap._errors import GradgapError, warn
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN
 from gradgap._isolation import uncompiled
@@ -89,7 +89,7 @@ def check_structure(
         """Return the result on samples of these sizes, and how many training points they gave."""
         sample = {}
         for name, size in sizes.items():
-            sample[name] = drawn(len(data[name]), size, derived_seed(seed, name))
+            sample[name] = sample_rows(len(data[name]), size, derived_seed(seed, name))
         inputs = recorder.record(sample)
         all_rows_drawn = sizes[TRAIN] == len(data[TRAIN])
         judgements = {

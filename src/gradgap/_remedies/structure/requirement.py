@@ -11,7 +11,7 @@ from torch import nn
 from gradgap._remedies.structure.seen import InputJudgement
 from gradgap._remedies.structure.tracing import CallTrace
 from gradgap._report import structure as words
-from gradgap._results.structure import Module, Structure
+from gradgap._results.structure import ModuleResult, Structure
 
 
 def conclude(
@@ -33,7 +33,7 @@ def conclude(
         if judgement.far_apart and not meets:
             note = words.TOO_FAR_APART_TO_COVER
         kind = getattr(module, "original_name", type(module).__name__)  # TorchScript renames it
-        modules[name] = Module(kind, judgement.ratio, judgement.seen, meets, note)
+        modules[name] = ModuleResult(kind, judgement.ratio, judgement.seen, meets, note)
     failing = [names[module] for module in coverage.failing_parts(model) if module in names]
     return Structure(
         meets=not failing,
