@@ -15,6 +15,7 @@ from gradgap._datasets.rows import (
     reading,
 )
 from gradgap._datasets.sampling import (
+    BlockCut,
     Chunk,
     ChunkSampler,
     MemberSampler,
@@ -27,6 +28,7 @@ from gradgap._datasets.sampling import (
 
 __all__ = [
     "Batches",
+    "BlockCut",
     "Chunk",
     "ChunkSampler",
     "Clustered",

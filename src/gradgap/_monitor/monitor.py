@@ -31,7 +31,8 @@ class Monitor:
     Args:
         model, loss_fn, train, held_out, control, metric, samples, batch_size, layers, optimizer,
             mode, seed: as for ``measure``, but with 256 samples by default.
-        every: optimizer steps between probes. ``"auto"`` holds the added time under 5%.
+        every: optimizer steps between probes. ``"auto"`` spaces them so that they add 4% to the
+            time of training. The first and the last probe come on top of that.
         out: a folder for the run. It may hold other files, but no other run.
         resume_step: the optimizer steps already taken. The run in ``out`` goes on from there, and
             its later probes are superseded. If ``out`` holds no run, one begins at that step.

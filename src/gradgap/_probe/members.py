@@ -7,7 +7,7 @@ the whole data sets, and change none of their numbers.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from gradgap._datasets import Chunk, ChunkSampler, MemberSampler, Rows, covers
+from gradgap._datasets import BlockCut, Chunk, ChunkSampler, MemberSampler, Rows, covers
 from gradgap._errors import NotFinite
 from gradgap._evidence import BLOCKS, CONTROL, HELD_OUT, TRAIN, Evidence, Member, Scores
 from gradgap._probe.outliers import Outliers
@@ -59,7 +59,7 @@ class Members:
         self.notes: list[str] = []
         self._entries: list[_Entry] = []
         self._listed: dict[str, dict[str, Member]] = {TRAIN: {}, HELD_OUT: {}}
-        controls: dict[tuple[int, int], str] = {}
+        controls: dict[BlockCut, str] = {}
         for side, plural in _PLURAL.items():
             count = len(data[side].members)
             if count > _MOST_MEMBERS:
