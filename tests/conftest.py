@@ -29,7 +29,13 @@ def pytest_configure(config):
 
 
 def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _frozen_heap():
     """Imports leave millions of objects, which every garbage collection would else visit."""
+    gc.collect()
     gc.freeze()
 
 

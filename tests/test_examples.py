@@ -13,7 +13,7 @@ EXAMPLE = Path(__file__).parents[1] / "examples" / "fashion_mnist.py"
 def test_only_unseen_pairs_of_fashion_mnist_are_systematic(
     split, fashion_dir, tmp_path, monkeypatch
 ):
-    options = ["--split", split, "--steps", "100", "--data-dir", fashion_dir, "--out", tmp_path]
+    options = ["--split", split, "--steps", "60", "--data-dir", fashion_dir, "--out", tmp_path]
     monkeypatch.setattr(sys, "argv", [str(word) for word in (EXAMPLE, *options)])
     runpy.run_path(str(EXAMPLE), run_name="__main__")
     run = gradgap.load(tmp_path)

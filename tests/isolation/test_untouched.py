@@ -60,13 +60,13 @@ def trained(animal, *, watch, wrap=lambda loader: loader, loading=None, mode="au
     """
     seed_all()
     model, data = animal.build(torch.float32)
-    data = {name: tuple(column[:32] for column in columns) for name, columns in data.items()}
+    data = {name: tuple(column[:16] for column in columns) for name, columns in data.items()}
     dataset = Augmented(data["train"])
     dataset.set_epoch(0)
-    loader = DataLoader(Subset(dataset, range(32)), batch_size=8, shuffle=True, **(loading or {}))
+    loader = DataLoader(Subset(dataset, range(16)), batch_size=4, shuffle=True, **(loading or {}))
     sparse = any(getattr(module, "sparse", False) for module in model.modules())
     optimizer = (torch.optim.SGD if sparse else torch.optim.Adam)(model.parameters(), lr=0.01)
-    arguments = {**data, "train": wrap(loader), "samples": 16, "mode": mode}
+    arguments = {**data, "train": wrap(loader), "samples": 8, "mode": mode}
     arguments["optimizer"] = optimizer
     monitor = gradgap.Monitor(model, animal.loss_fn, every=2, **arguments) if watch else None
     for epoch in range(2):

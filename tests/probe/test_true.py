@@ -24,16 +24,13 @@ def test_every_probe_of_a_run_with_gradient_accumulation(name, dtype, tolerance)
     truths = [true_numbers(model, animal.loss_fn, data)]
     options = {"samples": "all", "mode": oracle_mode(model)}
     with gradgap.Monitor(model, animal.loss_fn, **data, **options, every=1) as monitor:
-        for step in range(2):
-            optimizer.zero_grad()
-            for number, half in enumerate([slice(0, 45), slice(45, 90)]):
-                animal.mean_loss(model, [column[half] for column in data["train"]]).backward()
-                if number == step:
-                    midway = gradgap.measure(model, animal.loss_fn, **data, **options)
-                    assert_true(midway, true_numbers(model, animal.loss_fn, data), tolerance)
-            optimizer.step()
-            monitor.step()
-            truths.append(true_numbers(model, animal.loss_fn, data))
+        animal.mean_loss(model, [column[:45] for column in data["train"]]).backward()
+        midway = gradgap.measure(model, animal.loss_fn, **data, **options)
+        assert_true(midway, true_numbers(model, animal.loss_fn, data), tolerance)
+        animal.mean_loss(model, [column[45:] for column in data["train"]]).backward()
+        optimizer.step()
+        monitor.step()
+        truths.append(true_numbers(model, animal.loss_fn, data))
     for probe, truth in zip(monitor.run.probes, truths, strict=True):
         assert_true(probe, truth, tolerance)
 

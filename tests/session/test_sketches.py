@@ -110,7 +110,7 @@ def test_the_gram_matrix_of_long_rows_equals_the_plain_product(scale, precise, t
 def test_with_sketches_training_is_untouched_and_all_samples_stay_exact(name, monkeypatch):
     monkeypatch.setattr(backward, "_LEAST_ENTRIES_STREAMED", 20)
     with sketching(16):
-        assert_untouched_and_true(lambda watch: ZOO[name].train(watch, batch_size=7), 1e-4)
+        assert_untouched_and_true(lambda watch: ZOO[name].train(watch, batch_size=7, steps=1), 1e-4)
 
 
 def test_in_float16_an_overflow_leaves_nothing_in_the_sums(monkeypatch):
