@@ -64,16 +64,16 @@ class Batches:
         return self._kept
 
     def _read(self, name: str, seed: int) -> Rows:
-        source = unsharded_loader(self._iterable, name)
-        _refuse_training_stream(source, name)
-        length = _length(source)
+        iterable = unsharded_loader(self._iterable, name)
+        _refuse_training_stream(iterable, name)
+        length = _length(iterable)
         # A one-shot stream's own state moves on with it, or a second reader would repeat rows.
-        restored = [] if isinstance(source, Iterator) else [source]
+        restored = [] if isinstance(iterable, Iterator) else [iterable]
         accelerate_state = _save_accelerate_state()
         try:
             with untouched(*restored) as generators:
                 generators.seed(seed)
-                stream = itertools.islice(source, self._limit)
+                stream = itertools.islice(iterable, self._limit)
                 batches = _copy_to_host(stream, name, is_finite=bool(self._limit or length))
         finally:
             accelerate_state.restore()
@@ -83,14 +83,14 @@ class Batches:
             _join_similar(batches),
             batch_size=batch_size_per_rank(self._iterable, largest),
             complete=len(batches) != self._limit or len(batches) == length,
-            loaded_from=_examples_behind(source),
+            loaded_from=_examples_behind(iterable),
             notes=_single_number_notes(batches, name),
         )
 
 
-def _refuse_training_stream(source: Any, name: str) -> None:
-    """Raise if reading this source would take rows away from the training loop."""
-    dataset = source.dataset if isinstance(source, DataLoader) else source
+def _refuse_training_stream(iterable: Any, name: str) -> None:
+    """Raise if reading this iterable would take rows away from the training loop."""
+    dataset = iterable.dataset if isinstance(iterable, DataLoader) else iterable
     if not (isinstance(dataset, IterableDataset) and name.startswith("train")):
         return
     if any(isinstance(value, Iterator) for value in (dataset, *vars(dataset).values())):
@@ -101,9 +101,9 @@ def _refuse_training_stream(source: Any, name: str) -> None:
         )
 
 
-def _length(source: Any) -> int | None:
+def _length(iterable: Any) -> int | None:
     try:
-        return len(source) if isinstance(source, Sized) else None
+        return len(iterable) if isinstance(iterable, Sized) else None
     except TypeError:  # a DataLoader over a stream
         return None
 
@@ -117,14 +117,14 @@ def _save_accelerate_state() -> Attributes:
     return Attributes([] if state is None else [state._shared_state])
 
 
-def _examples_behind(source: Any) -> Examples | None:
+def _examples_behind(iterable: Any) -> Examples | None:
     """Return the examples of a DataLoader over a map-style dataset, or else ``None``."""
-    if not isinstance(source, DataLoader) or source.batch_sampler is None:
+    if not isinstance(iterable, DataLoader) or iterable.batch_sampler is None:
         return None
-    dataset = source.dataset
+    dataset = iterable.dataset
     if isinstance(dataset, IterableDataset) or not isinstance(dataset, Sized):
         return None
-    return Examples(dataset, np.arange(len(dataset)), source.collate_fn)
+    return Examples(dataset, np.arange(len(dataset)), iterable.collate_fn)
 
 
 def _copy_to_host(stream: Iterable[Any], name: str, *, is_finite: bool) -> list[Columns]:

@@ -16,7 +16,8 @@ from gradgap._trees import ARRAYS, is_column, leaves
 _TEXT = (str, os.PathLike)
 _MOST_COLUMNS = 64
 
-# Fewer single numbers per row may be only a label, a weight and a row number.
+# A row is identified by its stored scalars only if it has this many. Fewer may be just a label, a
+# weight and a row number.
 _FEWEST_NUMBERS = 5
 
 
@@ -60,9 +61,9 @@ def _trace(outer: Origin, through_wrappers: bool) -> Iterator[Origin]:
     indices = outer.indices
     if type(dataset) is ConcatDataset:
         start = 0
-        for member, stop in zip(dataset.datasets, dataset.cumulative_sizes, strict=True):
+        for child, stop in zip(dataset.datasets, dataset.cumulative_sizes, strict=True):
             is_own = (indices >= start) & (indices < stop)
-            own = Origin(member, outer.rows[is_own], indices[is_own] - start)
+            own = Origin(child, outer.rows[is_own], indices[is_own] - start)
             yield from _trace(own, through_wrappers)
             start = stop
         return

@@ -60,8 +60,8 @@ def overlap_notes(
     """Return a note for each pair of data sets that have rows in common.
 
     Args:
-        misled: the results that such rows spoil, in the note's words.
-        control_judged: leave training rows in the control for ``control_fault`` to report.
+        misled: the results that shared rows make misleading, as a phrase for the note.
+        control_judged: skip the pair of train and control, since ``control_fault`` checks it.
     """
     keys = row_keys({name: rows for name, rows in data.items() if len(rows) <= MOST_ROWS})
     notes = []
@@ -83,7 +83,7 @@ def row_keys(data: Mapping[str, Rows], *, stored: bool = False) -> dict[str, Key
 
     A row is known by its contents if those lie in memory as columns, and else by where it comes
     from. No example is loaded, since that may be slow or random. With ``stored``, a row of a user's
-    dataset is known by what that keeps for it, whatever transform it then applies.
+    dataset is known by the values that the dataset stores for it, before any transform.
 
     Most rows differ from all others in a few of their entries, so those are hashed first. Only the
     rows that this leaves with equal keys are then hashed in full.

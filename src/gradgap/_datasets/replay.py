@@ -1,4 +1,7 @@
-"""Runs a private copy of an unknown sampler for some epochs, and counts what it draws."""
+"""Runs a private copy of an unknown sampler for some epochs, and counts what it draws.
+
+The counts become the rows' weights, so that a probe measures the data that training really draws.
+"""
 
 import copy
 import types
@@ -41,7 +44,7 @@ _STEADY_EPOCHS = 32
 _RANDOM_DRAWS = 2**18
 _SHARE_SEEN_ONCE = 0.01
 
-# Counting stops at these: the draws or the passes over the data, whichever is more, or the epochs.
+# Counting stops once it has reached both the draws and the passes over the data, or the epochs.
 _MOST_DRAWS = 2**24
 _MOST_PASSES = 4
 _MOST_EPOCHS = 1024
@@ -220,7 +223,10 @@ class DrawCounts:
         return int(np.quantile(sizes, 0.5, method="higher")) if len(sizes) else 1
 
     def buckets(self) -> Indices | None:
-        """Return each row's bucket: the rows that a chain of batches joins. ``None`` if all are."""
+        """Return each row's bucket, or ``None`` if any rows may share a batch.
+
+        Two rows are in one bucket if they have shared a batch, or are linked by rows that have.
+        """
         of_drawn_rows = self._buckets[self._halves.any(axis=0)]
         if self.batch_size() == 1 or (of_drawn_rows == of_drawn_rows[0]).all():
             return None
@@ -257,8 +263,8 @@ class DrawCounts:
         order = np.lexsort((counts, buckets))
         has_gap = np.diff(np.sqrt(counts[order])) > _CLEAR_GAP
         ends_bucket = np.diff(buckets[order]) != 0
-        runs = np.split(order, 1 + np.flatnonzero(has_gap | ends_bucket))
-        return [rows for rows in runs if len(rows) > 1]
+        similar = np.split(order, 1 + np.flatnonzero(has_gap | ends_bucket))
+        return [rows for rows in similar if len(rows) > 1]
 
 
 class _SamplerCopier:

@@ -40,7 +40,7 @@ class Examples:
     """Each row's index in the dataset."""
     collate: Callable[[list[Any]], Any] = default_collate
     buckets: Indices | None = None
-    """Each row's bucket, if a batch sampler never mixes the rows of two buckets."""
+    """Each row's bucket: a set of rows that the batch sampler batches only with each other."""
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -104,17 +104,21 @@ class Columns:
 
 
 Part = Examples | Columns
+"""Consecutive rows of a data set that are stored and batched in one way."""
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """A data set. The rows of its parts are numbered end to end, and no batch mixes two parts."""
+    """A data set, as numbered rows. A row is one example.
+
+    The rows of its parts are numbered end to end, and no batch mixes two parts.
+    """
 
     parts: tuple[Part, ...]
     batch_size: int | None = None
     """The size of the user's own batches, where that is known."""
     clusters: list[Any] | None = None
-    """An id per row. Rows with the same id are related."""
+    """An id per row. Rows with the same id are not independent, and so stay in one block."""
     order: Indices | None = None
     """Each row's position in the data as the user passed it, if that differs."""
     weights: Floats | None = None

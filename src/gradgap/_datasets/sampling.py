@@ -1,6 +1,9 @@
 """Chooses the rows that a probe reads.
 
 Each data set is split once, at random, into a few blocks. A probe draws one chunk from each block.
+
+The rows serve the *estimates*, such as the cosine, and the *test*, which is the permutation test of
+the held-out data against the control. The test may use only some of a chunk's rows.
 """
 
 import heapq
@@ -22,7 +25,7 @@ class Chunk:
 
     rows: Indices
     tested: int
-    """The test uses this many rows, from the start."""
+    """How many rows the test uses. They are the first ones in ``rows``."""
     estimated: bool = True
     """Whether its rows count in the estimates. If not, they are all for the test."""
 
@@ -33,7 +36,7 @@ class Chunk:
 
 @dataclass(frozen=True)
 class BlockCut:
-    """The rows of each block that the test uses, which are equally many on its two sides.
+    """The sizes to which the test cuts down the blocks and chunks of both its data sets.
 
     The test needs chunks of one size, from blocks of one size. Otherwise a small control repeats
     its rows from probe to probe more often than the held-out data does, and so stands out.
@@ -79,7 +82,7 @@ class ChunkSampler:
         return chunks
 
     def for_member(self, label: str, rows: Rows, *, tested: bool) -> "MemberSampler":
-        """Return a sampler for a group or a source. A ``tested`` one gets a cut of its own."""
+        """Return a sampler for a group or a source. A ``tested`` one gets a ``BlockCut``."""
         blocks = _split_into_blocks(rows, self._seed, label)
         sizes = _chunk_sizes(blocks, self._samples)
         cut = None
@@ -132,7 +135,10 @@ def sample_rows(rows: int, most: int | None, seed: int) -> Indices:
 
 
 def fixed_sample(data: Rows, most: int | None, seed: int, name: str) -> list[Indices]:
-    """Return rows of each block, the same at every step. A larger sample starts with a smaller."""
+    """Return about ``most`` rows, block by block, which are the same at every step.
+
+    With a larger ``most``, each block's rows begin with those of the smaller sample.
+    """
     blocks = _split_into_blocks(data, seed, name)
     share = 1.0 if most is None else most / len(data)
     generator = derived_generator(seed, name, "fixed")

@@ -19,7 +19,8 @@ from gradgap._errors import GradgapError, NotFinite, NotReady, OutOfMemory, desc
 _RENDEZVOUS_TIMEOUT = 5.0
 _CONFIRMATION_TIMEOUT = 3.0
 _REPLY_TIMEOUT = 60.0
-# A rank with a shard cannot. This stays under NCCL's 10 minutes, which would abort the others.
+# A rank with only a shard cannot, so it waits longer. It must still give up before NCCL's timeout
+# of 10 minutes aborts the other ranks.
 _SHARDED_TIMEOUT = 300.0
 
 # The errors that keep their type on the way to the other ranks, with subclasses first.
@@ -190,6 +191,7 @@ class Ranks:
         """Run a block that raises the same error on every rank, if it fails on any.
 
         All ranks call ``serve(unit)`` when one of them calls ``request(unit)`` inside the block.
+        ``unit`` is the index of a module that FSDP2 shards, whose weights all must help to gather.
         """
         self._serve = serve
         try:

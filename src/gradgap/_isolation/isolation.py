@@ -1,4 +1,7 @@
-"""The two blocks after which training cannot tell what happened: ``isolated`` and ``untouched``."""
+"""Two context managers that undo all side effects of their block, so that training is unchanged.
+
+``isolated`` is for running a model, and ``untouched`` for reading data without one.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager

@@ -1,7 +1,9 @@
 """Finds the state that some objects and functions can reach. It runs none of the user's code.
 
 A search follows attributes, the contents of containers, and the variables that functions use. Each
-value has a level: the number of objects that were entered on the way to it.
+value has a level: the number of objects that were entered on the way to it. The count restarts at
+each callable, dataset and object of the user's, so it limits only how deep a search goes into the
+objects of libraries.
 """
 
 import argparse
@@ -41,10 +43,13 @@ _CLOSED_PACKAGES = {
     "pytorch_lightning",
     "torch",
 }
-"""Packages whose objects keep in step with state that we cannot see, and so cannot put back."""
+"""Packages whose objects a search does not enter, apart from modules, data and a few others.
+
+Their attributes must agree with state that Python cannot see, so restoring them could break them.
+"""
 
 LIBRARIES = {*_CLOSED_PACKAGES, "gradgap", "transformers", "peft", "torchmetrics"}
-"""Packages whose code names no state of the user's, and would only use up a search."""
+"""Packages whose code refers to no state of the user's, and would only use up ``_BUDGET``."""
 
 GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
 """The kinds of random generator that can be saved and seeded."""
@@ -171,12 +176,13 @@ class StateSearch:
     ) -> None:
         targets = self._leads_to(value)
         if targets is not None:
-            # What code names may be anything, so it starts afresh. A method's object is the method.
+            # Code may refer to any state of the user's, so the level restarts. What a bound method
+            # or another wrapper leads to keeps the wrapper's level.
             queue.add(targets, level=1 if is_a(value, _CODE) else level)
         elif _should_enter(value, level, queue, enter_data):
             if _has_attributes(value):
                 found.holders.append(value)
-            queue.add(_members(value), level=1 if _is_major(value) else level + 1)
+            queue.add(_members(value), level=1 if _restarts_levels(value) else level + 1)
         elif hasattr(type(value), "__next__") and not enter_data:
             self.iterators.append(value)
         else:
@@ -241,10 +247,11 @@ def _should_enter(value: Any, level: int, queue: _Queue, enter_data: bool) -> bo
     if _has_attributes(value) and not callable(value):
         if _works_in_background(value):
             return False
-        # A reader's attributes must keep in step with its file. The user's loop only logs to one.
+        # Restoring a reader's attributes would not restore its position in the file. But outside
+        # the data, a user's object is taken only to log to its file, and so can be restored.
         if _holds_file(value) and (enter_data or not is_users):
             return False
-    return queue.budget > 0 and (_is_major(value) or level <= _DEEPEST_LIBRARY_LEVEL)
+    return queue.budget > 0 and (_restarts_levels(value) or level <= _DEEPEST_LIBRARY_LEVEL)
 
 
 def _members(value: Any) -> list[Any]:
@@ -296,20 +303,20 @@ def near(roots: Iterable[Any], *, depth: int = 0, skipped: Iterable[Any] = ()) -
             queue.add(vars(value).values(), level + 1)
 
 
-def with_wrapped(*sources: Any) -> list[Any]:
+def with_wrapped(*roots: Any) -> list[Any]:
     """Return these datasets, loaders or samplers, and all those that they wrap.
 
     Reading one can change it. Above all it may open a file on first use, so that each worker gets
     its own. If we left that file open, all workers would share it and its position.
     """
     found: dict[int, Any] = {}
-    waiting = list(sources)
+    waiting = list(roots)
     while waiting:
-        source = waiting.pop()
-        if id(source) in found:
+        current = waiting.pop()
+        if id(current) in found:
             continue
-        found[id(source)] = source
-        for name, value in getattr(source, "__dict__", {}).items():
+        found[id(current)] = current
+        for name, value in getattr(current, "__dict__", {}).items():
             is_short_list = type(value) in (list, tuple) and len(value) <= LONGEST_SEARCHED
             items = value if is_short_list else [value]
             if name.strip("_") not in ("dataset", "datasets", "sampler", "batch_sampler"):
@@ -354,8 +361,8 @@ def _is_ours(value: Any) -> bool:
     return any(package_of(kind) == "gradgap" for kind in type(value).__mro__)
 
 
-def _is_major(value: Any) -> bool:
-    """Return whether an object is more than a helper inside a library. Levels restart below it."""
+def _restarts_levels(value: Any) -> bool:
+    """Return whether an object is a callable, data or the user's, and not a library's helper."""
     return callable(value) or is_a(value, _DATA) or _is_users(type(value))
 
 

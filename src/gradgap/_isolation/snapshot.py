@@ -1,4 +1,4 @@
-"""A snapshot of all that a forward or backward pass could change in what a search has found."""
+"""Saves and restores the state that ``StateSearch`` has found, which running a model may change."""
 
 from collections.abc import Iterable
 from typing import Any, NoReturn
@@ -25,6 +25,9 @@ _GRADIENT_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 class Snapshot:
     """The saved attributes, variables, values and gradients of what one search has found.
+
+    Call ``protect`` before the model runs, ``rewind`` between batches if each must start from the
+    same state, and ``restore`` at the end.
 
     Args:
         trained: parameters that are copied whatever their size.
@@ -64,7 +67,7 @@ class Snapshot:
         self.copied = _choose_copied(tensors, arrays, found.modules, trained, most_loose_bytes)
         """The ids of the tensors and arrays that are copied."""
         self.uncopied = [tensor for tensor in tensors if id(tensor) not in self.copied]
-        """The tensors that are too large to copy. Someone must watch for writes into them."""
+        """The tensors that are too large to copy. Give them to a ``WriteWatcher``."""
         self._values = SavedValues(
             copied=[tensor for tensor in tensors if id(tensor) in self.copied],
             uncopied=self.uncopied,

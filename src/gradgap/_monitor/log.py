@@ -44,7 +44,7 @@ class Log:
         self.repeats_step = False
         """After ``open``: whether the stored run has a probe at the step that it resumes from."""
         self.scored_rows = 0
-        """After ``open``: the rows that this stored probe has scored."""
+        """After ``open``: the most rows of one data set that this stored probe scored."""
 
     @property
     def run(self) -> Run:
@@ -57,7 +57,7 @@ class Log:
         return self._records[-1].measurement.step if self._records else None
 
     def mode(self, asked: str) -> str:
-        """Return the mode to probe in: the one asked for, but for ``"auto"`` a resumed run's."""
+        """Return the mode to probe in. ``"auto"`` becomes the stored mode if a run is resumed."""
         stored = None
         if self._resume_step and self._folder and self._is_first_with_folder:
             stored = stored_mode(self._folder)
@@ -70,7 +70,7 @@ class Log:
     def open(self, settings: Mapping[str, Any], step: int, difference: str | None) -> None:
         """Choose the rank that writes, and read the stored run if one is resumed at ``step``.
 
-        ``difference`` is what the ranks have found to differ in, if anything.
+        ``difference`` names what differs between the ranks, such as ``"seed"``, or is ``None``.
         """
         with self._ranks.synchronized():
             self._choose_writer()
@@ -97,7 +97,10 @@ class Log:
             self._writer.add(packed)
 
     def go_on_alone(self, difference: str) -> None:
-        """Keep a run of this rank's own, since the ranks turn out to measure different things."""
+        """Warn and keep the run in memory only, if this rank names a folder that another writes.
+
+        Call it when the ranks turn out to measure different things, which ``difference`` names.
+        """
         if self._folder is not None and self._writer is None:
             warn(
                 f"The ranks have different {difference}, so each probes alone, and {self._folder} "
@@ -114,8 +117,10 @@ class Log:
             self._ranks.release()
 
     def _choose_writer(self) -> None:
-        """The first rank that names a folder writes. If the ranks are not connected, the first
-        one to arrive does."""
+        """Give each folder one writer: the first rank that names it.
+
+        If the ranks are not connected, it is the first one to arrive.
+        """
         if self._folder is None or not self._is_first_with_folder:
             return
         ranks = self._ranks

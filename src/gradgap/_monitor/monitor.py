@@ -128,7 +128,7 @@ class Monitor:
         return self._probe()
 
     def close(self) -> None:
-        """Probe the final weights, on enough rows for the run's headline, and close its log."""
+        """Probe the final weights and close the run. This probe scores more rows for the drop."""
         self._close(probe=True)
 
     def __enter__(self) -> Self:
@@ -154,11 +154,12 @@ class Monitor:
             is_kept = any(self._ranks.all_gather(log.repeats_step or is_scheduled))
 
         recorder.prepare(self._step)
-        # A resumed run's first probe is as thorough as the stored one that it replaces.
+        # A thorough probe scores more rows for the drop. A resumed run's first probe is thorough if
+        # the stored one that it replaces was.
         thorough = recorder.was_thorough(log.scored_rows)
         with self._schedule.probing():
             first = recorder.record(self._step, survive=(NotFinite, NotReady), thorough=thorough)
-        # Only now, so that bad input leaves no folder behind to block the next attempt.
+        # The folder is created only now, so that bad input leaves none to block the next attempt.
         log.start(first)
         if is_kept:
             log.add(first)

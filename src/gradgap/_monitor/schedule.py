@@ -8,11 +8,18 @@ from time import perf_counter
 from gradgap._distributed import Ranks
 
 _OVERHEAD = 0.04
-"""What ``every="auto"`` aims at. It leaves room for a probe that is slower than the last one."""
+"""The time that ``every="auto"`` lets probes take, as a share of the training time.
+
+It is below the documented 5%, since a probe may be slower than the last one.
+"""
 
 
 class Schedule:
-    """Probes every so many steps or, with ``None``, once training has paid for the last probe."""
+    """Decides when a probe is due: every ``every`` steps or, if that is ``None``, by the clock.
+
+    By the clock, a probe is due once the last one's duration is at most ``_OVERHEAD`` of the time
+    spent training since.
+    """
 
     def __init__(self, every: int | None, ranks: Ranks | None = None) -> None:
         self._every = every
@@ -20,7 +27,7 @@ class Schedule:
         self._probe_seconds = 0.0
         self._training_since: float | None = None
         self._steps_since_probe = 0
-        self._steps_until_next_look = 0
+        self._steps_at_next_check = 0
 
     def includes(self, step: int) -> bool:
         """Return whether a run that begins at this step begins with a probe."""
@@ -34,28 +41,29 @@ class Schedule:
         if self._training_since is None:
             self._training_since = perf_counter()
         self._steps_since_probe += taken
-        if self._steps_since_probe < self._steps_until_next_look:
+        if self._steps_since_probe < self._steps_at_next_check:
             return False
 
-        # The ranks' clocks differ, so they compare them. The least cost has no waiting in it.
+        # All ranks must decide alike, so they exchange their timings and use the shortest. The
+        # shortest probe time includes the least waiting for other ranks.
         own_clock = [perf_counter() - self._training_since, self._probe_seconds]
         clocks = self._ranks.check_same_step(f"step {step:,}", own_clock)
         training_seconds, probe_seconds = map(min, zip(*clocks, strict=True))
         if len(clocks) > 1 and training_seconds:
-            # Comparing makes them wait for each other. So not again before the probe should be
-            # due, or the steps have doubled.
+            # The exchange makes the ranks wait for each other, so skip it until the probe should
+            # be due or the steps since the last probe have doubled, whichever comes first.
             growth = min(2, probe_seconds / _OVERHEAD / training_seconds)
-            self._steps_until_next_look = math.ceil(self._steps_since_probe * growth)
+            self._steps_at_next_check = math.ceil(self._steps_since_probe * growth)
         return bool(training_seconds * _OVERHEAD >= probe_seconds)
 
     @contextmanager
     def probing(self) -> Iterator[None]:
-        """Time the probe in this block, which training must then pay for."""
+        """Time the probe in this block. The longer it takes, the later the next one is due."""
         start = perf_counter()
         yield
         end = perf_counter()
         self._probe_seconds = end - start
         self._steps_since_probe = 0
-        self._steps_until_next_look = 0
+        self._steps_at_next_check = 0
         if self._training_since is not None:
             self._training_since = end

@@ -126,22 +126,22 @@ def _require_matches(layers: Mapping[str, list[str]], model: nn.Module) -> None:
 def _default_layers(model: nn.Module, paths: list[_Path]) -> list[str]:
     """Return each parameter's layer by default: the child of the model that holds it.
 
-    A lone child is replaced by its own children, and so is each module on the way to a list of
-    modules, such as a transformer's stack of layers.
+    Some modules are expanded, so that each of their children is a layer instead: a model's only
+    child, a list of modules such as a transformer's blocks, and each module that holds that list.
     """
-    opened = set[_Path]()
+    expanded = set[_Path]()
     for name, module in model.named_modules():
         stack = _path(name)
         listed = isinstance(module, nn.ModuleList | nn.ModuleDict) and len(module) > 1
         if listed and name and not any(part.isdigit() for part in stack):
-            opened |= {stack[:depth] for depth in range(1, len(stack) + 1)}
+            expanded |= {stack[:depth] for depth in range(1, len(stack) + 1)}
     depth = 1
     while len({path[:depth] for path in paths}) == 1 and len(paths[0]) > depth + 1:
-        opened.add(paths[0][:depth])
+        expanded.add(paths[0][:depth])
         depth += 1
 
     def layer(path: _Path) -> str:
-        depth = next(d for d in range(1, len(path) + 1) if path[:d] not in opened)
+        depth = next(d for d in range(1, len(path) + 1) if path[:d] not in expanded)
         return ".".join(path[:depth])
 
     return [layer(path) for path in paths]

@@ -2,6 +2,9 @@
 
 Each has a sample of its own, so that a rare one is measured as well as a common one. They run after
 the whole data sets, and change none of their numbers.
+
+A member's *side* is the data set that it belongs to, ``TRAIN`` or ``HELD_OUT``. Its *name* is its
+key in the user's dict, and its *label* has both, as in ``held_out['night']``.
 """
 
 from collections.abc import Iterator, Mapping
@@ -15,10 +18,12 @@ from gradgap._probe.pieces import Chunks, SamplingPlan
 from gradgap._probe.products import Products, take_products
 from gradgap._session import Session
 
-# On each side. With many more, Holm's correction would ask for a p-value that no test gives.
+# The most members on each side. With many more, Holm's correction would ask for a smaller p-value
+# than the permutation test can give.
 _MOST_MEMBERS = 64
 
-# Members that share one pass over the other side. The Gram matrix grows with their square.
+# This many members share one computation of the other side's gradients. The Gram matrix grows with
+# the square of their number.
 _AT_A_TIME = 16
 
 _ROWS_FOR_BATCHES_OF_8 = 8 * BLOCKS
@@ -47,7 +52,10 @@ class _Entry:
     """The number of its first row in its side."""
     sampler: MemberSampler
     control: str | None
-    """The label of the control's rows that it is tested against. Groups cut alike share them."""
+    """The label of the control's rows that it is tested against, or ``None`` if it is not tested.
+
+    Groups with the same ``BlockCut`` share these rows.
+    """
 
 
 class Members:
@@ -55,7 +63,7 @@ class Members:
 
     def __init__(self, data: Mapping[str, Rows], sampler: ChunkSampler) -> None:
         self.data: dict[str, Rows] = {}
-        """By label: the measured members, and the control once for each way it is cut."""
+        """By label: the measured members, and the control once for each ``BlockCut``."""
         self.notes: list[str] = []
         self._entries: list[_Entry] = []
         self._listed: dict[str, dict[str, Member]] = {TRAIN: {}, HELD_OUT: {}}
@@ -122,7 +130,7 @@ class Members:
         return found
 
     def draw(self, step: int) -> dict[str, list[Chunk]]:
-        """Draw the chunks of each member, and of the control's rows beside it."""
+        """Draw the chunks of each member, and the control's chunks that it is tested against."""
         chunks = {}
         for entry in self._entries:
             chunks[entry.label] = entry.sampler.draw(step)
@@ -140,7 +148,8 @@ class Members:
     ) -> MeasuredMembers:
         """Compare each group with the training data's chunks, and each source with the held-out.
 
-        A group's drop is from ``control_scores``, or else from the rows that it is tested against.
+        A group's drop compares its loss with ``control_scores``. If those are ``None``, it uses the
+        control's rows that the group is tested against.
         """
         found = MeasuredMembers({side: dict(own) for side, own in self._listed.items()}, [])
         chunks = self.draw(step)
@@ -189,8 +198,8 @@ def _member_evidence(
             CONTROL: control_scores or products.scores(entry.control),
         }
         evidence = replace(evidence, scores=scores)
-    doubt = products.why_unreliable(entry.label)
-    return evidence, [] if doubt is None else [doubt]
+    note = products.why_unreliable(entry.label)
+    return evidence, [] if note is None else [note]
 
 
 def _members_of(whole: Rows) -> Iterator[tuple[str, int, Rows]]:

@@ -1,8 +1,11 @@
 """Finds the rare rows that dominate a gradient, which a sample would mostly miss.
 
-A sample without them looks sure of a wrong answer. So many more rows are scanned, with forward
-passes alone, and every chunk then gets its share of those that stand out. The scan takes the size
-of many rows together, and splits up only the lots whose size stands out.
+A sample without them gives a narrow interval around a wrong value. So far more rows than the sample
+are scanned, with forward passes alone, and every chunk then gets its share of those that stand out.
+
+The scan uses a row's *magnitude* as a cheap sign of a large gradient. That is its loss, or the sum
+of squares of its input where only a huge input can give a huge gradient. It takes the summed
+magnitude of a *lot* of rows at a time, and splits up only the lots whose sum stands out.
 """
 
 from collections.abc import Sequence
@@ -14,7 +17,8 @@ from gradgap._datasets import Indices
 from gradgap._evidence import BLOCKS, Floats
 from gradgap._session import Selection, Session
 
-# The first scan sees a row in a thousand 98 times in 100. If it finds any, the second goes on.
+# If one row in a thousand is an outlier, 4,096 rows hold at least one with a chance of 98%. The
+# second scan runs only if the first finds any. The limits in samples are multiples of ``samples``.
 _FIRST_SCAN_ROWS = 4096
 _FIRST_SCAN_SAMPLES = 32
 _SECOND_SCAN_SAMPLES = 256
@@ -23,8 +27,10 @@ _PILOT_ROWS = 32 * BLOCKS
 _LOT_ROWS = 64
 _PARTS_PER_SPLIT = 8
 
-# One row in a thousand at this many standard deviations varies as much as all the others.
+# An outlier lies this many standard deviations above the usual magnitude. If one row in a thousand
+# does, those rows add as much variance as all the others.
 _DEVIATIONS = 32
+# Turns a median absolute deviation into the standard deviation of a normal distribution.
 _DEVIATIONS_PER_MAD = 1.4826
 
 # Above this mean, a cross entropy has so many large losses that no few dominate.
@@ -55,10 +61,7 @@ def find_outliers(session: Session, samples: int, seed: int) -> dict[str, Outlie
 
 
 class _Scan:
-    """The search in one data set.
-
-    A row's size is its loss or, where only a huge input can give a huge gradient, its input's.
-    """
+    """The search for the outliers of one data set."""
 
     def __init__(self, session: Session, name: str, samples: int, seed: int) -> None:
         self._session = session
@@ -67,7 +70,7 @@ class _Scan:
         self._samples = samples
         self._seed = seed
         self._by_inputs = False
-        self._usual_size = 0.0
+        self._usual_magnitude = 0.0
         self._spread = 0.0
 
     def run(self) -> Outliers | None:
@@ -79,16 +82,16 @@ class _Scan:
 
         first_scan = min(_FIRST_SCAN_ROWS, _FIRST_SCAN_SAMPLES * self._samples)
         lots = _lots(order[:first_scan])
-        sizes = self._sizes(lots)
-        if not np.isfinite(sizes).any():  # the probe will say so
+        magnitudes = self._magnitudes(lots)
+        if not np.isfinite(magnitudes).any():  # the probe will say so
             return None
-        self._learn_usual_size(lots, sizes)
-        found = self._search(lots, sizes)
+        self._learn_usual_magnitude(lots, magnitudes)
+        found = self._search(lots, magnitudes)
         if not found:
             return None
         if len(order) > first_scan:
             lots = _lots(order[first_scan:])
-            found += self._search(lots, self._sizes(lots))
+            found += self._search(lots, self._magnitudes(lots))
         return Outliers(np.sort(found), len(order) / len(self._data))
 
     def _loss_is_bounded(self, pilot: Indices) -> bool:
@@ -97,31 +100,31 @@ class _Scan:
         means = [total.mean for total in self._session.losses(selections, seed=self._seed)]
         return bool(self._session.loss_form.bounded and np.median(means) > _HIGH_LOSS)
 
-    def _learn_usual_size(self, lots: Sequence[Indices], sizes: Floats) -> None:
-        finite = np.isfinite(sizes)
+    def _learn_usual_magnitude(self, lots: Sequence[Indices], magnitudes: Floats) -> None:
+        finite = np.isfinite(magnitudes)
         lengths = np.array([len(lot) for lot in lots])[finite]
-        self._usual_size = float(np.median(sizes[finite] / lengths))
-        deviations = abs(sizes[finite] - self._usual_size * lengths) / np.sqrt(lengths)
+        self._usual_magnitude = float(np.median(magnitudes[finite] / lengths))
+        deviations = abs(magnitudes[finite] - self._usual_magnitude * lengths) / np.sqrt(lengths)
         spread = _DEVIATIONS_PER_MAD * float(np.median(deviations))
         # Rows that are all alike differ by rounding, and that is no outlier.
-        self._spread = max(spread, 0.1 * abs(self._usual_size))
+        self._spread = max(spread, 0.1 * abs(self._usual_magnitude))
 
-    def _search(self, lots: Sequence[Indices], sizes: Floats) -> list[int]:
+    def _search(self, lots: Sequence[Indices], magnitudes: Floats) -> list[int]:
         """Split the lots that stand out, down to single rows."""
         found = []
         parts = []
-        for lot, size in zip(lots, sizes, strict=True):
-            excess = size - self._usual_size * len(lot)
+        for lot, magnitude in zip(lots, magnitudes, strict=True):
+            excess = magnitude - self._usual_magnitude * len(lot)
             if excess > _DEVIATIONS * self._spread:
                 if len(lot) == 1:
                     found.append(int(lot[0]))
                 else:
                     parts += np.array_split(lot, min(_PARTS_PER_SPLIT, len(lot)))
         if parts:
-            found += self._search(parts, self._sizes(parts))
+            found += self._search(parts, self._magnitudes(parts))
         return found
 
-    def _sizes(self, lots: Sequence[Indices]) -> Floats:
+    def _magnitudes(self, lots: Sequence[Indices]) -> Floats:
         selections = self._select(lots)
         if self._by_inputs:
             return np.array(self._session.input_sizes(selections, seed=self._seed))

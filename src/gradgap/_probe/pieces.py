@@ -1,6 +1,8 @@
 """Cuts a probe's chunks into pieces, each of which gets one summed gradient.
 
-As a rule a chunk is one piece. It is cut up where the estimates and the test need different rows.
+A piece is a set of rows that all count in the same results (see ``Use``). As a rule a chunk is one
+piece. It is cut up where the estimates and the permutation test need different rows: the test needs
+chunks of equal size, and the estimates take outliers separately.
 """
 
 import math
@@ -18,9 +20,10 @@ from gradgap._session import Reference, Selection
 Chunks = Mapping[str, list[Chunk]]
 """The chunks that were drawn, by their data set's name."""
 
-# A random loss runs twice on a sample that is over this share of its data set.
+# A random loss is computed twice per row if the sample is over this share of its data set.
 _REPEATED_SHARE = 1 / 8
 
+# A chunk takes at most this many of the known outliers, or as many as it has rows if that is more.
 _OUTLIERS_PER_CHUNK = 32
 
 
@@ -33,7 +36,7 @@ class Use(Flag):
     TEST = auto()
     """The permutation test of the held-out data against the control."""
     DROP = auto()
-    """The drop in the loss. It needs the plain sample, whose spread is that of the population."""
+    """The drop in the loss. It takes the rows as they were drawn, outliers included."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +48,9 @@ class Piece:
     """The number of the chunk that it belongs to, in its data set."""
     use: Use
     is_repeat: bool = False
-    """Whether it is the second run of the chunk's rows."""
+    """Whether it repeats the chunk's rows with other random numbers, to measure the noise."""
     is_outliers: bool = False
+    """Whether it holds the chunk's share of the known outliers."""
 
     @property
     def name(self) -> str:
@@ -65,16 +69,21 @@ class SamplingPlan:
     """The data sets, and their groups and sources."""
     seed: int
     reference: Reference
+    """The training rows from which BatchNorm takes its statistics."""
     own_statistics: bool = False
     """Whether BatchNorm may use each batch's own statistics, so that small batches are poor."""
     coupled_batch: int | None = None
-    """The size of training's batches, if the rows of one affect each other's loss."""
+    """Training's batch size, if the rows of a batch affect each other's loss."""
     random: Container[str] = ()
     """The data sets whose rows give another gradient each time."""
     outliers: Mapping[str, Outliers] = field(default_factory=dict)
 
     def draws_as_in_training(self, name: str, chunks: list[Chunk]) -> bool:
-        """Return whether the estimates draw each chunk anew from the whole data set."""
+        """Return whether the estimates need rows drawn as in training: by weight, or in batches.
+
+        Those rows come from the whole data set. The chunks' own rows then serve only the test and
+        the drop.
+        """
         data = self.data[name]
         by_weight = data.weights is not None and not covers(chunks, data)
         return by_weight or self.coupled_batch is not None
@@ -89,12 +98,13 @@ class SamplingPlan:
         return is_whole and not self.is_random(name, chunks)
 
     def is_repeated(self, name: str, chunks: list[Chunk]) -> bool:
-        """Return whether each chunk runs twice, to tell the noise from the rows' own spread."""
+        """Return whether each chunk is computed twice, to tell a random loss's noise apart."""
         if name not in self.random or self.draws_as_in_training(name, chunks):
             return False
         return chunks[0].estimated and self.drawn_share(name, chunks) > _REPEATED_SHARE
 
     def drawn_share(self, name: str, chunks: list[Chunk]) -> float:
+        """Return the share of the data set's rows that these chunks hold."""
         return sum(len(chunk.rows) for chunk in chunks) / len(self.data[name])
 
 
@@ -120,7 +130,7 @@ class _Cutter:
         self._pieces_made = [0] * BLOCKS
         self._generator = derived_generator(plan.seed, name, "pieces")
         self._as_in_training = plan.draws_as_in_training(name, chunks)
-        self._runs = 2 if plan.is_repeated(name, chunks) else 1
+        self._repetitions = 2 if plan.is_repeated(name, chunks) else 1
         self._outliers = np.arange(0)
         if name in plan.outliers and not covers(chunks, self._data):
             self._outliers = plan.outliers[name].rows
@@ -129,8 +139,8 @@ class _Cutter:
         for number, chunk in enumerate(self._chunks):
             yield from self._of_chunk(number, chunk)
         if len(self._outliers) and self._chunks[0].estimated:
-            for run in range(self._runs):
-                yield from self._of_outliers(is_repeat=run > 0)
+            for repetition in range(self._repetitions):
+                yield from self._of_outliers(is_repeat=repetition > 0)
 
     def _of_chunk(self, number: int, chunk: Chunk) -> Iterator[Piece]:
         rows = chunk.rows
@@ -152,18 +162,21 @@ class _Cutter:
         else:
             yield from self._apart_from_outliers(rows[chunk.tested :], number, drop)
             yield from self._apart_from_outliers(tested, number, Use.TEST | drop)
-        if self._runs > 1:
+        if self._repetitions > 1:
             again = self._select(self._without_outliers(rows), number)
             yield Piece(again, number, Use.ESTIMATE, is_repeat=True)
 
     def _apart_from_outliers(self, rows: Indices, number: int, use: Use) -> Iterator[Piece]:
-        """Outliers that were drawn by chance count in the test; the estimates have their own."""
+        """Yield a piece of the ordinary rows, and one of any outliers that were drawn with them.
+
+        The second does not count in the estimates, which get their outliers from ``_of_outliers``.
+        """
         yield Piece(self._select(self._without_outliers(rows), number), number, use | Use.ESTIMATE)
         if len(self._outliers):
             yield Piece(self._select(rows[np.isin(rows, self._outliers)], number), number, use)
 
     def _of_outliers(self, *, is_repeat: bool) -> Iterator[Piece]:
-        """Each chunk gets the known outliers, scaled to what it would hold of them on average."""
+        """Yield a piece of known outliers per chunk, weighted as the chunk's expected share."""
         count = len(self._outliers)
         size = min(count, max(len(self._chunks[0].rows), _OUTLIERS_PER_CHUNK))
         by_chunk = np.resize(self._generator.permutation(self._outliers), (BLOCKS, size))
@@ -191,8 +204,9 @@ class _Cutter:
         return np.concatenate(batches)
 
     def _select(self, rows: Indices, number: int, weight: float = 1.0) -> Selection:
-        # A chunk's first piece has the chunk's own key, which is under 2**16.
+        # The key seeds the piece's random numbers, so no two pieces may share one. Its low 16 bits
+        # number the chunk among all data sets, and the higher bits the piece within the chunk.
         key = self._first_key + number + self._pieces_made[number] * 2**16
         if len(rows):
             self._pieces_made[number] += 1
-        return Selection(self._name, self._data, rows, key, weight / self._runs)
+        return Selection(self._name, self._data, rows, key, weight / self._repetitions)

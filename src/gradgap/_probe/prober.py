@@ -95,17 +95,21 @@ class Prober:
 
     @property
     def draws_every_row(self) -> bool:
-        """Whether every probe has all the rows that a thorough one would."""
+        """Whether each probe draws all rows of every data set, so that none are left to score."""
         return self._samples is None or self._samples >= max(self.rows.values())
 
     def prepare(self, step: int, on_progress: OnProgress | None = None) -> None:
-        """Make the checks of the loss and the data now, which the first probe would else make."""
+        """Check the loss and the data, and find outliers. Otherwise the first probe does so."""
         self._session.attempt(partial(self._prepare, step), step=step, on_progress=on_progress)
 
     def probe(
         self, step: int, *, thorough: bool = False, on_progress: OnProgress | None = None
     ) -> Evidence:
-        """Probe the model. A ``thorough`` probe scores enough rows for a run's headline."""
+        """Probe the model, and return the evidence.
+
+        A ``thorough`` probe, such as a run's last, searches for outliers again and scores more
+        rows, which narrows the interval of the drop.
+        """
         work = partial(self._probe, step, thorough)
         return self._session.attempt(work, step=step, on_progress=on_progress)
 
@@ -121,8 +125,8 @@ class Prober:
             self._outliers = {}
             evidence = self._compare_gradients(step)
 
-        more_losses = thorough and CONTROL in session.data and self._can_add_rows
-        if session.metric is None and not more_losses:
+        scores_more_losses = thorough and CONTROL in session.data and self._can_score_more_rows
+        if session.metric is None and not scores_more_losses:
             return evidence
         return add_scores(session, evidence, self.members, self._samples, self._seed, thorough)
 
@@ -131,8 +135,13 @@ class Prober:
             self._check_loss_and_data(derived_seed(self._seed, "check", step))
         if self._outliers is not None:
             return
-        # Outliers matter only to a sample, and can be found only if a row's loss is its own.
-        if self._samples is not None and self._can_add_rows and self._session.mode != "train":
+        # Outliers matter only if some rows are not drawn. They can be found only if a row's loss
+        # does not depend on the other rows of its batch.
+        if (
+            self._samples is not None
+            and self._can_score_more_rows
+            and self._session.mode != "train"
+        ):
             seed = derived_seed(self._seed, "outliers")
             self._outliers = find_outliers(self._session, self._samples, seed)
         else:
@@ -149,9 +158,9 @@ class Prober:
             (self._control_fault,) = session.ranks.map(check, [session.data])
 
         self._random_data = session.find_random(session.data | self.members.measured, seed=seed)
-        for side in session.data:
-            if self._random_data.intersection(self.members.labels(side).values()):
-                self._random_data.add(side)
+        for name in session.data:  # a data set is random if any of its members is
+            if self._random_data.intersection(self.members.labels(name).values()):
+                self._random_data.add(name)
         self._draw_whole_batches()
         self._knows_loss = is_known
 
@@ -169,7 +178,8 @@ class Prober:
             )
             evidence = products.evidence({name: name for name in chunks}, tested)
             scores = {name: products.scores(name) for name in tested}
-            # A coupled loss compares only in batches of one size, so each group needs its own.
+            # Coupled losses can be compared only between batches of one size, so each group is
+            # then compared with control rows that are batched like its own.
             control_scores = None if self._coupled_batch else scores.get(CONTROL)
             members = self.members.measure(session, step, chunks, plan, control_scores)
             notes = _merged_weights_notes(session.model, products.unused)
@@ -209,13 +219,16 @@ class Prober:
 
     @property
     def _coupled_batch(self) -> int | None:
-        """The size of training's batches, if the loss depends on it."""
+        """Training's batch size if the loss is coupled, and otherwise ``None``.
+
+        A loss is coupled if the rows of a batch affect each other, as in a contrastive loss.
+        """
         if self._session.loss_kind.coupled:
             return self._session.memory.training_batch_size
         return None
 
     @property
-    def _can_add_rows(self) -> bool:
+    def _can_score_more_rows(self) -> bool:
         """Whether there are rows beyond the sample, and their losses can be taken in any batch."""
         return not (self.draws_every_row or self._session.loss_kind.coupled)
 

@@ -25,7 +25,8 @@ from gradgap._probe.pieces import Chunks, Piece, SamplingPlan, Use, cut_into_pie
 from gradgap._probe.slopes import slopes_along_updates
 from gradgap._session import GramMatrix, Session, require_finite
 
-# A sample that is likely to hold this many of the unknown outliers shows their effect itself.
+# If a sample is expected to hold this many of the outliers that the scan has missed, the spread of
+# its chunks already includes their effect.
 _ENOUGH_OUTLIERS = 8
 
 
@@ -38,18 +39,20 @@ def take_products(
     layers: Sequence[str] = (),
     stop_if_not_finite: bool = False,
 ) -> "Products":
-    """Take the chunks' gradients. The first data set is the one that the others are compared with.
+    """Take the gradients of the chunks' pieces, and return their inner products and losses.
 
-    ``layers`` names each trainable parameter's layer, or is empty.
+    The first data set in ``chunks`` is the one that the others are compared with. ``layers`` names
+    each trainable parameter's layer, or is empty.
     """
     pieces = cut_into_pieces(chunks, plan)
     layer_names = list(dict.fromkeys(layers))
     exact = _exactly_compared(chunks, plan)
     with session.isolated() as isolated:
-        # No sketch may blur what is exact, so those data sets' whole gradients are kept beside it.
+        # A sketch would add error to an exact result, so the summed gradient of each exact data
+        # set is also kept unsketched. The optimizer's update needs unsketched gradients too.
         corrected = exact if session.is_sketched(len(pieces)) else []
-        followed = [TRAIN, HELD_OUT] if optimizer else []
-        kept_whole = list(dict.fromkeys(followed + corrected))
+        for_optimizer = [TRAIN, HELD_OUT] if optimizer else []
+        kept_whole = list(dict.fromkeys(for_optimizer + corrected))
         totals = [_total_number(piece, kept_whole) for piece in pieces]
         layer_numbers = [layer_names.index(name) for name in layers]
         gram, losses = session.gradients(
@@ -92,6 +95,7 @@ def _exactly_compared(chunks: Chunks, plan: SamplingPlan) -> list[str]:
 
 
 def _total_number(piece: Piece, kept_whole: list[str]) -> int | None:
+    """Return the index of the unsketched sum that this piece is added to, if any."""
     if Use.ESTIMATE in piece.use and piece.name in kept_whole:
         return kept_whole.index(piece.name)
     return None
@@ -105,7 +109,10 @@ def _slopes(
     totals: Sequence[int | None],
     counts: Floats,
 ) -> Slopes | None:
-    """Totals 0 and 1 are the training and the held-out gradient."""
+    """Return the slopes of both losses along the optimizer's updates, if they are defined.
+
+    Totals 0 and 1 of ``gram`` are the training and the held-out gradient.
+    """
     sides = [[index for index, total in enumerate(totals) if total == side] for side in (0, 1)]
     side_counts = [float(counts[side].sum()) for side in sides]
     if not all(side_counts):
@@ -125,7 +132,9 @@ class Products:
     plan: SamplingPlan
     pieces: Sequence[Piece]
     losses: Floats
+    """Each piece's summed loss."""
     counts: Floats
+    """What each piece's loss is a sum over: rows, tokens or class weights."""
     grams: Floats
     """Layers × pieces × pieces. Without named ``layers``, the model is one layer."""
     layers: Sequence[str]
@@ -135,6 +144,7 @@ class Products:
     corrected: Mapping[str, int]
     """The sketched data sets whose whole gradients were kept too, by row of ``exact_grams``."""
     exact_grams: Floats | None
+    """Per layer, the inner products of the unsketched sums. ``None`` if none is ``corrected``."""
     slopes: Slopes | None
     unused: Sequence[nn.Parameter]
     """The parameters that got no gradient."""
@@ -142,8 +152,9 @@ class Products:
     def evidence(self, roles: Mapping[str, str], tested: Sequence[str] = ()) -> Evidence:
         """Return the evidence about two or three of the data sets.
 
-        ``roles`` says which data set stands for the training data, and so on. ``tested`` names the
-        held-out side of the test and the control, if there is one.
+        ``roles`` maps ``TRAIN``, ``HELD_OUT`` and perhaps ``CONTROL`` to the data sets that play
+        those roles: a group can stand for the held-out data, or a source for the training data.
+        ``tested`` names the two data sets of the permutation test, the control last, or is empty.
         """
         names = list(roles.values())
         self._require_finite([*names, *tested])
@@ -210,11 +221,13 @@ class Products:
         return weights
 
     def _estimate_weights(self, name: str) -> Floats:
-        """Return the matrix that gives chunks whose spread is the error of their mean.
+        """Return the matrix, chunks × pieces, that gives the chunks which the estimates use.
 
-        If a random loss ran twice on a share f of the rows, the rows' own spread is an error only
-        for the 1 − f that were not drawn, but the noise is one for all. So each chunk's deviation
-        shrinks by √(1 − f), and gets √f of the difference of its two runs, which is noise alone.
+        The spread of those chunks must show the error of their mean. Plain sums of pieces do so,
+        unless a random loss was computed twice on a share f of the rows. Differences between rows
+        then cause an error only for the 1 − f that were not drawn, but the loss's noise does for
+        all. So each chunk's deviation from the mean shrinks by √(1 − f), and gets √f of the
+        difference of its two repetitions, which is noise alone.
         """
         weights = self._chunk_weights(name, Use.ESTIMATE)
         if not self.plan.is_repeated(name, self.chunks[name]):
@@ -266,7 +279,7 @@ class Products:
         )
 
     def _may_miss_outliers(self, name: str, weights: Floats, counts: Floats) -> bool:
-        """Return whether those in the rows that were not scanned would outweigh the spread."""
+        """Return whether outliers in the unscanned rows could outweigh the chunks' spread."""
         known = self.plan.outliers.get(name)
         if known is None or known.scanned_share == 1 or not len(known.rows):
             return False
@@ -288,9 +301,10 @@ class Products:
         overall_mean = losses.sum() / counts.sum() if counts.any() else 0.0
         means = np.full(len(weights), overall_mean)
         np.divide(losses, counts, out=means, where=counts > 0)
-        # The pieces of a side whose chunks ran twice were halved, and the test takes only one run.
-        runs = [2 if self.plan.is_repeated(name, self.chunks[name]) else 1 for name in names]
-        grams = self._grams_of(weights * np.repeat(runs, BLOCKS)[:, None])
+        # A repeated chunk's pieces have half the weight. The test takes only the first repetition,
+        # so it doubles them again.
+        factors = [2 if self.plan.is_repeated(name, self.chunks[name]) else 1 for name in names]
+        grams = self._grams_of(weights * np.repeat(factors, BLOCKS)[:, None])
         rows = BLOCKS * self.chunks[names[0]][0].tested
         return Contrast(_symmetric(grams.sum(axis=0)), means, rows, self._by_layer(grams))
 
@@ -302,7 +316,10 @@ def _weighted_sums(weights: Floats, values: Floats) -> Floats:
 
 
 def _symmetric(grams: Floats) -> Floats:
-    """Mirror the upper half, which alone is stored, and lift any negative square to 0."""
+    """Return the matrices made exactly symmetric, with no negative number on the diagonal.
+
+    A run stores only the upper triangle, so that is the half which is mirrored.
+    """
     upper = np.triu(grams, 1)
     symmetric: Floats = upper + upper.swapaxes(-1, -2)
     diagonal = np.arange(grams.shape[-1])

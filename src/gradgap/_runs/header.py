@@ -56,7 +56,7 @@ def is_another_run(stored: bytes, header: Mapping[str, Any]) -> bool:
 
 
 def _stored_jobs(stored: bytes) -> list[Any]:
-    """Empty if the bytes are not a run's header."""
+    """Return the ``_jobs`` of a stored header, or an empty list if the bytes are no header."""
     try:
         header = json.loads(stored)
         if header["format"] == NAME:

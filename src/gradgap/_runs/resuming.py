@@ -72,7 +72,10 @@ def _read(folder: Path) -> tuple[dict[str, Any], list[Record]]:
 
 
 def _has_begun(folder: Path) -> bool:
-    """An empty log alone is left by a job that was killed as it claimed the folder."""
+    """Return whether the folder holds a run.
+
+    An empty log alone is no run: a job leaves that if it is killed as it claims the folder.
+    """
     log = folder / LOG_FILE
     return os.path.lexists(folder / HEADER_FILE) or (log.is_file() and log.stat().st_size > 0)
 

@@ -112,20 +112,20 @@ def overview(
     trained = evidence[_first_trained(steps) :]
     pooled = set(usable(trained))
 
-    def having(field: str) -> Sequence[Evidence]:
-        """Step 0 counts after all if only it has layers, groups or sources."""
+    def probes_for(field: str) -> Sequence[Evidence]:
+        """Return the probes to pool for this field: with step 0 only if no later one has it."""
         if any(getattr(probe, field) for probe in trained):
             return trained
         return evidence
 
-    groups = where.groups(evidence, pooled=having("groups"))
+    groups = where.groups(evidence, pooled=probes_for("groups"))
     return Overview(
         probes,
         outcome,
         *estimates.cosines(pool(trained)),
-        layers=where.layers(having("layers")),
+        layers=where.layers(probes_for("layers")),
         groups=_with_latest_drops(groups, probes),
-        sources=where.sources(having("sources")),
+        sources=where.sources(probes_for("sources")),
         pooled=tuple(step for step, each in zip(steps, evidence, strict=True) if each in pooled),
         watched=watched,
     )

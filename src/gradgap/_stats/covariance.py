@@ -22,10 +22,11 @@ _SHARED_SIGNS = 2
 
 
 def of_sampling(pairs: PairStack, estimates: Debiased) -> Floats:
-    """Return the covariance that comes from sampling rows: pairs × 4 × 4.
+    """Return the covariance that comes from sampling rows: a 4 × 4 matrix per pair of data sets.
 
     A pair's matrix is NaN if one chunk holds all the tokens of a data set.
     """
+    # The share of each data set that was drawn, and so has no sampling error.
     a = pairs.train.share
     b = pairs.other.share
     jackknife = _jackknife(estimates.without_train_chunk, a)
@@ -90,7 +91,10 @@ def _centring(samples: SampleStack) -> Floats:
 
 
 def _noise_in_norm(deviations: Floats) -> Floats:
-    """From the inner products of the deviations of different chunks of one data set."""
+    """The variance of noise × noise in a squared norm, gg or hh.
+
+    ``deviations`` holds the inner products of the chunks' deviations from their mean.
+    """
     different = deviations * _OFF_DIAGONAL
     per_chunk = different.sum(axis=2, keepdims=True)
     overall = per_chunk.sum(axis=1, keepdims=True)
@@ -103,7 +107,10 @@ def _noise_in_norm(deviations: Floats) -> Floats:
 
 
 def _noise_in_cross_product(deviations: Floats) -> Floats:
-    """From the inner products of one data set's deviations with the other's."""
+    """The variance of noise × noise in gh.
+
+    ``deviations`` holds the inner products of one data set's deviations with the other's.
+    """
     squares: Floats = (deviations**2).sum(axis=(1, 2))
     return squares / (BLOCKS - 1) ** 2 / BLOCKS**2
 

@@ -92,7 +92,7 @@ def _products(sources: Mapping[str, Member]) -> dict[str, tuple[_Product, _Produ
 
 
 def _terms(sources: Sequence[Evidence]) -> Floats:
-    """The sources' ``terms``, scaled so that every probe of a run counts about the same."""
+    """Return each source's ``_Product.terms``, scaled so that all probes count about the same."""
     pairs = stack([Pair(source, HELD_OUT) for source in sources], units=np.ones(len(sources)))
     train_count = pairs.train.counts.sum(axis=1, keepdims=True)
     held_out_count = pairs.other.counts.sum(axis=1, keepdims=True)
@@ -116,11 +116,13 @@ def _sum(products: Sequence[_Product]) -> _Product:
 
 
 def _over_training_rows(product: _Product) -> Mean:
+    """Return the inner product, with the error that comes from sampling training rows."""
     error = _standard_error(product.terms[1 : 1 + BLOCKS])
     return Mean(float(product.terms[0]), error, BLOCKS - 1, product.drawn)
 
 
 def _over_held_out_rows(terms: Floats) -> Mean:
+    """Return the inner product, with the error that comes from sampling held-out rows."""
     error = _standard_error(terms[1 + BLOCKS :])
     return Mean(float(terms[0]), error, BLOCKS - 1, rows=math.nan)
 

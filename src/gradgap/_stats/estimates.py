@@ -1,6 +1,8 @@
 """Estimates the paper's quantities from a probe: cosines, the two UDDRs and their gap.
 
-``theory`` defines them. Each is a ratio of functions of gg, gh, hh and m/n.
+A UDDR is the fall in held-out loss per unit of change in training loss, along some direction.
+``theory`` defines them all. Each is a ratio of functions of gg, gh, hh and m/n, where n is the size
+of the training data and m that of the other data set.
 """
 
 import math
@@ -21,7 +23,7 @@ COSINE = Range(-1.0, 1.0)
 UDDR = Range(-math.inf, math.inf)
 GAP = Range(0.0, math.inf)
 
-# The slopes of gg, gh, hh and m/n themselves.
+# The partial derivatives of gg, gh, hh and m/n themselves, from which all others are built.
 _GG, _GH, _HH, _SIZE_RATIO = np.eye(4)
 _NO_SLOPES = np.zeros(4)
 

@@ -1,4 +1,8 @@
-"""The 95% interval of a ratio of estimates, by Fieller's method, and when it counts as resolved."""
+"""The 95% interval of a ratio of estimates, by Fieller's method.
+
+An estimate is *resolved* if its divisors are clearly above zero, and its interval is finite and
+covers at most half of the possible range. An unresolved estimate has no value.
+"""
 
 import math
 from collections.abc import Sequence
@@ -12,8 +16,8 @@ T_95 = 2.364624251592784
 """The 97.5% point of Student's t with 7 degrees of freedom, one fewer than there are blocks."""
 
 # If a true divisor is small, the estimates of it that seem clear of zero are the overestimates, and
-# their intervals miss. A bounded ratio is saved by its bounds. An unbounded one needs its divisor
-# to be √2.5 times further from zero, which is about 3.7 standard errors.
+# their intervals miss. For a bounded ratio, the bounds limit that error. An unbounded one needs its
+# divisor to be √2.5 times further from zero, which is about 3.7 standard errors.
 _UNBOUNDED_MARGIN = 2.5
 
 
@@ -39,7 +43,7 @@ def exact(value: SupportsFloat) -> Estimate:
 
 
 class Linearized(NamedTuple):
-    """A function of some estimates, to first order: its value, and its slope in each of them."""
+    """A function of some estimates, to first order: its value, and its partial derivatives."""
 
     value: float
     slopes: Floats
@@ -88,31 +92,36 @@ class Uncertainty:
 
         The arguments are the slopes of two functions whose values are 0 and 1.
         """
-        a = 1 - T_95**2 * self._between(denominator, denominator)
-        b = T_95**2 * self._between(residual, denominator)
-        c = T_95**2 * max(self._between(residual, residual), 0.0)
+        a = 1 - T_95**2 * self._covariance_of(denominator, denominator)
+        b = T_95**2 * self._covariance_of(residual, denominator)
+        c = T_95**2 * max(self._covariance_of(residual, residual), 0.0)
         root = math.sqrt(b * b + a * c)
         return (-b - root) / a, (-b + root) / a
 
     def _doubt(self, divisor: Linearized) -> float:
-        """(t standard errors / the value)², which is under 1 if the divisor is clearly above zero.
+        """Return how uncertain a divisor is for its size: (``T_95`` × standard error / value)².
+
+        That is under 1 if its 95% interval lies wholly above zero.
 
         A divisor within one standard error of zero says nothing about its own size, so it is
         taken to be as large as that error. So is one whose value or variance is NaN.
         """
         if divisor.value > 0:
             relative = divisor.slopes / divisor.value
-            variance = self._between(relative, relative)
+            variance = self._covariance_of(relative, relative)
             if variance < 1:
                 return T_95**2 * variance
         return T_95**2
 
-    def _between(self, first: Floats, second: Floats) -> float:
+    def _covariance_of(self, first: Floats, second: Floats) -> float:
         """The covariance of the two functions that have these slopes."""
         return float(first.dot(self.covariance).dot(second))
 
     def _samples_needed(self, doubt: float) -> int | None:
-        """The power of two that should cut the doubt to a quarter, or enough to use every row.
+        """Return the ``samples`` to suggest to the user for an unresolved estimate.
+
+        It is a power of two, but no more than the rows of the largest data set that was sampled.
+        It should cut the variance to a quarter, and ``doubt`` (see ``_doubt``) to at most 1/4.
 
         A variance falls at least as fast as 1/drawn − 1/rows, or as 1/drawn if the gradient is
         random. Returns ``None`` if every row was drawn already.

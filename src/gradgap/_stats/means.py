@@ -53,7 +53,9 @@ def with_extremes(
 
 
 def alike_in_spread(first: Mean, second: Mean) -> tuple[Mean, Mean]:
-    """Return both means, in any order, with the smaller sample as variable as the larger or more.
+    """Raise the smaller sample's standard error to at least what the larger one's spread implies.
+
+    Returns both means, in any order.
 
     A few large values make most of a loss or a gradient. A small sample that happens to have none
     of them would look more certain than it is.

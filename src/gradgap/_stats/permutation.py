@@ -17,7 +17,7 @@ from gradgap._evidence import BLOCKS, Contrast, Floats
 from gradgap._results import NOT_DETECTED, SYSTEMATIC, Outcome
 
 LEVEL = 0.05
-"""The test fires at p-values up to this."""
+"""The significance level. A statistic *fires* if its p-value is at most this."""
 
 # Both statistics are of order 1. Closer values than this differ by rounding alone, and are ties.
 _TIE = 1e-11
@@ -41,6 +41,9 @@ def outcome(contrasts: Sequence[Contrast]) -> Outcome:
 
 def p_values(contrasts: Sequence[Contrast]) -> dict[str, float]:
     """Return the p-values of the two statistics, ``"direction"`` and ``"loss"``.
+
+    The first is the cosine between the held-out and the control's gradient, and a low one is
+    extreme. The second is the held-out chunks' mean loss, and a high one is extreme.
 
     Probes share rows, so their p-values cannot be combined. But chunk k comes from block k in
     every probe, so their evidence can be added up and relabelled as one.

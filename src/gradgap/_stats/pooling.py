@@ -1,4 +1,4 @@
-"""Pools several probes into one piece of evidence, for cosines that one is too noisy to give.
+"""Pools several probes into one piece of evidence, where a single probe's cosine is too noisy.
 
 Pooling treats a data set's gradients at all the steps as one long vector, whose Gram matrix is the
 sum of the probes'. Gradients shrink and grow by orders of magnitude in a run, so each is scaled
@@ -75,7 +75,7 @@ def _scales(grams: Floats) -> Floats:
 def _pooled(
     probes: Sequence[Evidence], samples: dict[str, Sample], grams: Floats, scales: Floats
 ) -> Evidence:
-    """Scales ``grams`` in place, since those of a long run are large."""
+    """Scale the probes' Gram matrices and add them up. To save memory, it overwrites ``grams``."""
     per_chunk = scales.repeat(BLOCKS, axis=1)
     grams *= per_chunk[:, :, None]
     grams *= per_chunk[:, None]
@@ -83,7 +83,7 @@ def _pooled(
 
 
 def _pooled_samples(probes: Sequence[Evidence]) -> dict[str, Sample]:
-    """Each data set counts as sampled no better than in the probe that drew the fewest rows."""
+    """Return one ``Sample`` per data set, with the rows of the probe that drew the fewest."""
     pooled = {}
     for name in probes[0].samples:
         samples = [probe.samples[name] for probe in probes]

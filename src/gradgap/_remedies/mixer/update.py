@@ -18,7 +18,7 @@ _TARGET_FACTOR = 4
 """The target gives this many times a source's rows, since its noise is in every cosine."""
 
 _SOURCES_AT_ONCE = 23
-"""With the target's, this many gradients take as much memory as a probe's."""
+"""The sources in one Gram matrix. With the target that makes 24 gradients, as in a probe."""
 
 _LEAST_SPREAD = 1e-3
 """Cosines with a smaller standard deviation differ by too little to act on in full."""

@@ -27,7 +27,10 @@ MOST_WHOLE_BYTES = 2**27
 
 
 def is_large(layout: Layout, count: int = 0) -> bool:
-    """Return whether ``count`` gradients, or those of a plain probe, must be sketched."""
+    """Return whether ``count`` gradients take so much memory that they must be sketched.
+
+    It counts at least the chunks of three data sets, which is what a probe with a control has.
+    """
     return max(count, 3 * BLOCKS) * layout.bytes > MOST_WHOLE_BYTES
 
 
@@ -39,8 +42,8 @@ class GramMatrix:
 
     Args:
         layers: each parameter's layer, numbered from 0. By default the model is one layer.
-        totals: for each selection, the number of a total that it is also added to, or ``None``.
-            Totals are never sketched.
+        totals: for each selection, the index of the total that it is also added to, or ``None``.
+            A total is the sum of several selections' gradients, and is never sketched.
         precise: multiply in float64 throughout.
     """
 
@@ -101,7 +104,7 @@ class GramMatrix:
         ranks = self._stream.ranks
         self.totals.finish()
         if ranks.size > 1:
-            self._pool_ranks()
+            self._combine_ranks()
         spans = self._sums.spans if isinstance(self._sums, Sketches) else self._spans
         table = self._sums.table()
         first_column = tables.column_shares(table.shape[1], ranks)[ranks.index]
@@ -131,7 +134,7 @@ class GramMatrix:
         if index in self._total_of:
             self.totals.add(self._total_of[index], list(gradients), weight)
 
-    def _pool_ranks(self) -> None:
+    def _combine_ranks(self) -> None:
         ranks = self._stream.ranks
         layout = self._stream.layout
         checksum = hash((*layout.starts, *self._layers, layout.bytes, self.sketch_length or 0))
@@ -155,7 +158,7 @@ class _WholeSums:
         """By a parameter's position: its part of each sum, in its own shape."""
 
     def add_all(self, index: int, gradients: Gradients, weight: float) -> None:
-        """Add a batch's gradients. A call for each would be felt on a small model."""
+        """Add a batch's gradients in one fused call. A call per parameter slows a small model."""
         targets = []
         values = []
         others = {}

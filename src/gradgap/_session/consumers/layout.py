@@ -97,15 +97,15 @@ def add_gradient(total: Tensor, gradient: ParameterGradient, weight: float) -> N
     height, width = gradient.values.shape
     target = total.view(-1, width)
     step = height
-    if gradient.values.dtype != total.dtype:  # converted in pieces, since each takes memory
+    if gradient.values.dtype != total.dtype:  # converting copies, so take a few rows at a time
         step = max(_MOST_ENTRIES_CONVERTED // width, 1)
     for start in range(0, height, step):
-        piece = slice(start, start + step)
-        values = gradient.values[piece].to(total.dtype)
+        some_rows = slice(start, start + step)
+        values = gradient.values[some_rows].to(total.dtype)
         if gradient.rows is None:
-            target[piece].add_(values, alpha=weight)
+            target[some_rows].add_(values, alpha=weight)
         else:
-            target.index_add_(0, gradient.rows[piece], values, alpha=weight)
+            target.index_add_(0, gradient.rows[some_rows], values, alpha=weight)
 
 
 def _entries_per_number(tensor: Tensor) -> int:

@@ -1,4 +1,8 @@
-"""The interface between ``Session.gradients`` and a consumer of gradients."""
+"""The interface between ``Session.gradients`` and a consumer of gradients.
+
+A *selection* is a set of rows whose gradients are added up. A *consumer* receives each batch's
+gradient and keeps only what it needs, so that the session need not hold a gradient per selection.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -15,7 +15,7 @@ from gradgap._distributed import Ranks
 _LEAST_MAPPED_BYTES = 2**17
 # Columns multiplied at a time: few enough to stay in the cache, and to be added up in float32.
 _COLUMNS_AT_A_TIME = 2**13
-# float32 is three times as fast, which is felt from this many columns on.
+# Multiplying in float32 is three times as fast as in float64, which matters from this many columns.
 _LEAST_FLOAT32_COLUMNS = 2**15
 # The squared lengths whose terms neither underflow nor overflow in float32.
 _LEAST_SAFE_SQUARE = 1e-20
@@ -42,7 +42,7 @@ def spans(layers: Sequence[int], widths: Sequence[int]) -> list[Span]:
 
 
 def zeros(rows: int, columns: int, dtype: torch.dtype, device: torch.device = HOST) -> Tensor:
-    """Return a new table. On the host, a large one comes from the system and goes back to it.
+    """Return a table of zeros. On the host, a large one is memory-mapped and not on the heap.
 
     On the heap, a block that is freed between longer-lived ones may not be used again, and the
     process then grows by one block with each probe.
@@ -51,7 +51,8 @@ def zeros(rows: int, columns: int, dtype: torch.dtype, device: torch.device = HO
     if size < _LEAST_MAPPED_BYTES or device != HOST:
         return torch.zeros(rows, columns, dtype=dtype, device=device)
     memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
-    with suppress(AttributeError, OSError):  # only Linux has these, which fault 5 times as fast
+    # Huge pages make the first write 5 times as fast. Only Linux has them.
+    with suppress(AttributeError, OSError):
         memory.madvise(mmap.MADV_HUGEPAGE)
     # Written now, since a page that is read first would fault twice.
     return torch.frombuffer(memory, dtype=dtype).view(rows, columns).zero_()
@@ -105,10 +106,10 @@ def gram(parts: Sequence[Tensor], *, precise: bool) -> Tensor:
 
     ``parts`` hold the table's columns, and are multiplied where they lie. Unless ``precise``, wide
     float32 parts are multiplied as they are, a few columns at a time. That errs by about 1e-7 of
-    the rows' lengths, which only a sum that all but cancels would show.
+    the product of the rows' norms, which matters only where gradients nearly cancel.
     """
     device = parts[0].device
-    precise |= _float32_is_shortened()
+    precise |= _float32_precision_is_reduced()
     try:
         # On a device with float64 we always use it, since its float32 products may really be TF32.
         precise |= device != HOST and has_float64(device)
@@ -143,13 +144,13 @@ def _is_worth_float32(part: Tensor) -> bool:
 
 
 def _products_in_float32(part: Tensor) -> tuple[Tensor, Tensor]:
-    """Cut the columns into equal pieces. Returns their products, and the few columns left over."""
+    """Cut the columns into equal strips. Returns their products, and the few columns left over."""
     length = part.shape[1]
     wanted = max(length // _COLUMNS_AT_A_TIME, 1)
-    pieces = 2 ** (wanted.bit_length() - 1)
-    left_over = length % pieces
+    strips = 2 ** (wanted.bit_length() - 1)
+    left_over = length % strips
     even, rest = part.split([length - left_over, left_over], dim=1)
-    stack = even.unflatten(1, (pieces, -1)).transpose(0, 1)
+    stack = even.unflatten(1, (strips, -1)).transpose(0, 1)
     return torch.bmm(stack, stack.mT).cpu().sum(dim=0, dtype=torch.float64), rest
 
 
@@ -175,7 +176,7 @@ def _products_in_float64(part: Tensor) -> Tensor:
     return products.cpu()
 
 
-def _float32_is_shortened() -> bool:
+def _float32_precision_is_reduced() -> bool:
     """Return whether the user lets the host multiply float32 matrices in TF32 or bfloat16."""
     # PyTorch 2.8 has only the one setting, which later versions refuse to read beside the new ones.
     matmul = getattr(torch.backends.mkldnn, "matmul", None)

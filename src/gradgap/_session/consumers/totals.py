@@ -16,10 +16,11 @@ _ENTRIES_SENT_AT_A_TIME = 2**24
 
 
 class Totals:
-    """``count`` whole sums of gradients. Each rank reads only its share of their entries.
+    """``count`` unsketched sums of gradients. Each rank reads only its share of their entries.
 
-    The sums lie on the host. But the one that is being added to grows on the parameters' own
-    ``devices``, as far as those have room, and is sent once: so add to one sum after the other.
+    The sums are kept on the host. The one that is being added to accumulates on the parameters'
+    ``devices``, as far as those have room, and moves to the host when another sum is added to. So
+    it is fastest to finish one sum before starting the next.
     """
 
     def __init__(

@@ -148,7 +148,10 @@ def _count_predicted_labels(trainer: Any, inputs: Any) -> torch.Tensor | None:
 
 
 def _is_fused(loss: torch.Tensor, labels: torch.Tensor | None) -> bool:
-    """Return whether this loss has a label per token, and a graph that shows no divisor."""
+    """Return whether a per-token loss seems to come from a fused kernel.
+
+    A probe reads the count of tokens from the division in the loss's graph. Such a kernel hides it.
+    """
     if labels is None or labels.ndim < 2 or labels.is_floating_point():
         return False
     return loss.requires_grad and set(divisors(loss)) == {UNREAD}
