@@ -80,7 +80,7 @@ def write_report(folders: Sequence[Path], out: Path | None, *, overwrite: bool) 
 
 def _page(runs: Sequence[OpenedRun]) -> str:
     # Imported here, so that gradgap show does not wait for Matplotlib.
-    from gradgap._report.page import Extra, check_extra, page
+    from gradgap._report.page import CommandDetails, check_extra, page
 
     subjects = [subject(opened.run) for opened in runs]
     names = {each.name for each in subjects}
@@ -90,7 +90,7 @@ def _page(runs: Sequence[OpenedRun]) -> str:
     extras = []
     for opened in runs:
         if opened.check is None:
-            extras.append(Extra(about=" ".join(opened.notes)))
+            extras.append(CommandDetails(about=" ".join(opened.notes)))
         else:
             finding = opened.check.finding
             about = f"The finding of gradgap check: {finding.headline}. {finding.reason}"

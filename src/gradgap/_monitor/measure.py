@@ -93,7 +93,7 @@ def measure(
             recorder = Recorder(options, ranks)
         difference = recorder.check_same_settings()
         log.open(recorder.settings, 0, difference)
-        record = recorder.record(0, survive=(NotFinite,), thorough=True)
+        record = recorder.record(0, record_as_failed=(NotFinite,), thorough=True)
         log.start(record)
         log.add(record)
     recorder.warn_of(record)

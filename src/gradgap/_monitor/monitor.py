@@ -158,7 +158,9 @@ class Monitor:
         # the stored one that it replaces was.
         thorough = recorder.was_thorough(log.scored_rows)
         with self._schedule.probing():
-            first = recorder.record(self._step, survive=(NotFinite, NotReady), thorough=thorough)
+            first = recorder.record(
+                self._step, record_as_failed=(NotFinite, NotReady), thorough=thorough
+            )
         # The folder is created only now, so that bad input leaves none to block the next attempt.
         log.start(first)
         if is_kept:
@@ -202,7 +204,9 @@ class Monitor:
     def _probe(self, *, thorough: bool = False) -> Measurement:
         self._ranks.check_same_step(f"the probe at step {self._step:,}")
         with self._schedule.probing():
-            record = self._recorder.record(self._step, survive=(Exception,), thorough=thorough)
+            record = self._recorder.record(
+                self._step, record_as_failed=(Exception,), thorough=thorough
+            )
             # A failed probe does not replace an earlier one of the same weights.
             if record.evidence is not None or self._log.last_step != self._step:
                 self._log.add(record)

@@ -85,11 +85,11 @@ class Recorder:
             self.prober.prepare(step, advance)
 
     def record(
-        self, step: int, *, survive: tuple[type[Exception], ...], thorough: bool = False
+        self, step: int, *, record_as_failed: tuple[type[Exception], ...], thorough: bool = False
     ) -> Record:
-        """Probe. An exception of a kind in ``survive`` gives a failed record; others are raised.
+        """Probe. The exceptions in ``record_as_failed`` give a failed record; others are raised.
 
-        A ``thorough`` probe scores enough rows for a run's headline.
+        A ``thorough`` probe scores more rows, to narrow the drop's interval.
         """
         prober = self.prober
         mode = self._session.mode
@@ -97,7 +97,7 @@ class Recorder:
             with self._progress(f"Probing step {step:,}") as advance:
                 evidence = prober.probe(step, thorough=thorough, on_progress=advance)
             measurement = _stats.measurement(evidence, step=step, mode=mode, notes=prober.notes)
-        except survive as error:
+        except record_as_failed as error:
             cause = str(error) if isinstance(error, GradgapError) else describe(error)
             failed = _stats.failed_measurement(
                 cause, step=step, mode=mode, notes=prober.notes, rows=prober.rows

@@ -1,4 +1,4 @@
-"""Which optimizers can be followed, and the update that each would make from its present state.
+"""The update that the user's optimizer would make from its present state, for SGD and Adam.
 
 The rules are written out here, and no step is taken, not even on a copy. A step would fire hooks,
 and a small update is lost to rounding once it has been added to the weights.

@@ -14,7 +14,7 @@ from gradgap._stats import is_settled
 # A thorough probe scores this many times its samples, up to a limit.
 _THOROUGH_SAMPLES = 8
 _THOROUGH_ROWS = 2048
-# If that does not settle the drop, it scores this many times as much.
+# If the drop's interval is still too wide (see ``is_settled``), it scores this many times as much.
 _UNSETTLED_FACTOR = 4
 
 

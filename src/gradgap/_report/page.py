@@ -32,7 +32,7 @@ from gradgap._results.measurement import is_exact
 
 
 @dataclass(frozen=True)
-class Extra:
+class CommandDetails:
     """What the command that trained a run knows about it, beyond its probes."""
 
     about: str = ""
@@ -57,9 +57,9 @@ class CheckRun:
     blind_spot_card: Card
 
 
-def page(subjects: Sequence[Subject], extras: Sequence[Extra] = ()) -> str:
+def page(subjects: Sequence[Subject], extras: Sequence[CommandDetails] = ()) -> str:
     """Return the page for one run, or for several side by side. ``extras`` has one per run."""
-    extras = extras or [Extra()] * len(subjects)
+    extras = extras or [CommandDetails()] * len(subjects)
     pairs = zip(subjects, extras, strict=True)
     runs = [_template_values(subject, extra, subjects) for subject, extra in pairs]
     return _render("page.html", runs=runs)
@@ -90,7 +90,7 @@ def check_page(
     )
 
 
-def check_extra(finding: Finding, errors: Errors, about: str = "") -> Extra:
+def check_extra(finding: Finding, errors: Errors, about: str = "") -> CommandDetails:
     """Return what ``gradgap check`` adds to its run: the errors of the model and of its twin."""
     amounts = {
         "control": errors.control,
@@ -100,7 +100,7 @@ def check_extra(finding: Finding, errors: Errors, about: str = "") -> Extra:
     }
     title = f"The {errors.measure}. Lower is better."
     scores = bar_chart(title, amounts, error_unit(errors).score)
-    return Extra(about, scores, twin_answer(finding, errors), errors)
+    return CommandDetails(about, scores, twin_answer(finding, errors), errors)
 
 
 def _blind_spot_chart(spot: BlindSpot | None) -> BarChart | None:
@@ -128,7 +128,9 @@ def _printable_if_text(value: object) -> object:
     return printable(value) if type(value) is str else value
 
 
-def _template_values(subject: Subject, extra: Extra, among: Sequence[Subject]) -> dict[str, Any]:
+def _template_values(
+    subject: Subject, extra: CommandDetails, among: Sequence[Subject]
+) -> dict[str, Any]:
     """All that the templates show of one run. It shares its axes with the runs in ``among``."""
     run = subject.overview
     gap, verdict, where, remedy = answers(run, check=extra.errors is not None)

@@ -72,6 +72,8 @@ def without_probe_progress() -> Iterator[None]:
 
 
 class _ProbeDisplay:
+    """One line on standard error, which is drawn over and over once the work proves slow."""
+
     last_line_at = -math.inf
     """Shared by all probes, so that many of a few seconds each do not flood a log."""
 

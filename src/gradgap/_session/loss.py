@@ -92,7 +92,10 @@ class BatchLoss:
 
 @dataclass(frozen=True)
 class LossKind:
-    """How the single numbers that ``loss_fn`` returns for several batches add up."""
+    """How the single numbers that ``loss_fn`` returns for several batches add up.
+
+    What sort of function the loss is, such as a cross entropy, is its ``LossForm``.
+    """
 
     summed: bool = False
     """Whether each is a sum over its batch, and not a mean."""

@@ -199,7 +199,7 @@ class Session:
             return passes.batch_loss(batch)
 
     def is_sketched(self, count: int = 0) -> bool:
-        """Return whether a ``GramMatrix`` would sketch ``count`` gradients, or a plain probe's."""
+        """Return whether a ``GramMatrix`` would sketch ``count`` gradients, or at least 24."""
         with self._running() as passes:
             return gram.is_large(passes.layout, count)
 
@@ -247,8 +247,8 @@ class Session:
     ) -> _Result:
         """Return ``work()``, which uses this session on the model as it is after ``step`` steps.
 
-        If the device runs out of memory, the work is repeated with less. If it fails on any rank,
-        all ranks raise the same error. ``on_progress(done, planned)`` is told of the rows run.
+        If the device runs out of memory, the work is repeated with smaller batches. If it fails on
+        any rank, all raise the same error. ``on_progress(done, planned)`` is told of the rows run.
         """
         self.ranks.require_connection()
         first_plan = self.memory

@@ -13,7 +13,7 @@ from gradgap._cli.demo.digits import BranchPerFactor, StandardNetwork, Tensors, 
 from gradgap._files.output import PAGE, fresh_folder, require_free, write_whole
 from gradgap._report.answers import Answer
 from gradgap._report.card import Card, paragraph
-from gradgap._report.page import Extra, page
+from gradgap._report.page import CommandDetails, page
 from gradgap._report.progress import progress_bars
 from gradgap._report.sentences import CAVEAT
 from gradgap._report.terminal import plain_table
@@ -184,14 +184,14 @@ def _batches(data: Tensors, seed: int, on_step: Callable[[], None]) -> Iterator[
         on_step()
 
 
-def _page_extra(run: _DemoRun, baseline: _DemoRun) -> Extra:
+def _page_extra(run: _DemoRun, baseline: _DemoRun) -> CommandDetails:
     """``baseline`` is the standard network's run on the unseen pairs."""
     about = run.scenario.about
     about = about[0].upper() + about[1:]
     if run.scenario.network is not BranchPerFactor:
-        return Extra(about)
+        return CommandDetails(about)
     remedy = branches_answer(baseline.accuracy["held_out"], run.accuracy["held_out"])
-    return Extra(about, remedy=remedy)
+    return CommandDetails(about, remedy=remedy)
 
 
 def _cosine(cosine: Estimate | None) -> str:
