@@ -69,7 +69,7 @@ def _divisors_below(node: Any, outer: float, *, is_divided: bool) -> Iterator[Di
         outer: the product of all divisions and means between this node and the loss.
         is_divided: whether there is a division among them, which may have been by 1.
     """
-    if node is None or _is_weight_penalty(node):
+    if node is None or is_weight_penalty(node):
         return
     kind = kind_of(node)
     inputs = inputs_of(node)
@@ -151,7 +151,7 @@ def _has_reduced_input(node: Any) -> bool:
     return all(kind_of(part) == "Mean" or not _shape_of(part) for part in parts)
 
 
-def _is_weight_penalty(node: Any) -> bool:
+def is_weight_penalty(node: Any) -> bool:
     """Return whether this reduces an elementwise function of one parameter."""
     if kind_of(node) not in _NORMS:
         return False

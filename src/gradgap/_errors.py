@@ -32,6 +32,10 @@ class OutOfMemory(GradgapError):
     """The device had no room for a batch. Smaller ones may fit."""
 
 
+class CannotJoin(GradgapError):
+    """Rows from several parts of a data set do not fit into one batch. Read them part by part."""
+
+
 class MissingPackage(GradgapError, ImportError):
     """An integration was imported without its trainer."""
 

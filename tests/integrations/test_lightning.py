@@ -872,3 +872,21 @@ def test_what_training_step_does_to_rates_metrics_and_the_trainer_is_undone():
     nets = untouched(callback, data, Meddling, logger=CSVLogger("logs"))
     assert [probe.step for probe in callback.run.probes] == [0, 5, 10, 12]
     assert_true(callback.run.probes[-1], true_numbers(nets[12], samples.loss_fn, data))
+
+
+def test_the_callback_diagnoses_with_all_that_it_knows_and_leaves_the_trainer_alone():
+    def correct(module, batch):
+        return module.net(batch[0]).argmax(1) == batch[1]
+
+    data, module = data_sets(), Classifier()
+    callback = callback_of(data, metric=correct, every=100)
+    with pytest.raises(GradgapError, match=r"Call trainer\.fit first"):
+        callback.diagnose()
+    trainer = trainer_of(callback, max_epochs=1)
+    with_loader(trainer, module, data)
+    before = snapshot(module, trainer.optimizers[0], dict(trainer.callback_metrics))
+    found = callback.diagnose(steps=2)
+    assert snapshot(module, trainer.optimizers[0], dict(trainer.callback_metrics)) == before
+    data["train"] = loader_of(data["train"])
+    options = {"metric": correct, "optimizer": trainer.optimizers[0], "steps": 2}
+    assert found == gradgap.diagnose(module, net_loss, **data, **options)

@@ -850,3 +850,26 @@ def test_the_example_runs(distilgpt2, shared_data, tmp_path, monkeypatch):
     assert steps(run) == [0, 1]
     assert run.p_value is not None
     assert run.probes[1].losses["train"] < run.probes[0].losses["train"]
+
+
+def test_the_callback_diagnoses_with_the_trainers_loss_and_leaves_the_trainer_alone(tmp_path):
+    def correct(model, batch):
+        return model(**batch).logits.argmax(1) == batch["labels"]
+
+    setup = classifier(settings={"lr_scheduler_type": "linear"})
+    trainer = setup.trainer(tmp_path)
+    callback = setup.watch(trainer)
+    with pytest.raises(gradgap.GradgapError, match=r"Call trainer\.train first"):
+        callback.diagnose()
+    trainer.train()
+    before = state(trainer)
+    found = callback.diagnose(metric=correct, steps=2, out=tmp_path / "why")
+    assert state(trainer) == before
+    assert found.training.optimizer == "AdamW"
+    model = trainer.model.eval()
+    losses = [
+        predicted(model(torch.tensor([row["input_ids"]])).logits[0], row)[0].item()
+        for row in rows(one_class)["train"]
+    ]
+    assert found.rows["loss"].tolist() == pytest.approx(losses, abs=1e-4)
+    assert gradgap.load(tmp_path / "why") == found

@@ -35,7 +35,7 @@ from gradgap._report.finding import Finding, too_few
 from gradgap._report.grid import Grid, grid
 from gradgap._report.progress import progress_bars
 from gradgap._results.check import CheckPlan, CheckTraining
-from gradgap._runs import load, stored_check
+from gradgap._runs import load_run, stored_check
 from gradgap._runs.format import HEADER_FILE, LOG_FILE
 
 
@@ -83,7 +83,7 @@ def check(
         finding, training = _train_and_decide(
             user_data, data, partition, budget, options.seed, folder
         )
-        result = CheckResult(plan, finding, folder, training, load(folder))
+        result = CheckResult(plan, finding, folder, training, load_run(folder))
 
     write_whole(folder / PAGE, result.html(_combination_grid(user_data, split)))
     write_whole(folder / stored_check.FILE, stored_check.text(result.to_dict(), result.run))

@@ -71,17 +71,19 @@ def reproduce(
 
 
 def show(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A Monitor's out folder.")],
+    run: Annotated[
+        Path, typer.Argument(metavar="RUN", help="The out folder of a run or a diagnosis.")
+    ],
     as_json: Json = False,
 ) -> None:
-    """Print a run's verdict and numbers. It may still be training."""
-    from gradgap._cli.stored_runs import open_run
+    """Print a diagnosis, or a run's verdict and numbers. The run may still be training."""
+    from gradgap._cli.stored_runs import open_stored
 
-    print_result(open_run(run), as_json)
+    print_result(open_stored(run), as_json)
 
 
 def report(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN", help="Monitors' out folders.")],
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN", help="Runs, or one diagnosis.")],
     out: Out = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace an earlier page.")

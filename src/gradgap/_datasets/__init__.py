@@ -2,7 +2,15 @@
 
 from gradgap._datasets.batches import Batches
 from gradgap._datasets.control import control_fault
-from gradgap._datasets.forms import Clustered, as_rows, names_data_sets, read_data_sets
+from gradgap._datasets.forms import (
+    Clustered,
+    as_rows,
+    member_lengths,
+    names_data_sets,
+    positions_as_passed,
+    read_data_sets,
+)
+from gradgap._datasets.joined import join_batches, joined
 from gradgap._datasets.overlap import data_notes, overlap_notes
 from gradgap._datasets.rows import (
     Columns,
@@ -47,8 +55,12 @@ __all__ = [
     "derived_seed",
     "first_row",
     "fixed_sample",
+    "join_batches",
+    "joined",
+    "member_lengths",
     "names_data_sets",
     "overlap_notes",
+    "positions_as_passed",
     "read_data_sets",
     "reading",
     "sample_rows",

@@ -174,7 +174,7 @@ def _read_clustered(clustered: Clustered, name: str, seed: int) -> Rows:
         )
     rows = _read(data, name, seed)
     ids = _read_ids(clustered.ids, name)
-    positions, length = _positions_as_passed(data, rows)
+    positions, length = positions_as_passed(data, rows)
     if len(ids) != length:
         if isinstance(data, DataLoader) or len(ids) != len(rows):
             raise GradgapError(
@@ -202,13 +202,13 @@ def _read_ids(given: Any, name: str) -> list[Any]:
     return ids
 
 
-def _positions_as_passed(data: Any, rows: Rows) -> tuple[Indices, int]:
+def positions_as_passed(data: Any, rows: Rows) -> tuple[Indices, int]:
     """Return each row's position in the data as it was passed, and the length of that data.
 
     A loader counts all the rows of its dataset, also those that its sampler never draws.
     """
     if isinstance(data, Clustered):
-        return _positions_as_passed(data.data, rows)
+        return positions_as_passed(data.data, rows)
     if isinstance(data, DataLoader):
         (examples,) = rows.parts
         assert isinstance(examples, Examples)
@@ -218,10 +218,20 @@ def _positions_as_passed(data: Any, rows: Rows) -> tuple[Indices, int]:
     positions = []
     start = 0
     for member, member_rows in zip(data.values(), rows.members.values(), strict=True):
-        own, length = _positions_as_passed(member, member_rows)
+        own, length = positions_as_passed(member, member_rows)
         positions.append(start + own)
         start += length
     return np.concatenate(positions), start
+
+
+def member_lengths(data: Any, rows: Rows) -> dict[str, int]:
+    """Return the length of each source or group, as it was passed. Empty if there are none."""
+    if isinstance(data, Clustered):
+        return member_lengths(data.data, rows)
+    if not rows.members:
+        return {}
+    pairs = zip(data.values(), rows.members.items(), strict=True)
+    return {name: positions_as_passed(given, own)[1] for given, (name, own) in pairs}
 
 
 def _order(rows: Rows) -> Indices:

@@ -2,5 +2,6 @@
 
 from gradgap._monitor.measure import measure
 from gradgap._monitor.monitor import Monitor
+from gradgap._monitor.recorder import ProbeOptions, Recorder
 
-__all__ = ["Monitor", "measure"]
+__all__ = ["Monitor", "ProbeOptions", "Recorder", "measure"]

@@ -47,7 +47,7 @@ class Recorder:
         self._metric_name = metric_name(options.metric)
 
         given = {TRAIN: options.train, HELD_OUT: options.held_out, CONTROL: options.control}
-        self._session = Session(
+        self.session = Session(
             options.model,
             options.loss_fn,
             read_data_sets(given, self._seed),
@@ -57,7 +57,7 @@ class Recorder:
             ranks=ranks,
         )
         self.prober = Prober(
-            self._session,
+            self.session,
             samples=self._samples,
             seed=self._seed,
             layers=options.layers,
@@ -65,7 +65,7 @@ class Recorder:
         )
         self.settings: dict[str, Any] = {
             "samples": self._samples or "all",
-            "batch_size": self._session.memory.batch_size,
+            "batch_size": self.session.memory.batch_size,
             "mode": mode,
             "seed": self._seed,
             "rows": self.prober.rows,
@@ -92,7 +92,7 @@ class Recorder:
         A ``thorough`` probe scores more rows, to narrow the drop's interval.
         """
         prober = self.prober
-        mode = self._session.mode
+        mode = self.session.mode
         try:
             with self._progress(f"Probing step {step:,}") as advance:
                 evidence = prober.probe(step, thorough=thorough, on_progress=advance)
@@ -113,12 +113,12 @@ class Recorder:
 
     def check_same_settings(self, **more_settings: Any) -> str | None:
         """Disconnect the ranks unless they measure the same thing. Returns what differs."""
-        ranks = self._session.ranks
+        ranks = self.session.ranks
         if ranks.size == 1:
             return None
         with ranks.synchronized():
             difference = self._different_settings(more_settings)
-            difference = difference or find_difference(self._session, self._seed)
+            difference = difference or find_difference(self.session, self._seed)
             difference = difference or self._different_optimizers()
         if difference is None:
             return None
@@ -134,7 +134,7 @@ class Recorder:
         """Warn of each note once, and of the first in each stretch of failed probes."""
         measurement = record.measurement
         messages = list(measurement.notes)
-        ranks = self._session.ranks
+        ranks = self.session.ranks
         if ranks.disconnect_reason and not ranks.sharded:
             messages.append(
                 f"The ranks do not share gradgap's probes, since {ranks.disconnect_reason}. "
@@ -150,11 +150,11 @@ class Recorder:
             warn(f"gradgap's probe at step {measurement.step:,} failed: {measurement.failure}")
 
     def _different_settings(self, more_settings: dict[str, Any]) -> str | None:
-        loss_fn = self._session.loss_fn
+        loss_fn = self.session.loss_fn
         settings = self.settings | more_settings | self.prober.members.sizes
         settings["loss_fn"] = getattr(loss_fn, "__qualname__", type(loss_fn).__qualname__)
         settings["metric"] = self._metric_name
-        first, *others = self._session.ranks.all_gather(settings)
+        first, *others = self.session.ranks.all_gather(settings)
         different = set()
         for other in others:
             different |= first.keys() ^ other.keys()
@@ -164,13 +164,13 @@ class Recorder:
     def _different_optimizers(self) -> str | None:
         if self.prober.optimizer is None:
             return None
-        checksum = self.prober.optimizer.checksum(Shards(self._session.model).parameters())
-        return "optimizers" if len(set(self._session.ranks.all_gather(checksum))) > 1 else None
+        checksum = self.prober.optimizer.checksum(Shards(self.session.model).parameters())
+        return "optimizers" if len(set(self.session.ranks.all_gather(checksum))) > 1 else None
 
     @contextmanager
     def _progress(self, title: str) -> Iterator[OnProgress | None]:
         """Show progress on the first rank, if the work turns out to take seconds."""
-        if not self._session.ranks.is_first:
+        if not self.session.ranks.is_first:
             yield None
             return
         with probe_progress(f"gradgap: {title}") as advance:

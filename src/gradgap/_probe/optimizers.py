@@ -66,7 +66,7 @@ class OptimizerView:
 
     def __init__(self, optimizer: Any, model: nn.Module) -> None:
         self.clipping = optimizer if isinstance(optimizer, Clipped) else Clipped(optimizer)
-        optimizer = _unwrapped(self.clipping.optimizer)
+        optimizer = unwrapped_optimizer(self.clipping.optimizer)
         self._rule = _rule(optimizer)
         self.name = type(optimizer).__name__
         self._optimizer: Optimizer = optimizer
@@ -175,7 +175,7 @@ def _adam(
     return direction
 
 
-def _unwrapped(optimizer: Any) -> Any:
+def unwrapped_optimizer(optimizer: Any) -> Any:
     """Return the optimizer inside the trainers' wrappers, which decide only when it steps."""
     while any(
         (kind.__module__.partition(".")[0], kind.__name__) in _WRAPPERS

@@ -80,7 +80,7 @@ class _Scorer:
             scores = Scores(totals, counts, np.array([len(rows) for rows in blocks], dtype=float))
         else:
             values = np.concatenate([result for of_block in results for result in of_block])
-            scores = _scores_of_rows(values, np.concatenate(blocks), data)
+            scores = scores_of_rows(values, np.concatenate(blocks), data)
         if not np.isfinite(scores.totals).all():
             what = "loss" if self._session.metric is None else "metric"
             raise NotFinite(f"The {what} on {name} is not finite (NaN or infinite).")
@@ -94,7 +94,7 @@ class _Scorer:
         return [np.array([total.loss, total.count], dtype=float) for total in totals]
 
 
-def _scores_of_rows(values: Floats, rows: Indices, data: Rows) -> Scores:
+def scores_of_rows(values: Floats, rows: Indices, data: Rows) -> Scores:
     """Return scores with a unit per row or, if there are clusters, per cluster."""
     weights = np.ones(len(rows)) if data.weights is None else data.weights[rows]
     units = np.arange(len(rows))

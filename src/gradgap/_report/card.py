@@ -41,6 +41,7 @@ class Section:
     title: str
     sentence: str
     header: Row
+    """Empty if there is no table."""
     rows: tuple[Row, ...]
     """Each starts with a name. A row of one cell, such as "... and 5 more", spans the table."""
     remark: str
@@ -53,10 +54,13 @@ class Section:
     def html(self) -> str:
         sentence = f"<p><strong>{_escape(self.title)}.</strong> {_escape(self.sentence)}</p>"
         rows = [(shortened(name, _SECTION_WIDTH), *cells) for name, *cells in self.rows]
-        return sentence + html_table(self.header, rows) + _html_remark(self.remark)
+        table = html_table(self.header, rows) if self.header else ""
+        return sentence + table + _html_remark(self.remark)
 
     def _table_lines(self) -> list[str]:
         """A name too long for its column gets a line of its own, so that it stays whole."""
+        if not self.header:
+            return []
         rows = [self.header, *self.rows]
         room = self._room_for_names()
 

@@ -90,11 +90,7 @@ def after_remedy(run: Overview) -> str:
             "sources. Score on held-out rows that played no part in that choice."
         )
     if run.has_clear_drop or run.worst_group is not None:
-        steps.append(
-            "Train on some such rows and score on the rest, to see whether they help; gradgap "
-            "check does that for a data file. gradgap.check_structure names the modules that get "
-            "unseen inputs, where a change of structure could start."
-        )
+        steps.append("gradgap.diagnose finds the rows that fail, and tries remedies on this model.")
     if steps:
         return " ".join(steps)
     if run.outcome.verdict == NO_CONTROL:

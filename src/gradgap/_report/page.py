@@ -62,7 +62,7 @@ def page(subjects: Sequence[Subject], extras: Sequence[CommandDetails] = ()) -> 
     extras = extras or [CommandDetails()] * len(subjects)
     pairs = zip(subjects, extras, strict=True)
     runs = [_template_values(subject, extra, subjects) for subject, extra in pairs]
-    return _render("page.html", runs=runs)
+    return render("page.html", runs=runs)
 
 
 def check_page(
@@ -78,7 +78,7 @@ def check_page(
         extra = check_extra(finding, run.errors)
         runs.append(_template_values(run.subject, extra, [run.subject]))
         blind_spot = _blind_spot_chart(run.blind_spot)
-    return _render(
+    return render(
         "check.html",
         runs=runs,
         name=name,
@@ -111,7 +111,8 @@ def _blind_spot_chart(spot: BlindSpot | None) -> BarChart | None:
     return bar_chart(title, shares, "{:.1%}".format, reach=[1])
 
 
-def _render(template: str, **values: Any) -> str:
+def render(template: str, **values: Any) -> str:
+    """Fill in one of the templates. All text is escaped."""
     environment = Environment(
         loader=PackageLoader("gradgap._report"),
         autoescape=True,

@@ -54,9 +54,29 @@ def probe_progress(title: str) -> Iterator[Callable[[int, int], None]]:
     This runs inside the user's training loop, beside the trainer's own bar. So it does not use
     Rich's live display, which starts a thread, hides the cursor and takes over the streams.
     """
-    display = _ProbeDisplay(title)
+    display = _ProbeDisplay()
+
+    def advance(done: int, total: int) -> None:
+        if display.is_due():
+            display.show(title, done / max(total, 1), f"{done:,} of {total:,} rows")
+
     try:
-        yield display.advance
+        yield advance
+    finally:
+        display.erase()
+
+
+@contextmanager
+def task_progress(title: str) -> Iterator[Callable[[str, float], None]]:
+    """Show a task of many parts as ``probe_progress`` would. Yields ``show(activity, share)``."""
+    display = _ProbeDisplay()
+
+    def show(activity: str, share: float) -> None:
+        if display.is_due():
+            display.show(f"{title}: {activity}", share, f"{share:.0%}")
+
+    try:
+        yield show
     finally:
         display.erase()
 
@@ -77,45 +97,44 @@ class _ProbeDisplay:
     last_line_at = -math.inf
     """Shared by all probes, so that many of a few seconds each do not flood a log."""
 
-    def __init__(self, title: str) -> None:
-        self._title = title
+    def __init__(self) -> None:
         self._started_at = monotonic()
         self._next_drawing_at = self._started_at + _SECONDS_OF_SILENCE
         self._drawn_columns = 0
 
-    def advance(self, done: int, total: int) -> None:
+    def is_due(self) -> bool:
+        return monotonic() >= self._next_drawing_at and _probes_show_progress.get()
+
+    def show(self, title: str, share: float, amount: str) -> None:
         now = monotonic()
-        if now < self._next_drawing_at or not _probes_show_progress.get():
-            return
         self._next_drawing_at = now + _SECONDS_BETWEEN_DRAWINGS
-        status = _status(done, total, now - self._started_at)
+        status = _with_time_left(amount, share, now - self._started_at)
         # The stream may be closed, missing, or any object of the user's. Training goes on.
         with suppress(Exception):
             if _can_redraw(sys.stderr):
-                self._draw_bar(done, total, status)
+                self._draw_bar(title, share, status)
             elif now - _ProbeDisplay.last_line_at >= _SECONDS_BETWEEN_LINES:
                 _ProbeDisplay.last_line_at = now
-                _write(f"{self._title}: {status}\n")
+                _write(f"{title}: {status}\n")
 
     def erase(self) -> None:
         if self._drawn_columns:
             with suppress(Exception):
                 _write("\r" + " " * self._drawn_columns + "\r")
 
-    def _draw_bar(self, done: int, total: int, status: str) -> None:
+    def _draw_bar(self, title: str, share: float, status: str) -> None:
         from gradgap._report.terminal import progress_line
 
-        line = progress_line(sys.stderr, self._title, done / max(total, 1), status)
+        line = progress_line(sys.stderr, title, share, status)
         self._drawn_columns = len(line)
         _write("\r" + line)
 
 
-def _status(done: int, total: int, seconds_spent: float) -> str:
-    rows = f"{done:,} of {total:,} rows"
-    if not 0 < done < total:
-        return rows
-    seconds_left = seconds_spent * (total - done) / done
-    return f"{rows}, {timedelta(seconds=math.ceil(seconds_left))} left"
+def _with_time_left(amount: str, share: float, seconds_spent: float) -> str:
+    if not 0 < share < 1:
+        return amount
+    seconds_left = round(seconds_spent * (1 - share) / share, 3)
+    return f"{amount}, {timedelta(seconds=math.ceil(seconds_left))} left"
 
 
 def _can_redraw(stream: TextIO) -> bool:

@@ -1,9 +1,9 @@
-"""The rules by which ``gradgap check`` gets from errors to a finding.
+"""The rules by which ``check`` and ``diagnose`` get from errors to a finding.
 
 ``guessing`` is always the control's error under the best answer that ignores the inputs.
 """
 
-from gradgap._results.errors import RATES, Errors
+from gradgap._results.errors import RATES, Difference, Errors
 
 NO_WORSE = "no_worse"
 HELPS = "helps"
@@ -27,7 +27,8 @@ _LARGE_GAIN_IN_RATE = 0.15
 def decide(errors: Errors, guessing: float) -> str:
     """Return the finding: ``NO_WORSE``, ``HELPS``, ``DID_NOT_HELP`` or ``TOO_FEW_ROWS``."""
     if not is_worse(errors, guessing):
-        if errors.excess.high > _large_excess(errors, guessing):
+        looks_large = errors.excess.value > _large_beside_control(errors, guessing)
+        if looks_large or errors.excess.high > _large_excess(errors, guessing):
             return TOO_FEW_ROWS
         return NO_WORSE
     if has_gained(errors):
@@ -44,8 +45,12 @@ def is_worse(errors: Errors, guessing: float) -> bool:
 
 def has_gained(errors: Errors) -> bool:
     """Return whether the twin's error is below the model's clearly, and by enough to matter."""
-    helpful = HELPFUL_SHARE_OF_ERROR * errors.model_on_half
-    return errors.gain.low > 0 and errors.gain.value > helpful
+    return is_clear_gain(errors.gain, errors.model_on_half)
+
+
+def is_clear_gain(gain: Difference, error: float) -> bool:
+    """Return whether a gain is beyond chance, and large enough to matter beside this error."""
+    return gain.low > 0 and gain.value > HELPFUL_SHARE_OF_ERROR * error
 
 
 def negligible_excess(errors: Errors, guessing: float) -> float:
@@ -54,8 +59,12 @@ def negligible_excess(errors: Errors, guessing: float) -> float:
     return max(_WORSE_SHARE_OF_CONTROL * errors.control, share * guessing)
 
 
+def _large_beside_control(errors: Errors, guessing: float) -> float:
+    return max(_LARGE_SHARE_OF_ERROR * errors.control, negligible_excess(errors, guessing))
+
+
 def _large_excess(errors: Errors, guessing: float) -> float:
-    large = max(_LARGE_SHARE_OF_ERROR * errors.control, negligible_excess(errors, guessing))
+    large = _large_beside_control(errors, guessing)
     if errors.measure not in RATES:
         return large
     large = max(large, _LARGE_SHARE_OF_GUESSING * guessing)

@@ -35,7 +35,7 @@ from gradgap.theory import Comparison, UpdateComparison
 
 def record(line: Any) -> Record:
     """Return the probe in a parsed line of the current format version, or raise ``Damaged``."""
-    probe = Measurement(**validate(_MeasurementFields, line))
+    probe = Measurement(**validate(MeasurementFields, line))
     if probe.failure is not None:
         return Record(replace(probe, plain=None), None)
     if probe.plain is None:
@@ -46,7 +46,7 @@ def record(line: Any) -> Record:
 # The results of a probe.
 
 
-def _as(result: type, fields: type) -> ValidateAs:
+def as_result(result: type, fields: type) -> ValidateAs:
     """Validate by the schema ``fields``, and pass them to the class ``result``."""
     return ValidateAs(fields, lambda valid: result(**valid))
 
@@ -67,7 +67,7 @@ def _estimate(fields: _EstimateFields) -> Estimate:
     return Estimate(**fields)
 
 
-_Estimate = Annotated[Estimate, ValidateAs(_EstimateFields, _estimate)]
+StoredEstimate = Annotated[Estimate, ValidateAs(_EstimateFields, _estimate)]
 _Texts = Annotated[tuple[str, ...], ValidateAs(list[str], tuple)]
 _Verdict = Literal["systematic", "not_detected", "no_control", "unfit_control"]
 _SketchLength = Annotated[Count, Field(gt=0)]
@@ -90,39 +90,39 @@ class _UpdateComparisonFields(TypedDict):
 
 
 class _LayerFields(TypedDict):
-    cosine: _Estimate
-    control_cosine: _Estimate | None
+    cosine: StoredEstimate
+    control_cosine: StoredEstimate | None
     disagreement: FloatOrInfinity | None
     share: FloatOrInfinity | None
     lower: bool
 
 
 class _GroupFields(TypedDict):
-    cosine: _Estimate
+    cosine: StoredEstimate
     verdict: Literal[_Verdict, "too_small"] | None
     p_value: FiniteFloat | None
     fired: _Texts
     loss: FloatOrInfinity | None
     rows: Count
-    drop: _Estimate | None
+    drop: StoredEstimate | None
     worse: bool
 
 
 class _SourceFields(TypedDict):
-    cosine: _Estimate
+    cosine: StoredEstimate
     loss: FloatOrInfinity | None
     rows: Count
     effect: Literal["helps", "harms", "unclear", "too_small"] | None
 
 
-class _MeasurementFields(TypedDict):
+class MeasurementFields(TypedDict):
     step: Count
-    cosine: _Estimate
-    control_cosine: _Estimate | None
-    uddr_train: _Estimate
-    uddr_all: _Estimate
-    gap: _Estimate
-    plain: Annotated[Comparison, _as(Comparison, _ComparisonFields)] | None
+    cosine: StoredEstimate
+    control_cosine: StoredEstimate | None
+    uddr_train: StoredEstimate
+    uddr_all: StoredEstimate
+    gap: StoredEstimate
+    plain: Annotated[Comparison, as_result(Comparison, _ComparisonFields)] | None
     verdict: _Verdict | None
     p_value: FiniteFloat | None
     fired: _Texts
@@ -133,12 +133,14 @@ class _MeasurementFields(TypedDict):
     mode: str
     notes: _Texts
     failure: str | None
-    optimizer: Annotated[UpdateComparison, _as(UpdateComparison, _UpdateComparisonFields)] | None
+    optimizer: (
+        Annotated[UpdateComparison, as_result(UpdateComparison, _UpdateComparisonFields)] | None
+    )
     sketch: _SketchLength | None
-    layers: dict[str, Annotated[Layer, _as(Layer, _LayerFields)]]
-    groups: dict[str, Annotated[Group, _as(Group, _GroupFields)]]
-    sources: dict[str, Annotated[Source, _as(Source, _SourceFields)]]
-    drop: _Estimate | None
+    layers: dict[str, Annotated[Layer, as_result(Layer, _LayerFields)]]
+    groups: dict[str, Annotated[Group, as_result(Group, _GroupFields)]]
+    sources: dict[str, Annotated[Source, as_result(Source, _SourceFields)]]
+    drop: StoredEstimate | None
     metric: str | None
     scores: dict[str, FiniteFloat]
     scored: dict[str, Count]

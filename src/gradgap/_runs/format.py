@@ -23,6 +23,8 @@ VERSION = 2
 
 HEADER_FILE = "run.json"
 LOG_FILE = "probes.jsonl"
+DIAGNOSIS_FILE = "diagnosis.json"
+"""Marks the folder of a diagnosis, which ``stored_diagnosis`` reads."""
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,11 @@ from gradgap._errors import GradgapError
 from gradgap._evidence import Evidence
 from gradgap._report.run import Subject, run_card, run_dict, run_html, run_repr
 from gradgap._results import Estimate, Measurement, Overview
+from gradgap._results.diagnosis import Diagnosis
 from gradgap._results.measurement import flat_part, flat_row
 from gradgap._results.where import Group, Layer, Source
-from gradgap._runs.format import HEADER_FILE, LOG_FILE, Packed, Record
+from gradgap._runs.format import DIAGNOSIS_FILE, HEADER_FILE, LOG_FILE, Packed, Record
+from gradgap._runs.writer import holds_a_run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -167,18 +169,37 @@ class Run:
         return _stats.overview(self._probes, self._evidence, watched=watched)
 
 
-def load(path: str | os.PathLike[str]) -> Run:
-    """Open the run that a Monitor wrote, or is still writing, to the folder ``path``."""
-    from gradgap._runs.reader import read
+def load(path: str | os.PathLike[str]) -> Run | Diagnosis:
+    """Open the folder that ``Monitor``, ``measure`` or ``diagnose`` was given as ``out``.
 
+    A Monitor may still be writing to it.
+    """
     if not isinstance(path, str | os.PathLike):
         raise GradgapError(f"path is {path!r}. Pass the folder that a Monitor was given as out.")
-    # Unlike their counterparts in pathlib, these two functions never raise.
-    folder = Path(os.path.expanduser(path))  # noqa: PTH111
+    folder = _expanded(path)
+    if folder.name == DIAGNOSIS_FILE and os.path.isfile(folder):  # noqa: PTH113
+        folder = folder.parent
+    elif holds_a_run(folder) or not os.path.lexists(folder / DIAGNOSIS_FILE):
+        return load_run(folder)
+    from gradgap._runs import stored_diagnosis
+
+    return stored_diagnosis.read(folder)
+
+
+def load_run(path: str | os.PathLike[str]) -> Run:
+    """Open a folder that must hold a run."""
+    from gradgap._runs.reader import read
+
+    folder = _expanded(path)
     if folder.name in (HEADER_FILE, LOG_FILE) and os.path.isfile(folder):  # noqa: PTH113
         folder = folder.parent
     header, records = read(folder)
     return Run(header, records, folder.absolute())
+
+
+def _expanded(path: str | os.PathLike[str]) -> Path:
+    # Unlike their counterparts in pathlib, the functions of os.path never raise.
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def origin(run: Run) -> tuple[Path | None, str | None]:

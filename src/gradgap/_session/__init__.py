@@ -5,6 +5,7 @@ from gradgap._session.consumers.layout import as_matrix
 from gradgap._session.consumers.projection import Projection
 from gradgap._session.consumers.stream import Gradients, GradientStream
 from gradgap._session.consumers.totals import Totals
+from gradgap._session.last_layer import Vectors
 from gradgap._session.loss import (
     LossFn,
     LossKind,
@@ -38,6 +39,7 @@ __all__ = [
     "Sum",
     "Totals",
     "Twin",
+    "Vectors",
     "as_matrix",
     "connect_ranks",
     "find_difference",

@@ -54,6 +54,11 @@ class NormTracker:
         self._batch_counts: dict[nn.Module, int] = {}
         self._unfrozen: set[nn.Module] | None = None
 
+    @property
+    def has_looked(self) -> bool:
+        """Whether ``unfrozen`` has found any such layers, frozen or not."""
+        return self._unfrozen is not None
+
     def unfrozen(self, step: int, set_by_train: Callable[[], set[nn.Module]]) -> list[nn.Module]:
         """Return those layers. ``set_by_train()`` gives the modules that ``model.train()`` sets."""
         layers = [module for module in self._model.modules() if is_norm(module)]

@@ -63,6 +63,9 @@ class LossTotal:
         scalar = self.scalar or other.scalar
         return LossTotal(self.loss + other.loss, self.count + other.count, scalar)
 
+    def __mul__(self, weight: float) -> "LossTotal":
+        return LossTotal(weight * self.loss, weight * self.count, self.scalar)
+
 
 @dataclass(frozen=True, eq=False)
 class BatchLoss:
@@ -118,7 +121,7 @@ class LossReader:
     """
 
     def __init__(self, kind: LossKind) -> None:
-        self._kind = kind
+        self.kind = kind
         self.mixed = False
         """Whether the loss adds up means over different things, so that no one count is right."""
         self._first_proportions: list[float] = []
@@ -126,15 +129,15 @@ class LossReader:
     def counted(self, loss: BatchLoss, rows: int) -> BatchLoss:
         """Return the loss of a batch of ``rows`` rows, with the count that it must be given."""
         if not loss.scalar:
-            if self._kind.by_rows and loss.count:
+            if self.kind.by_rows and loss.count:
                 return replace(loss, factor=rows / loss.count, count=rows)
             return loss
-        if self._kind.summed:
+        if self.kind.summed:
             return replace(loss, factor=1.0)
         counts = _counts_of_terms(loss.value)
         if not counts or not math.isfinite(sum(counts)):
             return loss
-        if self._kind.by_rows:
+        if self.kind.by_rows:
             if max(counts) or loss.value.isfinite():
                 return loss
             return replace(loss, factor=0, count=0)  # a mean over no tokens is NaN

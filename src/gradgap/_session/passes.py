@@ -9,16 +9,23 @@ import numpy as np
 import torch
 from torch import nn
 
-from gradgap._datasets import Indices, reading
+from gradgap._datasets import Examples, Indices, reading
 from gradgap._devices import raise_if_out_of_memory
 from gradgap._distributed import Ranks
 from gradgap._errors import GradgapError, describe
-from gradgap._evidence import TRAIN
+from gradgap._evidence import TRAIN, Floats
 from gradgap._isolation import Isolated
 from gradgap._session.backward import Backward
-from gradgap._session.batch_norm import ReferenceNorm
+from gradgap._session.batch_norm import ReferenceNorm, without_batch_statistics
 from gradgap._session.consumers.layout import Layout
 from gradgap._session.consumers.stream import Consumer, GradientStream
+from gradgap._session.last_layer import (
+    Vectors,
+    layers_of,
+    nearest_layers,
+    recorded_calls,
+    row_vectors,
+)
 from gradgap._session.loss import (
     BatchLoss,
     LossFn,
@@ -33,9 +40,16 @@ from gradgap._session.loss_form import LossForm, float_tensors, form_of
 from gradgap._session.memory import MemoryPlan
 from gradgap._session.placement import Placement
 from gradgap._session.reference import Reference
+from gradgap._session.row_losses import COUNTINGS, Counting, ReductionWatcher
 from gradgap._session.selection import Batch, Selection, batch_seed
 
 _Result = TypeVar("_Result")
+
+KnownCountings = dict[tuple[int, int], Counting | None]
+"""By a part's id and a batch's size: how the batch gives a loss per row. ``None`` if it cannot."""
+
+# As a share of the range of a batch's losses. bfloat16 alone moves a loss by about half of this.
+_ROW_LOSS_TOLERANCE = 0.02
 
 
 @dataclass
@@ -80,6 +94,13 @@ class Passes:
     @property
     def layout(self) -> Layout:
         return self._backward.layout
+
+    def freeze_all_but(self, parameters: Sequence[nn.Parameter]) -> None:
+        """Take gradients by these parameters alone, until the isolation ends. Call it first."""
+        kept = set(map(id, parameters))
+        for parameter in self.isolated.parameters:
+            parameter.requires_grad_(id(parameter) in kept)
+        self.isolated = replace(self.isolated, parameters=list(parameters))
 
     def stream(
         self, owners: Sequence[int], seed: int, ranks: Ranks, memory: MemoryPlan
@@ -132,19 +153,45 @@ class Passes:
             self._counter.advance(len(rows))
         return [values[row] for row in selection.rows.tolist()]
 
-    def row_losses(self, selection: Selection, batch_size: int, seed: int) -> list[float]:
-        """Return the mean loss of each row. If ``loss_fn`` gives one number, each runs alone."""
+    def row_losses(
+        self, selection: Selection, batch_size: int, seed: int, countings: KnownCountings
+    ) -> list[float]:
+        """Return the mean loss of each row. It is NaN for a row with nothing to count."""
         values: dict[int, float] = {}
         selection = _unweighted(selection)
         for batch, rows in selection.batches(batch_size, seed):
-            per_row = self.batch_loss(batch).per_row
-            if per_row is None:
+            found = self._losses_in_batch(batch, countings)
+            if found is None:
                 found = self._losses_of_lone_rows(selection, rows, batch_size, seed)
-            else:
-                found = per_row.tolist()[: len(rows)]
-            values.update(zip(rows.tolist(), found, strict=True))
+            values.update(zip(rows.tolist(), found.tolist(), strict=False))
             self._counter.advance(len(rows))
         return [values[row] for row in selection.rows.tolist()]
+
+    def last_layers(self, batch: Batch) -> list[nn.Module]:
+        """Return the layers that are nearest to the loss."""
+        with recorded_calls(layers_of(self.isolated.model)) as calls:
+            loss = self.batch_loss(batch)
+        return nearest_layers(loss.value, calls)
+
+    def row_vectors(
+        self, layers: Sequence[nn.Module], selection: Selection, batch_size: int, seed: int
+    ) -> tuple[Vectors, Vectors] | None:
+        """Return each row's features and gradient at these layers, if they keep the rows apart."""
+        features = {}
+        gradients = {}
+        for batch, rows in _unweighted(selection).batches(batch_size, seed):
+            with recorded_calls(layers) as calls:
+                loss = self.batch_loss(batch)
+            found = row_vectors(loss.value, calls, len(batch.rows), seed)
+            if found is None:
+                return None
+            features.update(zip(rows.tolist(), found[0], strict=False))
+            gradients.update(zip(rows.tolist(), found[1], strict=False))
+            self._counter.advance(len(rows))
+        if len(set(map(len, features.values()))) > 1:  # some batches went through other layers
+            return None
+        order = selection.rows.tolist()
+        return np.stack([features[row] for row in order]), np.stack([gradients[r] for r in order])
 
     def input_size(self, selection: Selection, batch_size: int, seed: int) -> float:
         """Return the sum of squares of the rows' floating-point values."""
@@ -194,14 +241,64 @@ class Passes:
         with reading(batch.name):
             return batch.part.batch(batch.rows)
 
+    def _losses_in_batch(self, batch: Batch, countings: KnownCountings) -> Floats | None:
+        """Return each row's loss from one pass, or ``None`` if the rows must run alone."""
+        size = len(batch.rows)
+        shape = id(batch.part), size
+        if shape in countings and countings[shape] is None:
+            return None
+        watcher = ReductionWatcher(size)
+        loss = self.batch_loss(batch, watcher.watching(self._loss_fn))
+        if loss.per_row is not None:
+            return np.array(loss.per_row.tolist())
+        if size == 1 or not loss.count:
+            return np.full(size, loss.total(1.0).mean)
+        if self.loss_reader.kind.coupled:  # a lone row has no loss to compare with
+            found = watcher.row_losses(loss.mean(), "terms")
+            return np.full(size, loss.total(1.0).mean) if found is None else found
+        if shape not in countings:
+            countings[shape] = self._true_counting(batch)
+        counting = countings[shape]
+        return None if counting is None else watcher.row_losses(loss.mean(), counting)
+
+    def _true_counting(self, batch: Batch) -> Counting | None:
+        """Return the counting under which a batch gives the losses that lone rows have."""
+        size = len(batch.rows)
+        if isinstance(batch.part, Examples):  # loaded once, since a transform may be random
+            self.isolated.generators.seed_all(batch.seed)
+            with reading(batch.name):
+                fixed = batch.part.fixed(batch.rows)
+            batch = replace(batch, part=fixed, rows=np.arange(size))
+        watcher = ReductionWatcher(size)
+        with without_batch_statistics():
+            mean = self.batch_loss(batch, watcher.watching(self._loss_fn)).mean()
+            for counting in COUNTINGS:
+                found = watcher.row_losses(mean, counting)
+                if found is not None and self._agrees_with_lone_rows(found, batch):
+                    return counting
+        return None
+
+    def _agrees_with_lone_rows(self, losses: Floats, batch: Batch) -> bool:
+        """Try the rows with the least, the middle and the greatest loss."""
+        ranked = np.argsort(losses)[: np.isfinite(losses).sum()]
+        if len(ranked) == 0:
+            return False
+        tolerance = _ROW_LOSS_TOLERANCE * (losses[ranked[-1]] - losses[ranked[0]])
+        for position in ranked[[0, len(ranked) // 2, -1]]:
+            # Twice, since BatchNorm refuses a lone row, and squeeze() misreads it.
+            alone = replace(batch, rows=batch.rows[[position, position]])
+            if not abs(self.batch_loss(alone).total(1.0).mean - losses[position]) < tolerance:
+                return False
+        return True
+
     def _losses_of_lone_rows(
         self, selection: Selection, rows: Indices, batch_size: int, seed: int
-    ) -> list[float]:
+    ) -> Floats:
         means = []
         for row in rows[:, None]:
             ((batch, _),) = replace(selection, rows=row).batches(batch_size, seed)
             means.append(self.batch_loss(batch).total(1.0).mean)
-        return means
+        return np.array(means)
 
     def _differentiate(
         self, loss: BatchLoss, batch: Batch, receive: Callable[..., None]

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
-from gradgap._datasets import Indices, Part, Rows
+from gradgap._datasets import Indices, Part, Rows, join_batches
+from gradgap._errors import CannotJoin
 from gradgap._evidence import Floats
 from gradgap._session.selection import Readable
-from gradgap._trees import is_flat_list, leaves, map_leaves
 
 _USUAL_ROWS = 64
 _MOST_ROWS = 128
@@ -83,28 +82,7 @@ class _JoinedSources:
     """The one source that is read if the sources' batches cannot be concatenated."""
 
     def batch(self, fallback_rows: Indices) -> Any:
-        trees = []
-        shapes = []
-        for part, rows in self.batches:
-            tree = part.batch(rows)
-            trees.append(tree)
-            shapes.append([_row_shape(leaf, len(rows)) for leaf in leaves(tree)])
-        if None in shapes[0] or any(other != shapes[0] for other in shapes):
+        try:
+            return join_batches(self.batches)
+        except CannotJoin:
             return self.fallback.batch(fallback_rows)
-        joined = map(_concatenated, zip(*map(leaves, trees), strict=True))
-        return map_leaves(lambda _: next(joined), trees[0])
-
-
-def _row_shape(leaf: Any, rows: int) -> object:
-    """Return what another batch's leaf must match, or ``None`` if it has no entry per row."""
-    if torch.is_tensor(leaf) and leaf.layout == torch.strided and leaf.shape[:1] == (rows,):
-        return leaf.shape[1:], leaf.dtype, leaf.device
-    if is_flat_list(leaf) and len(leaf) == rows:
-        return type(leaf)
-    return None
-
-
-def _concatenated(columns: Sequence[Any]) -> Any:
-    if torch.is_tensor(columns[0]):
-        return torch.cat(list(columns))
-    return type(columns[0])(value for column in columns for value in column)

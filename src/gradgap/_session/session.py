@@ -5,6 +5,7 @@ import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, replace
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -17,9 +18,11 @@ from gradgap._errors import GradgapError, OutOfMemory
 from gradgap._evidence import TRAIN, Floats
 from gradgap._isolation import Isolated, isolated, owned_generators
 from gradgap._session import loss_check
-from gradgap._session.batch_norm import NormTracker, hidden_shift_notes
+from gradgap._session.batch_norm import NormTracker, hidden_shift_notes, is_norm
 from gradgap._session.consumers import gram
+from gradgap._session.consumers.projection import Projection
 from gradgap._session.consumers.stream import Consumer, GradientStream
+from gradgap._session.last_layer import GRADIENT_WIDTH, Vectors
 from gradgap._session.loss import BatchLoss, LossFn, LossKind, LossTotal, Metric, require_finite
 from gradgap._session.loss_form import LossForm
 from gradgap._session.memory import MemoryPlan, require_room_for_copies
@@ -29,7 +32,7 @@ from gradgap._session.models import (
     trainable_parameters,
     unwrapped,
 )
-from gradgap._session.passes import Passes, RowCounter
+from gradgap._session.passes import KnownCountings, Passes, RowCounter
 from gradgap._session.reference import Reference
 from gradgap._session.replicas import copy_from_first_rank
 from gradgap._session.selection import Batch, Selection, assign_ranks
@@ -91,6 +94,7 @@ class Session:
         ]
         self._norm_tracker = NormTracker(self.model)
         self._kept_in_eval: set[nn.Module] = set()
+        self._countings: KnownCountings = {}
         self._passes: Passes | None = None
         self._progress = RowCounter()
 
@@ -152,7 +156,7 @@ class Session:
 
             def values(_: int, selection: Selection) -> list[float]:
                 if of == "loss":
-                    return passes.row_losses(selection, batch_size, seed)
+                    return passes.row_losses(selection, batch_size, seed, self._countings)
                 assert self.metric is not None
                 return passes.row_metrics(self.metric, selection, batch_size, seed)
 
@@ -169,6 +173,33 @@ class Session:
             totals = self._share_out(selections, loss)
             self._learn_from(passes)
         return [LossTotal(loss, count) for loss, count in totals]
+
+    def last_layers(self, batch: Batch) -> list[nn.Module]:
+        """Return the layers that are nearest to this batch's loss: one, or one for each head."""
+        with self._running() as passes:
+            return passes.last_layers(batch)
+
+    def row_vectors(
+        self, selections: Sequence[Selection], layers: Sequence[nn.Module], *, seed: int
+    ) -> dict[str, Vectors]:
+        """Describe each row of the selections by short vectors, on this rank.
+
+        ``"features"`` is the row's input to ``layers``, and ``"gradients"`` is its gradient there.
+        If those layers do not show the rows, each row runs alone, and has only its whole gradient.
+        """
+        with self._running() as passes:
+            found = [
+                passes.row_vectors(layers, s, self.memory.batch_size, seed) for s in selections
+            ]
+            pairs = [pair for pair in found if pair is not None]
+            if len(pairs) == len(found) and len({pair[0].shape[1] for pair in pairs}) == 1:
+                features, gradients = map(np.concatenate, zip(*pairs, strict=True))
+                return {"features": features, "gradients": gradients}
+            passes.norms = ()  # a reference batch for every row would take too long
+            lone_rows = [replace(s, rows=row) for s in selections for row in s.rows[:, None]]
+            project = partial(Projection, width=GRADIENT_WIDTH, seed=seed)
+            projection, _ = self.gradients(lone_rows, project, seed=seed)
+        return {"gradients": projection.vectors.astype(np.float32)}
 
     def input_sizes(self, selections: Sequence[Selection], *, seed: int) -> list[float]:
         """Return the sum of squares of each selection's floating-point values. No model runs."""
@@ -203,8 +234,12 @@ class Session:
         with self._running() as passes:
             return gram.is_large(passes.layout, count)
 
-    def fork(self) -> Twin:
-        """Return a copy of the model's present weights, which can be trained and evaluated."""
+    def fork(self, only: Sequence[nn.Parameter] | None = None) -> Twin:
+        """Return a copy of the model's present weights, which can be trained and evaluated.
+
+        With ``only``, those parameters alone are copied, and are trained as if they were a model of
+        their own on fixed features: without dropout, and without a change to BatchNorm.
+        """
         if Shards(self.model).units:
             raise GradgapError(
                 "The model is sharded by FSDP2, so no process can train a copy of it. "
@@ -212,7 +247,7 @@ class Session:
             )
         alone = copy.copy(self)
         alone.ranks = Ranks()
-        return Twin(alone)
+        return Twin(alone, only)
 
     def check_loss(self, *, most_rows: int, seed: int) -> bool:
         """Find out ``loss_kind`` on some training rows. Returns whether those could tell."""
@@ -274,6 +309,21 @@ class Session:
         """
         with self._running(mode) as passes:
             yield passes.isolated
+
+    @contextmanager
+    def training(self, only: Sequence[nn.Parameter] | None) -> Iterator[Passes]:
+        """Isolate the model for a twin's training, as ``fork`` describes it."""
+        mode: str | None = "train"
+        if only is not None:
+            mode = None if self.loss_kind.train_only else "eval"
+        with self._running(mode) as passes:
+            passes.norms = ()
+            if only is not None:
+                passes.freeze_all_but(only)
+            elif self._norm_tracker.has_looked:  # model.eval() may hide which layers are frozen
+                for layer in filter(is_norm, self.model.modules()):
+                    layer.training = layer in self.norms
+            yield passes
 
     def _attempt_once(self, work: Callable[[], _Result], step: int) -> _Result:
         shards = Shards(self.model)

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gradgap import GradgapError, Measurement, Monitor, Run
+import gradgap
+from gradgap import Diagnosis, GradgapError, Measurement, Monitor, Run
 
 BatchFunction = Callable[[Any, Any], Any]
 """A ``loss_fn`` or a ``metric``, which takes the model and a batch."""
@@ -35,6 +36,46 @@ class MonitorOptions:
     @property
     def uses_trainers_optimizer(self) -> bool:
         return isinstance(self.optimizer, str) and self.optimizer == "auto"
+
+    def for_diagnosis(self, **data: Any) -> "MonitorOptions":
+        """Return the options with those of ``held_out``, ``control`` and ``metric`` that are given.
+
+        The twins take after the trainer's optimizer, even if the probes did not follow it.
+        """
+        given = {name: value for name, value in data.items() if value is not None}
+        optimizer = "auto" if self.optimizer is None else self.optimizer
+        return replace(self, optimizer=optimizer, **given)
+
+
+def diagnose_with(
+    model: Any,
+    loss_fn: BatchFunction,
+    options: MonitorOptions,
+    *,
+    seed: int | None,
+    **more_options: Any,
+) -> Diagnosis:
+    """Call ``diagnose`` with what a callback knows. ``seed`` is by default the callback's."""
+    return gradgap.diagnose(
+        model,
+        loss_fn,
+        train=options.train,
+        held_out=options.held_out,
+        control=options.control,
+        metric=options.metric,
+        optimizer=options.optimizer,
+        batch_size=options.batch_size,
+        seed=options.seed if seed is None else seed,
+        **more_options,
+    )
+
+
+def not_trained(method: str) -> GradgapError:
+    """Return the error for a callback that is asked for a diagnosis too early."""
+    return GradgapError(
+        f"This callback has seen no training in this process. Call {method} first or, for a "
+        "checkpoint or after ddp_spawn, pass the model to gradgap.diagnose."
+    )
 
 
 class TrainerMonitor:

@@ -4,22 +4,28 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from torch.optim import Optimizer
 
-from gradgap import GradgapError, Measurement, Run, load
+from gradgap import Diagnosis, GradgapError, Measurement, Run, load
 from gradgap._clipping import Clipped
 from gradgap._errors import warn
 from gradgap.integrations._callbacks import (
     MonitorOptions,
     TrainerMonitor,
+    diagnose_with,
     named_like,
+    not_trained,
     scalars_to_log,
 )
 from gradgap.integrations._lightning.data import batched_like, training_data
 from gradgap.integrations._lightning.support import model_to_probe, pl, require_supported
-from gradgap.integrations._lightning.training_step import call_like_training_step, logging_disabled
+from gradgap.integrations._lightning.training_step import (
+    call_like_training_step,
+    logging_disabled,
+    on_training_device,
+)
 
 __all__ = ["GradgapCallback"]
 
@@ -84,8 +90,8 @@ class GradgapCallback(pl.Callback):
             resume_step=resume_step,
         )
         self._monitor = TrainerMonitor()
-        self._has_fitted = False
-        """Whether a fit has run in this process."""
+        self._trainer: pl.Trainer | None = None
+        """The trainer of the latest fit in this process."""
         self._awaits_first_batch = False
         self._followed_optimizer: Optimizer | None = None
         """The trainer's optimizer, under ``optimizer="auto"``."""
@@ -96,14 +102,46 @@ class GradgapCallback(pl.Callback):
     @property
     def run(self) -> Run:
         """The probes so far. If other processes trained, as under ddp_spawn, read from ``out``."""
-        if not self._has_fitted and self._options.out is not None:
-            return load(self._options.out)
+        if self._trainer is None and self._options.out is not None:
+            return cast(Run, load(self._options.out))
         return self._monitor.run
+
+    def diagnose(
+        self,
+        *,
+        held_out: Any = None,
+        control: Any = None,
+        metric: Callable[[Any, Any], Any] | None = None,
+        metadata: Any = None,
+        out: str | os.PathLike[str] | None = None,
+        steps: int | None = None,
+        seed: int | None = None,
+    ) -> Diagnosis:
+        """Run ``gradgap.diagnose`` on the trained model, with all that the callback knows.
+
+        ``held_out``, ``control``, ``metric`` and ``seed`` are by default the callback's own. With
+        several ranks, call it on one of them.
+        """
+        trainer = self._trainer
+        if trainer is None:
+            raise not_trained("trainer.fit")
+        module = trainer.lightning_module
+        options = self._options.for_diagnosis(held_out=held_out, control=control, metric=metric)
+        with logging_disabled(trainer, module), on_training_device(trainer):
+            return diagnose_with(
+                model_to_probe(trainer),
+                partial(call_like_training_step, self._loss_fn),
+                _completed(options, trainer),
+                metadata=metadata,
+                out=out,
+                steps=steps,
+                seed=seed,
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy gets the options, but not the open run, which belongs to this process."""
         state = dict(vars(self))
-        state.update(_monitor=TrainerMonitor(), _has_fitted=False, _followed_optimizer=None)
+        state.update(_monitor=TrainerMonitor(), _trainer=None, _followed_optimizer=None)
         return state
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
@@ -123,7 +161,7 @@ class GradgapCallback(pl.Callback):
         followed = self._followed_optimizer
         if self._awaits_first_batch:
             self._awaits_first_batch = False
-            self._has_fitted = True
+            self._trainer = trainer
             self._start(trainer, pl_module)
         elif followed is not None and followed is not _only_optimizer(trainer):
             self._restart(trainer, pl_module)

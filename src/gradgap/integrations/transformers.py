@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import torch
 
-from gradgap import GradgapError, Measurement, Run
+from gradgap import Diagnosis, GradgapError, Measurement, Run
 from gradgap._errors import MissingPackage
 
 try:
@@ -21,7 +21,13 @@ except ImportError as error:
     ) from error
 
 from gradgap._clipping import Clipped
-from gradgap.integrations._callbacks import MonitorOptions, TrainerMonitor, scalars_to_log
+from gradgap.integrations._callbacks import (
+    MonitorOptions,
+    TrainerMonitor,
+    diagnose_with,
+    not_trained,
+    scalars_to_log,
+)
 from gradgap.integrations._transformers.data import TrainerData, without_own_seed
 from gradgap.integrations._transformers.loss import TrainerLoss, with_prepared_inputs
 from gradgap.integrations._transformers.support import require_supported
@@ -89,6 +95,7 @@ class GradgapCallback(TrainerCallback):
             resume_step=resume_step,
         )
         self._monitor = TrainerMonitor()
+        self._data: TrainerData | None = None
         self._unlogged_probe: Measurement | None = None
         self._is_training = False
 
@@ -97,6 +104,37 @@ class GradgapCallback(TrainerCallback):
         """The probes of the latest ``train()``."""
         return self._monitor.run
 
+    def diagnose(
+        self,
+        *,
+        held_out: Any = None,
+        control: Any = None,
+        metric: Callable[[Any, Any], Any] | None = None,
+        metadata: Any = None,
+        out: str | os.PathLike[str] | None = None,
+        steps: int | None = None,
+        seed: int | None = None,
+    ) -> Diagnosis:
+        """Run ``gradgap.diagnose`` on the trained model, with all that the callback knows.
+
+        ``held_out``, ``control``, ``metric`` and ``seed`` are by default the callback's own. With
+        several ranks, call it on one of them.
+        """
+        if self._data is None:
+            raise not_trained("trainer.train")
+        trainer = self._trainer
+        options = self._options.for_diagnosis(held_out=held_out, control=control, metric=metric)
+        with without_own_seed(self._data.collator):
+            return diagnose_with(
+                trainer.model_wrapped,
+                self._loss_fn or TrainerLoss(trainer),
+                _completed(options, trainer, self._data),
+                metadata=metadata,
+                out=out,
+                steps=steps,
+                seed=seed,
+            )
+
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         trainer = self._trainer
         if state is not trainer.state:
@@ -104,6 +142,7 @@ class GradgapCallback(TrainerCallback):
                 "This GradgapCallback was made for another trainer. Make one for each trainer."
             )
         data = TrainerData(trainer, kwargs["train_dataloader"])
+        self._data = data
         options = _completed(self._options, trainer, data)
         if self._is_training and args.auto_find_batch_size:
             # The same train() has started over with smaller batches, so its run starts over too.

@@ -15,6 +15,8 @@ STORED = Path(__file__).resolve().parents[3] / "results" / "studies"
 
 TINY = {"steps": 10, "target_steps": 10, "samples": 32, "width": 8, "repeats": 1, "shares": 1}
 SMALLER_STILL = {"where-cogs": {"samples": 8, "scored": 8}, "predict": {"rows": 64, "samples": 16}}
+SMALLER_STILL |= {name: {"rows": 240, "twin_steps": 1} for name in STUDIES if "diagnose" in name}
+SMALLER_STILL["diagnose-influence"] |= {"halves": 3, "groups": 1, "rivals": 0}
 
 
 @pytest.fixture(autouse=True)

@@ -19,7 +19,7 @@ from gradgap._report.sentences import CAVEAT
 from gradgap._report.terminal import plain_table
 from gradgap._report.text import printable
 from gradgap._results import Estimate
-from gradgap._runs import Run, load, subject
+from gradgap._runs import Run, load_run, subject
 from gradgap._training.loop import train
 from gradgap._training.objectives import FACTORS
 
@@ -173,7 +173,7 @@ def _train(scenario: _Scenario, folder: Path, seed: int, on_step: Callable[[], N
     }
     batches = _batches(data["train"], seed, on_step)
     train(model, FACTORS.loss_fn, optimizer, batches, monitor_options=monitor_options)
-    return _DemoRun(scenario, load(folder), folder)
+    return _DemoRun(scenario, load_run(folder), folder)
 
 
 def _batches(data: Tensors, seed: int, on_step: Callable[[], None]) -> Iterator[list[torch.Tensor]]:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -93,7 +93,7 @@ class _Experiment:
             self._train_twin(twin)
         return summarise(
             self._job,
-            gradgap.load(out),
+            cast(gradgap.Run, gradgap.load(out)),
             parameters=sum(parameter.numel() for parameter in model.parameters()),
             seconds=perf_counter() - started_at,
             scores=scores,

@@ -25,6 +25,13 @@ class Entry:
 STUDIES = {
     entry.name: entry
     for entry in [
+        Entry("diagnose-finding", "New or hard: as a real retraining finds?", ".diagnosis.finding"),
+        Entry("diagnose-nothing", "Does diagnose raise false alarms?", ".diagnosis.nothing"),
+        Entry("diagnose-slices", "Is a planted slice found, and named?", ".diagnosis.slices"),
+        Entry("diagnose-influence", "Does influence foretell retraining?", ".diagnosis.influence"),
+        Entry("diagnose-labels", "Are wrong training labels found?", ".diagnosis.labels"),
+        Entry("diagnose-shortcut", "Do the weights undo a shortcut?", ".diagnosis.shortcut"),
+        Entry("diagnose-remedies", "Do remedies rank as after retraining?", ".diagnosis.remedies"),
         Entry("where-sources", "Do sources with shuffled labels rank last?", ".where.sources"),
         Entry("where-layers", "Do the layers of a shifted branch lead?", ".where.layers"),
         Entry("where-groups", "Are only the shifted groups flagged?", ".where.groups"),

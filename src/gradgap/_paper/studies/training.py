@@ -96,6 +96,7 @@ def train_monitored(
         options = monitor_options | {"out": folder}
         train(model, loss_fn, optimizer, batches, monitor_options=options)
         run = gradgap.load(folder)
+    assert isinstance(run, gradgap.Run)
     for probe in run.probes:
         if probe.failure:
             raise gradgap.GradgapError(f"The probe at step {probe.step} failed: {probe.failure}")

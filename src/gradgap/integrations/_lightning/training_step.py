@@ -61,6 +61,21 @@ def logging_disabled(trainer: pl.Trainer, module: pl.LightningModule) -> Iterato
         trainer.loggers = loggers
 
 
+@contextmanager
+def on_training_device(trainer: pl.Trainer) -> Iterator[None]:
+    """Move the module back to where it trained, since Lightning puts it on the host after a fit."""
+    module = trainer.lightning_module
+    device = module.device
+    if device == trainer.strategy.root_device:
+        yield
+        return
+    try:
+        module.to(trainer.strategy.root_device)
+        yield
+    finally:
+        module.to(device)
+
+
 class _SilentLogger(pl.loggers.logger.DummyLogger):
     """A logger that logs nothing, but has the name and the folders of a real one."""
 
