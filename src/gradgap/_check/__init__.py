@@ -4,8 +4,10 @@
 torch:
 
 1. ``user_data`` reads the files with ``readers``, and finds the columns that the ``options`` name.
+   ``hold_out`` reads the conditions on them.
 2. ``task`` chooses what to predict, and from which columns.
-3. ``splitting`` splits the rows, and ``plan`` sums up what was decided.
+3. ``splitting`` splits the rows, keeping ``duplicates`` together, and ``plan`` sums up what was
+   decided. ``dry_run`` stops there.
 
 ``check`` then goes on:
 

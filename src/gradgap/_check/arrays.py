@@ -24,9 +24,7 @@ MAX_TOKENS = 1000
 MAX_MAGNITUDE = 1e100
 
 
-def to_arrays(
-    user_data: UserData, task: PredictionTask, usable: Indices, image_dir: Path | None
-) -> ModelData:
+def to_arrays(user_data: UserData, task: PredictionTask, usable: Indices) -> ModelData:
     """Load the features and the target.
 
     The arrays have an entry for every row that was read, but only the ``usable`` rows are valid.
@@ -49,9 +47,7 @@ def to_arrays(
     else:
         target = fields.levels(task.target).codes
     texts = [_bags_of_words(fields, name) for name in task.features_of_kind("text")]
-    images = [
-        _images(user_data, name, usable, image_dir) for name in task.features_of_kind("image")
-    ]
+    images = [_images(user_data, name, usable) for name in task.features_of_kind("image")]
     return FeatureData(
         is_regression=task.name == REGRESSION,
         target=target,
@@ -98,24 +94,27 @@ def _sequences(fields: Fields, name: str) -> TokenizedTexts:
     return tokens
 
 
-def _images(
-    user_data: UserData, name: str, usable: Indices, image_dir: Path | None
-) -> NDArray[np.uint8]:
+def image_paths(user_data: UserData, name: str, usable: Indices) -> list[Path]:
+    """Find the file that a column names in each of these rows."""
     cells = _path_cells(user_data, name)
     paths = []
     start = 0
     for table in user_data.tables:  # one at a time, since relative paths start from its own folder
         stop = start + len(table)
         rows = usable[(start <= usable) & (usable < stop)]
-        paths += _locate_images(table, cells[start:stop], rows - start, image_dir)
+        paths += _locate_images(table, cells[start:stop], rows - start, user_data.image_dir)
         start = stop
+    return paths
 
+
+def _images(user_data: UserData, name: str, usable: Indices) -> NDArray[np.uint8]:
+    paths = image_paths(user_data, name, usable)
     with progress_bars(lasting=False) as progress:
         bar = progress.add_task("reading images", total=len(paths))
         pixels = thumbnails.decode(paths, on_image=lambda: progress.advance(bar))
-    if len(usable) == len(cells):
+    if len(usable) == len(user_data.fields):
         return pixels
-    all_rows = np.zeros((len(cells), *pixels.shape[1:]), np.uint8)
+    all_rows = np.zeros((len(user_data.fields), *pixels.shape[1:]), np.uint8)
     all_rows[usable] = pixels
     return all_rows
 

@@ -19,7 +19,6 @@ from gradgap._check.plan import make_plan
 from gradgap._check.result import CheckResult
 from gradgap._check.splitting import (
     Partition,
-    can_split,
     cluster_ids,
     halve_held_out,
     split_rows,
@@ -34,7 +33,7 @@ from gradgap._files.output import PAGE, fresh_folder, require_free, write_whole,
 from gradgap._report.finding import Finding, too_few
 from gradgap._report.grid import Grid, grid
 from gradgap._report.progress import progress_bars
-from gradgap._results.check import CheckPlan, CheckTraining
+from gradgap._results.check import CheckTraining
 from gradgap._runs import load_run, stored_check
 from gradgap._runs.format import HEADER_FILE, LOG_FILE
 
@@ -43,18 +42,14 @@ def check(
     options: Options,
     out: Path | None,
     *,
-    dry_run: bool = False,
     steps: int | None = None,
     repeats: int | None = None,
     samples: int | None = None,
-) -> CheckPlan | CheckResult:
+) -> CheckResult:
     """Run the check, and write its run, page and summary to ``out`` or a fresh folder.
 
-    A dry run only returns the plan. ``steps``, ``repeats`` and ``samples`` replace the defaults
-    of the model's ``Budget``.
+    ``steps``, ``repeats`` and ``samples`` replace the defaults of the model's ``Budget``.
     """
-    if dry_run:
-        return _dry_run(options)
     if out is not None:
         for name in (HEADER_FILE, LOG_FILE, stored_check.FILE, PAGE):
             require_free(out / name, "Pass another --out, or leave it out to get a fresh folder.")
@@ -63,10 +58,10 @@ def check(
     user_data = read_user_data(options)
     task = choose_task(user_data, _require_target(user_data), options)
     usable = usable_rows(user_data, task)
-    split = split_rows(user_data, task, options, usable.rows)
-    data = to_arrays(user_data, task, usable.rows, options.image_dir)
+    split = split_rows(user_data, task, options, usable)
+    data = to_arrays(user_data, task, usable.rows)
     plan = make_plan(user_data, task, usable, split)
-    partition = halve_held_out(split, cluster_ids(user_data), options.seed)
+    partition = halve_held_out(split, cluster_ids(user_data, usable), options.seed)
 
     folder = _writable_folder(out)
     finding = _too_few_rows(partition, has_clusters=user_data.cluster is not None)
@@ -88,21 +83,6 @@ def check(
     write_whole(folder / PAGE, result.html(_combination_grid(user_data, split)))
     write_whole(folder / stored_check.FILE, stored_check.text(result.to_dict(), result.run))
     return result
-
-
-def _dry_run(options: Options) -> CheckPlan:
-    """Go as far as the flags allow. There may be no target, and no way to split."""
-    user_data = read_user_data(options)
-    task = None
-    if user_data.target is not None:
-        task = choose_task(user_data, user_data.target, options)
-    usable = usable_rows(user_data, task)
-    split = None
-    if can_split(user_data, task, options):
-        split = split_rows(user_data, task, options, usable.rows)
-    if task is not None:
-        to_arrays(user_data, task, usable.rows, options.image_dir)  # to find bad values and images
-    return make_plan(user_data, task, usable, split)
 
 
 def _require_target(user_data: UserData) -> str:

@@ -105,7 +105,7 @@ def _wrong_tokens_of_guessing(targets: TokenizedTexts, partition: Partition) -> 
     train_rows = _thinned(partition.train)
     rows = np.concatenate([train_rows, _thinned(partition.control)])
     # With ids from 1 up, the first 0 of the padding stands for the end.
-    tokens = targets.padded(rows, np.arange(targets.distinct_tokens) + 1, extra=1).numpy()
+    tokens = targets.padded(rows, np.arange(targets.distinct_tokens) + 1, extra=1)
     is_counted = np.arange(tokens.shape[1]) <= targets.lengths[rows, None]
     train_tokens, control_tokens = np.split(tokens, [len(train_rows)])
     train_counted, control_counted = np.split(is_counted, [len(train_rows)])

@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gradgap._errors import GradgapError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 RULES = ("automatic", "cyclic", "mcd", "random")
 
@@ -14,12 +18,12 @@ SEQUENCE = "sequence"
 TASKS = (CLASSIFICATION, REGRESSION, SEQUENCE)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Options:
     """The flags as the user typed them. A flag that may be repeated is a sequence."""
 
-    data: Path
-    held_out: Path | None = None
+    data: "Path | DataFrame"
+    held_out: "Path | DataFrame | None" = None
     target: str | None = None
     factors: Sequence[str] = ()
     hold_out: Sequence[str] = ()
@@ -35,6 +39,7 @@ class Options:
     image_dir: Path | None = None
 
     header: bool | None = None
+    header_row: int | None = None
     columns: str | None = None
     separator: str | None = None
     encoding: str | None = None
@@ -46,7 +51,10 @@ class Options:
         _check_choice("--rule", self.rule, RULES)
         _check_choice("--task", self.task, TASKS)
         _check_choice("--decimal", self.decimal, (".", ","))
-        flags = {"--held-out": self.held_out, "--hold-out": self.hold_out, "--rule": self.rule}
+        if self.header is False and self.header_row is not None:
+            raise GradgapError("--header-row and --no-header contradict each other. Pass only one.")
+        has_held_out = self.held_out is not None
+        flags = {"--held-out": has_held_out, "--hold-out": self.hold_out, "--rule": self.rule}
         given = [flag for flag, value in flags.items() if value]
         if len(given) > 1:
             raise GradgapError(
@@ -54,7 +62,7 @@ class Options:
             )
         if self.share is None:
             return
-        if self.held_out or self.hold_out:
+        if has_held_out or self.hold_out:
             raise GradgapError(
                 f"{given[0]} says which rows to hold out, so --share has no effect. Leave it out."
             )

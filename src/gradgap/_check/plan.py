@@ -34,7 +34,7 @@ def make_plan(
         column_kinds = {name: fields.kind(name).name for name in fields.names}
     cluster_count = None
     if user_data.cluster is not None:
-        cluster_count = len(np.unique(cluster_ids(user_data)))
+        cluster_count = len(np.unique(cluster_ids(user_data, usable)))
     split_summary = None
     if split is not None:
         split_summary = _summarize(split)
@@ -56,6 +56,7 @@ def make_plan(
         classes=classes,
         column_kinds=column_kinds,
         levels=levels,
+        hold_out=tuple(flag.typed for flag in user_data.hold_out),
         cluster=user_data.cluster,
         cluster_count=cluster_count,
         rows_lacking=usable.lacking,

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from gradgap import splits
@@ -24,13 +25,13 @@ def split(options: Options, out: Path | None, *, dry_run: bool) -> CheckPlan | W
     task, usable = _rows_that_check_would_use(user_data, options)
     if dry_run and not can_split(user_data, task, options):
         return make_plan(user_data, None, usable, None)
-    parts = split_rows(user_data, task, options, usable.rows)
+    parts = split_rows(user_data, task, options, usable)
     plan = make_plan(user_data, None, usable, parts)
     if dry_run:
         return plan
 
     (table,) = user_data.tables
-    if user_data.is_folder:
+    if table.path.is_dir():
         _check_outside(out or Path(), table.path)
     folder = out or fresh_folder("gradgap-split")
     part_files = [part + table.suffix for part in PART_NAMES]
@@ -45,26 +46,24 @@ def _rows_that_check_would_use(
     user_data: UserData, options: Options
 ) -> tuple[PredictionTask | None, UsableRows]:
     """Follow ``check`` so that both make the same split. But a split does not need a task."""
-    usable_without_task = usable_rows(user_data, None)
-    if user_data.target is None:
-        return None, usable_without_task
-    try:
-        task = choose_task(user_data, user_data.target, options)
-        return task, usable_rows(user_data, task)
-    except GradgapError:
-        return None, usable_without_task
+    if user_data.target is not None:
+        with suppress(GradgapError):
+            task = choose_task(user_data, user_data.target, options)
+            return task, usable_rows(user_data, task)
+    return None, usable_rows(user_data, None)
 
 
-def _check_outside(out: Path, image_folder: Path) -> None:
-    if out.resolve().is_relative_to(image_folder.resolve()):
+def _check_outside(out: Path, data_folder: Path) -> None:
+    if out.resolve().is_relative_to(data_folder.resolve()):
         raise GradgapError(
-            f"The parts would be written inside {image_folder}, and be read as its images from "
+            f"The parts would be written inside {data_folder}, and be read as its data from "
             "then on. Pass a folder outside it as --out."
         )
 
 
 def _write_parts(table: Table, parts: splits.Split, folder: Path) -> dict[str, Path]:
     """Write to a temporary folder first, since half of a split would pass for a whole one."""
+    assert table.write is not None  # the command reads no DataFrame
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(
@@ -73,5 +72,6 @@ def _write_parts(table: Table, parts: splits.Split, folder: Path) -> dict[str, P
             drafts = {}
             for part, rows in rows_by_part(parts).items():
                 if len(rows):
-                    drafts[part] = table.write(rows, Path(draft_dir, part))
+                    drafts[part] = Path(draft_dir, part + table.suffix)
+                    table.write(rows, drafts[part])
             return {part: draft.rename(folder / draft.name) for part, draft in drafts.items()}

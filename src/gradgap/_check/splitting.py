@@ -8,12 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from gradgap import splits
+from gradgap._check.duplicates import duplicate_ids
+from gradgap._check.hold_out import matching_rows
 from gradgap._check.options import REGRESSION, SEQUENCE, Options
 from gradgap._check.readers.tables import Indices
 from gradgap._check.user_data import UserData, quoted_names, tokenizer_for
-from gradgap._errors import GradgapError, GradgapWarning
+from gradgap._errors import GradgapError, GradgapWarning, counted
 from gradgap._files.streams import excerpt
 from gradgap._results.check import PredictionTask
 
@@ -28,6 +32,8 @@ class UsableRows:
     rows: Indices
     lacking: dict[str, int]
     """How many rows lack each column. A row counts only for the first column that it lacks."""
+    duplicates: NDArray[np.intp]
+    """For each of ``rows``, a number that only its duplicates share."""
     notes: tuple[str, ...]
 
 
@@ -54,13 +60,15 @@ class Partition:
 
 
 def usable_rows(user_data: UserData, task: PredictionTask | None) -> UsableRows:
-    """Find the rows that have a target, every factor, and their input sequence or image."""
+    """Find the rows that have a target, their input, and every column that the split goes by."""
     fields = user_data.fields
     usable = np.ones(len(fields), bool)
     lacking = {}
     notes = []
     for name in _needed_columns(user_data, task):
-        if task is not None and task.name == REGRESSION and name == task.target:
+        is_regressed = task is not None and task.name == REGRESSION and name == task.target
+        is_compared = name in user_data.hold_out_columns and name not in user_data.factors
+        if is_regressed or is_compared:
             is_missing = np.isnan(fields.numbers(name))
         else:
             is_missing = fields.levels(name).codes < 0
@@ -74,51 +82,59 @@ def usable_rows(user_data: UserData, task: PredictionTask | None) -> UsableRows:
             f"No row has a value in each of {quoted_names(list(lacking))}. Choose other columns, "
             "or say with --missing which spellings mean that a value is missing."
         )
-    return UsableRows(np.flatnonzero(usable), lacking, tuple(notes))
+    rows = np.flatnonzero(usable)
+    duplicates = duplicate_ids(user_data, task, rows)
+    copies = len(rows) - 1 - int(duplicates.max())
+    if copies:
+        notes.append(
+            f"Found {counted(copies, 'duplicate')} of earlier rows, by text, image or features. "
+            "Equal rows stay together as a cluster, so that they do not flatter the control."
+        )
+    return UsableRows(rows, lacking, duplicates, tuple(notes))
 
 
-def cluster_ids(user_data: UserData) -> NDArray[np.intp]:
-    """Return each row's cluster. A row without a value in ``--cluster`` is a cluster of its own."""
-    row_numbers = np.arange(len(user_data.fields))
-    if user_data.cluster is None:
-        return row_numbers
-    codes = user_data.fields.levels(user_data.cluster).codes
-    unused_ids = len(row_numbers) + row_numbers
-    return np.where(codes < 0, unused_ids, codes)
+def cluster_ids(user_data: UserData, usable: UsableRows) -> NDArray[np.intp]:
+    """Return each row's cluster: the rows that a value of ``--cluster`` or a duplicate links."""
+    count = len(user_data.fields)
+    rows = [usable.rows]
+    groups = [count + usable.duplicates]
+    if user_data.cluster is not None:
+        codes = user_data.fields.levels(user_data.cluster).codes
+        rows.append(np.flatnonzero(codes >= 0))
+        groups.append(count + usable.duplicates.max() + 1 + codes[codes >= 0])
+    # A graph that links each row to a node for each of its groups.
+    ends = np.concatenate(rows), np.concatenate(groups)
+    size = ends[1].max() + 1
+    links = coo_array((np.ones(len(ends[0]), bool), ends), shape=(size, size))
+    return np.asarray(connected_components(links, directed=False)[1][:count], np.intp)
 
 
 def can_split(user_data: UserData, task: PredictionTask | None, options: Options) -> bool:
     """Whether the flags or the data say which rows to hold out."""
-    if options.held_out or options.rule == "random":
+    if len(user_data.tables) > 1 or user_data.hold_out or options.rule == "random":
         return True
     return bool(user_data.factors or _sequence_columns(user_data, task))
 
 
 def split_rows(
-    user_data: UserData, task: PredictionTask | None, options: Options, rows: Indices
+    user_data: UserData, task: PredictionTask | None, options: Options, usable: UsableRows
 ) -> splits.Split:
-    """Split the usable ``rows``.
+    """Split the usable rows.
 
     The result numbers all rows that were read, and its ``left_out`` includes the unusable ones.
     """
     if not can_split(user_data, task, options):
         raise _no_way_to_split(user_data)
-    data = _data_to_split(user_data, task, rows)
-    settings: dict[str, Any] = {"seed": options.seed}
-    if isinstance(data, pd.DataFrame):
-        settings["factors"] = user_data.factors
-    if user_data.cluster is not None:
-        settings["clusters"] = cluster_ids(user_data)[rows]
-    if options.share is not None:
-        settings["share"] = options.share
-
+    rows = usable.rows
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", GradgapWarning)  # each is a note of the split too
-        if options.held_out:
-            split = splits.given(data, _in_held_out_file(user_data, rows), **settings)
-        elif user_data.hold_out:
-            split = splits.named(data, list(user_data.hold_out), **settings)
+        if user_data.hold_out or len(user_data.tables) > 1:
+            rows, split = _split_as_given(user_data, task, usable, options.seed)
         else:
+            data, settings = _data_to_split(user_data, task, rows)
+            settings.update(seed=options.seed, clusters=cluster_ids(user_data, usable)[rows])
+            if options.share is not None:
+                settings["share"] = options.share
             split = _split_by_rule(data, user_data, options.rule, settings)
 
     train = rows[split.train]
@@ -156,7 +172,7 @@ def halve_held_out(split: splits.Split, clusters: NDArray[np.intp], seed: int) -
 
 
 def _needed_columns(user_data: UserData, task: PredictionTask | None) -> list[str]:
-    names = [user_data.target, *user_data.factors]
+    names = [user_data.target, *user_data.factors, *user_data.hold_out_columns]
     if task is None:
         if not user_data.factors:
             names.append(user_data.source_column)
@@ -188,8 +204,8 @@ def _sequence_columns(user_data: UserData, task: PredictionTask | None) -> list[
 
 def _data_to_split(
     user_data: UserData, task: PredictionTask | None, rows: Indices
-) -> "pd.DataFrame | splits.Sequences":
-    """Return the rows as ``gradgap.splits`` takes them: their factors, or else their tokens."""
+) -> tuple[Any, dict[str, Any]]:
+    """Return the rows' factors, or else their tokens, and what else a rule needs for them."""
     sequence_columns = _sequence_columns(user_data, task)
     if sequence_columns and not user_data.factors:
         sides = []
@@ -197,13 +213,47 @@ def _data_to_split(
             texts = user_data.fields.texts(name)
             tokenize = tokenizer_for(texts)
             sides.append([tokenize(texts[row] or "") for row in rows])
-        return splits.Sequences(*sides)
+        return splits.Sequences(*sides), {}
     columns = {}
     for name in user_data.factors:
         levels = user_data.fields.levels(name)
         column = pd.Categorical.from_codes(levels.codes[rows], pd.Index(levels.names))
         columns[name] = column.remove_unused_categories()
-    return pd.DataFrame(columns, index=range(len(rows)))
+    return pd.DataFrame(columns, index=range(len(rows))), {"factors": user_data.factors}
+
+
+def _split_as_given(
+    user_data: UserData, task: PredictionTask | None, usable: UsableRows, seed: int
+) -> tuple[Indices, splits.Split]:
+    """Hold out the rows of ``--hold-out`` or ``--held-out``. Return the rows split, and how."""
+    rows = usable.rows
+    if user_data.hold_out:
+        is_held_out = matching_rows(user_data.hold_out, rows)
+    else:
+        is_held_out = _in_held_out_file(user_data, rows)
+    # The user's choice stands, so duplicates stay together only within each side.
+    within_sides = replace(usable, duplicates=2 * usable.duplicates + is_held_out)
+    clusters = cluster_ids(user_data, within_sides)[rows]
+
+    notes: tuple[str, ...] = ()
+    kept = np.arange(len(rows))
+    if user_data.hold_out and user_data.cluster is not None:
+        # This rule leaves out one side of each cluster that has rows on both.
+        sides = splits.named([is_held_out], {0: True}, clusters=clusters, seed=seed)
+        kept = np.setdiff1d(kept, sides.left_out)
+        notes = sides.notes[: len(kept) < len(rows)]
+    data, settings = _data_to_split(user_data, task, rows[kept])
+    split = splits.given(data, is_held_out[kept], clusters=clusters[kept], seed=seed, **settings)
+
+    duplicates = usable.duplicates[kept]
+    seen = int(np.isin(duplicates[split.held_out], duplicates[split.train]).sum())
+    if seen:
+        notes += (
+            f"Training has a duplicate of {counted(seen, 'held-out row')}. Such rows stay held "
+            "out, as you asked, and may look easier than new data would.",
+        )
+    rule = "named" if user_data.hold_out else split.rule
+    return rows[kept], replace(split, rule=rule, notes=(*notes, *split.notes))
 
 
 def _in_held_out_file(user_data: UserData, rows: Indices) -> NDArray[np.bool_]:

@@ -85,7 +85,7 @@ def _infer_task_name(user_data: UserData, target: str) -> str:
             return CLASSIFICATION
         return REGRESSION
     raise GradgapError(
-        f"The target {excerpt(target)} looks like an {kind.name} column ({kind.reason}). "
+        f"The target {excerpt(target)} looks like an {kind.name} column. "
         "Pass another --target, or say what it is with --task."
     )
 
@@ -183,7 +183,11 @@ def _reason_to_skip(user_data: UserData, name: str) -> str | None:
     if kind.name == "id":
         return f"an id: {kind.reason}"
     if not kind.usable:
-        return f"a date: {kind.reason}"
+        return kind.reason
+    if kind.name == "image":
+        count = np.count_nonzero(user_data.fields.value_ids(name) >= 0)
+        if 2 * count < len(user_data.fields):
+            return f"only {count:,} of the rows have an image"
     return None
 
 
@@ -191,7 +195,7 @@ def _feature_kind(user_data: UserData, name: str) -> str:
     kind = user_data.fields.kind(name)
     if name in user_data.factors:
         is_number = kind.all_numbers and kind.name != "id"
-    elif kind.name == "id" or not kind.usable:  # the user has asked for it with --features
+    elif kind.name == "id" or (kind.name == "date" and not kind.usable):  # by --features
         is_number = kind.all_numbers
     else:
         return kind.name

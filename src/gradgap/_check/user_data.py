@@ -5,12 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import pandas as pd
+
+from gradgap._check import hold_out
+from gradgap._check.hold_out import HoldOut
 from gradgap._check.options import Options
 from gradgap._check.readers import tables
-from gradgap._check.readers.fields import Fields, combination, listed, match
+from gradgap._check.readers.fields import Fields
+from gradgap._check.readers.lists import listed
+from gradgap._check.readers.names import match
 from gradgap._check.readers.tables import ReadOptions, Table
 from gradgap._errors import GradgapError
-from gradgap._files.streams import excerpt, is_folder
+from gradgap._files.streams import excerpt
 
 _SEQUENCE_COLUMNS = [
     ("source", "target"),
@@ -42,32 +48,39 @@ class UserData:
     source_column: str | None
     """The input of a sequence task: ``--source``, or the column that looks like it."""
     factors: tuple[str, ...]
-    hold_out: tuple[dict[str, str], ...]
-    """The combinations to hold out. Each maps some factors to a level."""
+    """``--factors``, and the columns whose levels a ``--hold-out`` names."""
+    hold_out: tuple[HoldOut, ...]
     cluster: str | None
     features: tuple[str, ...]
     ignore: tuple[str, ...]
+    image_dir: Path | None
     matches: dict[str, str]
     """The name that each typed name was taken for, where the two differ."""
 
     @property
     def is_folder(self) -> bool:
         """Whether the data is a folder of images, and not a file."""
-        return is_folder(self.tables[0].path)
+        return self.tables[0].unit == "image"
+
+    @property
+    def hold_out_columns(self) -> tuple[str, ...]:
+        """Every column that a ``--hold-out`` names. One that is only compared is no factor."""
+        conditions = [condition for flag in self.hold_out for condition in flag.conditions]
+        return tuple(dict.fromkeys(condition.column for condition in conditions))
 
 
 def read_user_data(options: Options) -> UserData:
     """Read the data, resolve the typed names, and infer the columns that need no flag."""
-    from_folder = is_folder(options.data)
+    from_folder = _is_image_folder(options.data)
     read_tables = _read_tables(options, from_folder)
     missing = _missing_spellings(options, from_folder)
     fields = Fields(read_tables, decimal=options.decimal, missing=missing)
 
     matcher = _NameMatcher(fields)
-    hold_out = tuple(matcher.combination(typed) for typed in options.hold_out)
+    hold_outs = tuple(matcher.hold_out(typed) for typed in options.hold_out)
     factors = list(matcher.columns(options.factors))
-    for levels in hold_out:
-        factors += [name for name in levels if name not in factors]
+    for flag in hold_outs:
+        factors += [each.column for each in flag.conditions if not each.is_comparison]
     target = matcher.optional_column(options.target)
     source_column = matcher.optional_column(options.source)
     cluster = matcher.optional_column(options.cluster)
@@ -87,11 +100,12 @@ def read_user_data(options: Options) -> UserData:
         fields=fields,
         target=target,
         source_column=source_column,
-        factors=tuple(factors),
-        hold_out=hold_out,
+        factors=tuple(dict.fromkeys(factors)),
+        hold_out=hold_outs,
         cluster=cluster,
         features=matcher.columns(options.features),
         ignore=matcher.columns(options.ignore),
+        image_dir=options.image_dir,
         matches=matcher.matches,
     )
 
@@ -136,44 +150,60 @@ class _NameMatcher:
             names += [self.column(typed) for typed in listed(flag, self._fields.names)]
         return tuple(dict.fromkeys(names))
 
-    def combination(self, typed: str) -> dict[str, str]:
-        """Resolve a combination such as "a=x,b=y"."""
-        levels, matches = combination(typed, self._fields.names, self._levels_of)
-        self.matches.update(matches)
-        return levels
+    def hold_out(self, typed: str) -> HoldOut:
+        """Resolve conditions such as "a=x,b>2"."""
+        flag = hold_out.parse(typed, self._fields)
+        for condition in flag.conditions:
+            self.matches |= {key: name for key, name in condition.matches.items() if key != name}
+        return flag
 
-    def _levels_of(self, name: str) -> tuple[str, ...]:
-        return self._fields.levels(name).names
+
+def _is_image_folder(source: Path | pd.DataFrame) -> bool:
+    return isinstance(source, Path) and tables.is_image_folder(source)
 
 
 def _read_tables(options: Options, from_folder: bool) -> tuple[Table, ...]:
     if options.held_out is not None:
-        _check_held_out_path(options.data, options.held_out)
+        _check_held_out(options.data, options.held_out)
     read_options = ReadOptions(
         header=options.header,
+        header_row=options.header_row,
         columns=_given_column_names(options, from_folder),
         separator=options.separator,
         encoding=options.encoding,
         sheet=options.sheet,
     )
-    data = tables.read(options.data, read_options)
+    data = _read_table(options.data, read_options, "the DataFrame")
     if options.held_out is None:
         return (data,)
-    return data, _read_held_out(options.held_out, data, read_options)
+    if not data.has_names:
+        # The held-out file then has a header only if it begins with these very names.
+        read_options = replace(read_options, columns=data.names)
+    return data, _read_table(options.held_out, read_options, "the held-out DataFrame")
 
 
-def _check_held_out_path(data: Path, held_out: Path) -> None:
-    if not os.path.lexists(held_out) and "=" in str(held_out):
+def _read_table(source: Path | pd.DataFrame, read_options: ReadOptions, frame_name: str) -> Table:
+    if isinstance(source, pd.DataFrame):
+        return tables.from_frame(source, frame_name)
+    return tables.read(source, read_options)
+
+
+def _check_held_out(data: Path | pd.DataFrame, held_out: Path | pd.DataFrame) -> None:
+    is_same = data is held_out
+    if isinstance(held_out, Path):
+        if not os.path.lexists(held_out) and set("<=>") & set(str(held_out)):
+            raise GradgapError(
+                f"--held-out takes a file, and there is no {held_out}. "
+                "To hold out a combination, pass it as --hold-out."
+            )
+        is_same = isinstance(data, Path) and os.path.realpath(data) == os.path.realpath(held_out)
+    if is_same:
+        raise GradgapError("--held-out names the data again. Pass other rows.")
+    paths = [source for source in (data, held_out) if isinstance(source, Path)]
+    if all(map(os.path.exists, paths)) and _is_image_folder(data) != _is_image_folder(held_out):
         raise GradgapError(
-            f"--held-out takes a file, and there is no {held_out}. "
-            "To hold out a combination, pass it as --hold-out."
-        )
-    if os.path.realpath(data) == os.path.realpath(held_out):
-        raise GradgapError(f"--held-out names {data} again. Pass a file of other rows.")
-    both_exist = os.path.exists(data) and os.path.exists(held_out)  # noqa: PTH110 (never raises)
-    if both_exist and is_folder(data) != is_folder(held_out):
-        raise GradgapError(
-            f"Of {data} and {held_out}, one is a folder and one a file. Pass both in one form."
+            "Of the data and --held-out, one is a folder of images and one a table. "
+            "Pass both in one form."
         )
 
 
@@ -195,30 +225,6 @@ def _given_column_names(options: Options, from_folder: bool) -> tuple[str, ...] 
     for flag in flags:
         names += listed(flag)
     return tuple(names) or None
-
-
-def _read_held_out(path: Path, data: Table, read_options: ReadOptions) -> Table:
-    """A few rows do not show whether they have a header, so they follow the file of ``data``."""
-    if data.has_names:
-        return tables.read(path, read_options)
-    try:
-        table = tables.read(path, read_options)
-    except GradgapError:
-        table = None  # perhaps only for lack of a header
-    if table is not None and not _lacks_header_too(table, data):
-        return table
-    table = tables.read(path, replace(read_options, header=False, columns=data.names))
-    note = f"{path.name} is read without a header, like {data.path.name}."
-    return replace(table, notes=(*table.notes, note))
-
-
-def _lacks_header_too(table: Table, data: Table) -> bool:
-    if table.separator is None or len(table.names) != len(data.names):
-        return False
-    if not table.has_names:
-        return True
-    header = {name.casefold() for name in table.names}
-    return header.isdisjoint(name.casefold() for name in data.names)
 
 
 def _missing_spellings(options: Options, from_folder: bool) -> Sequence[str] | None:

@@ -26,7 +26,8 @@ Factors = Annotated[
     option("A,B", "The columns whose combinations matter, or names for the levels of folders."),
 ]
 HoldOut = Annotated[
-    list[str] | None, option("A=X,B=Y", "Hold out this combination. May be repeated.")
+    list[str] | None,
+    option("A=X,B>=Y", "Rows to hold out. Also <, <=, >, !=, X|Y and X..Y. May be repeated."),
 ]
 Rule = Annotated[
     str | None,
@@ -36,6 +37,10 @@ Share = Annotated[float | None, option("PART", "Of the rows, to hold out. By def
 Cluster = Annotated[
     str | None, option("COLUMN", "Rows with the same value, such as one patient's, stay together.")
 ]
+Ignore = Annotated[list[str] | None, option("A,B", "These columns are no features.")]
+ImageDir = Annotated[
+    Path | None, option("DIR", "Where a table's image paths start.", callback=expand_tilde)
+]
 Seed = Annotated[int, option("N", "For all that is random.", min=0, max=2**32)]
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Only show how the data is understood and split.")
@@ -43,6 +48,9 @@ DryRun = Annotated[
 Header = Annotated[
     bool | None,
     typer.Option("--header/--no-header", help="Whether the first row names the columns."),
+]
+HeaderRow = Annotated[
+    int | None, option("N", "The line or row of the header, counted from 1.", min=1, max=10**8)
 ]
 ColumnsOption = Annotated[
     str | None, option("A,B,C", "Names for a file without a header, or for folders.")
@@ -74,16 +82,15 @@ def check(
     features: Annotated[
         list[str] | None, option("A,B", "Predict from these columns alone.")
     ] = None,
-    ignore: Annotated[list[str] | None, option("A,B", "Do not predict from these columns.")] = None,
-    image_dir: Annotated[
-        Path | None, option("DIR", "Where a table's image paths start.", callback=expand_tilde)
-    ] = None,
+    ignore: Ignore = None,
+    image_dir: ImageDir = None,
     steps: Annotated[int | None, option("N", "Of each training.", min=1, max=10**8)] = None,
     repeats: Annotated[
         int | None, option("N", "Trainings of the model and of its twin.", min=1, max=100)
     ] = None,
     samples: Annotated[int, option("N", "Rows of each part in a probe.", min=8)] = 2048,
     header: Header = None,
+    header_row: HeaderRow = None,
     columns: ColumnsOption = None,
     separator: Separator = None,
     encoding: Encoding = None,
@@ -103,14 +110,19 @@ def check(
     \b
     gradgap check cars.csv --target price --factors make,fuel
     gradgap check cars.csv --target price --hold-out "make=Fiat,fuel=diesel"
+    gradgap check cars.csv --target price --hold-out "year>=2022"
     gradgap check photos/ --factors animal,background
     gradgap check train.txt --held-out test.txt
     """
     options = _options(locals())
-    from gradgap._check.check import check
+    if dry_run:
+        from gradgap._check.dry_run import dry_run as plan
 
-    result = check(options, out, dry_run=dry_run, steps=steps, repeats=repeats, samples=samples)
-    print_result(result, as_json)
+        print_result(plan(options), as_json)
+        return
+    from gradgap._check.check import check  # imports torch
+
+    print_result(check(options, out, steps=steps, repeats=repeats, samples=samples), as_json)
 
 
 def split(
@@ -124,7 +136,10 @@ def split(
     source: Annotated[
         str | None, option("COLUMN", "Sequences to split by, without factors.")
     ] = None,
+    ignore: Ignore = None,
+    image_dir: ImageDir = None,
     header: Header = None,
+    header_row: HeaderRow = None,
     columns: ColumnsOption = None,
     separator: Separator = None,
     encoding: Encoding = None,

@@ -30,6 +30,8 @@ def plan_card(plan: CheckPlan) -> Card:
         lines.append(("factor", f"{_short(factor)}, {count}: {_names(levels)}"))
     if plan.cluster is not None:
         lines.append(("clusters", f"{plan.cluster_count:,}, by {_short(plan.cluster)}"))
+    if plan.hold_out:
+        lines.append(("condition", _first_few(list(map(_short, plan.hold_out)), " or ")))
     lines += _split_lines(plan.split)
     return Card(table=tuple(lines), remarks=plan.notes)
 

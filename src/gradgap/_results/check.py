@@ -61,6 +61,7 @@ class CheckPlan:
         classes: the target's classes. Empty unless the task is a classification.
         column_kinds: the kind of each column of a file. Empty if there is a task.
         levels: the sorted levels of each factor.
+        hold_out: the conditions of each ``--hold-out``, as typed.
         cluster: the column whose values are the clusters.
         cluster_count: how many clusters that column makes.
         rows_lacking: how many rows are left out for lack of each column.
@@ -76,6 +77,7 @@ class CheckPlan:
     classes: tuple[str, ...]
     column_kinds: Mapping[str, str]
     levels: Mapping[str, tuple[str, ...]]
+    hold_out: tuple[str, ...]
     cluster: str | None
     cluster_count: int | None
     rows_lacking: Mapping[str, int]
@@ -95,6 +97,7 @@ class CheckPlan:
             "target": self.target,
             **_task_dict(self.task),
             "levels": {factor: list(levels) for factor, levels in self.levels.items()},
+            "hold_out": list(self.hold_out),
             "cluster": self.cluster,
             "rows_lacking": dict(self.rows_lacking),
             **_split_dict(self.split),

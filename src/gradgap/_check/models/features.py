@@ -75,7 +75,7 @@ class FeaturePipeline:
         rows = np.asarray(rows)
         images = [_encode_images(column[rows]) for column in self._data.images]
         texts = [
-            column.padded(rows, vocabulary, extra=1)
+            torch.from_numpy(column.padded(rows, vocabulary, extra=1))
             for column, vocabulary in zip(self._data.texts, self._word_vocabularies, strict=True)
         ]
         numbers = self._encode_numbers(rows)

@@ -52,8 +52,10 @@ class SequencePipeline:
 
     def batch(self, rows: ArrayLike) -> Batch:
         rows = np.asarray(rows)
-        inputs = self._data.inputs.padded(rows, self._input_vocabulary)
-        targets = self._data.targets.padded(rows, self._target_vocabulary, extra=1)
+        inputs = torch.from_numpy(self._data.inputs.padded(rows, self._input_vocabulary))
+        targets = torch.from_numpy(
+            self._data.targets.padded(rows, self._target_vocabulary, extra=1)
+        )
         targets[np.arange(len(rows)), self._data.targets.lengths[rows]] = END
         return inputs, pad(targets, (1, 0), value=START)
 

@@ -9,11 +9,9 @@ from itertools import count, pairwise
 from typing import Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from gradgap._check.readers.tables import Indices
-from gradgap._training.sequences import PAD
 
 MAX_WORDS_PER_TEXT = 256
 """A bag of words holds the start of a longer text."""
@@ -68,14 +66,14 @@ class TokenizedTexts:
         chosen_tokens = self.tokens[is_chosen.repeat(self.lengths)]
         return np.bincount(chosen_tokens, minlength=self.distinct_tokens)
 
-    def padded(self, rows: Indices, vocabulary: Vocabulary, extra: int = 0) -> torch.Tensor:
-        """Return the rows as ids of the vocabulary, padded to the longest row plus ``extra``."""
+    def padded(self, rows: Indices, vocabulary: Vocabulary, extra: int = 0) -> NDArray[np.int64]:
+        """Return the rows as vocabulary ids, padded with 0 to the longest row plus ``extra``."""
         positions = np.arange(self.lengths[rows].max() + extra)
         is_token = positions < self.lengths[rows, None]
         offsets = self.starts[rows, None] + positions
-        ids = np.full(is_token.shape, PAD)
+        ids = np.zeros(is_token.shape, np.int64)
         ids[is_token] = vocabulary[self.tokens[offsets[is_token]]]
-        return torch.from_numpy(ids)
+        return ids
 
 
 def build_vocabulary(

@@ -1,6 +1,7 @@
 """The readers of users' files. None of them needs torch.
 
-``tables`` turns a file or a folder into a ``Table`` of cells, and can write its rows back.
+``tables`` turns a file, a folder or a DataFrame into a ``Table`` of cells, and writes rows back.
 ``fields`` decides what each column means: a number, a date, a category, a text or an id.
 ``image_tree`` finds the images below a folder, and ``thumbnails`` decodes them.
+``names`` and ``lists`` read what the user types to mean columns, levels and sheets.
 """

@@ -1,181 +1,261 @@
-"""One column through all the files: what it holds, and which of its values are missing."""
+"""One column through all the files, read as levels, numbers or texts."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from gradgap._check.readers.fields import dates, kinds, markers
-from gradgap._check.readers.fields.cells import Floats, Mask, joined, mask, strings
-from gradgap._check.readers.fields.kinds import Kind
-from gradgap._check.readers.fields.parsed import ParsedColumn, ParsedFile
-
-EXACT = 1e15
-"""From here on, a float may have lost digits of an integer."""
+from gradgap._check.readers.fields.dates import iso_dates
+from gradgap._check.readers.fields.numbers import Floats, Mask, matches, missing_code
+from gradgap._check.readers.fields.values import Values
+from gradgap._check.readers.names import folded, quoted
+from gradgap._errors import GradgapError, counted
+from gradgap._files.streams import excerpt
 
 _FEW = 12
-"""So many different numbers may be levels."""
-_TRUTHS = strings(["true", "false"])
+"""So many different numbers may be the levels of a scale."""
+_OPEN_END = r"(?i)^(?:\d+ ?\+|[<>≤≥]=? ?\d+|\d+ (?:or|and) (?:more|less|fewer|over|under))$"
+_TRUTH = "(?i)^(?:true|false)$"
+_ANSWER = "(?i)^(?:true|false|yes|no|male|female)$"
+_IGNORE = "A feature can be left out with --ignore."
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """A column as a few names, and which of them each row has."""
+
+    names: tuple[str, ...]
+    """Sorted by value if all are numbers, else by code point."""
+    codes: NDArray[np.intp]
+    """For each row, its position in ``names``, or -1 where it is missing."""
 
 
 class Field:
-    """Each array has an entry for each of ``cells.values``."""
+    """A column. Each mask has an entry for each different value of each file, as ``texts`` has."""
 
-    def __init__(self, name: str, found: list[tuple[ParsedFile, ParsedColumn]]) -> None:
-        self.name, self.found = name, found
-        self.parts = [part for _, part in found]
-        self.cells = joined([part.cells for part in self.parts])
-        self.is_given = self.each(lambda part: part.is_given)
-        self.is_marker = self.each(lambda part: part.is_marker)
-        self.is_other = self.each(lambda part: part.is_other)
-        self.is_number = self.each(lambda part: part.numbers.is_number) & self.is_other
+    def __init__(self, name: str, parts: Sequence[Values], place: Callable[[int], str]) -> None:
+        self.name = name
+        self.parts = parts
+        self.notes: list[str] = []
+        """What was decided in the readings that were asked for."""
+        self.missing = ""
+        """The spellings that those readings took as missing, quoted."""
+        self._place = place
+        self.texts = pa.concat_arrays([part.texts for part in parts])
+        offsets = np.cumsum([0, *(len(part.texts) for part in parts)])
+        pairs = zip(parts, offsets, strict=False)
+        self.codes = np.concatenate([np.where(p.codes < 0, -1, p.codes + at) for p, at in pairs])
+        self._counts = np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:]
+        self._is_marker = np.concatenate([part.is_marker for part in parts])
+        self._is_value = ~np.concatenate([part.is_missing for part in parts]) & ~self._is_marker
+        self.is_number = np.concatenate([part.numbers.is_number for part in parts]) & self._is_value
+        self.floats = np.concatenate([part.numbers.values for part in parts])
+        self.units = list(dict.fromkeys(part.numbers.unit for part in parts if part.numbers.unit))
 
-    def each(self, of: Callable[[ParsedColumn], NDArray[Any]]) -> NDArray[Any]:
-        return _chain(map(of, self.parts))
+    def rows(self, chosen: Mask) -> int:
+        """Count the rows that hold one of these values."""
+        return int(self._counts[chosen].sum())
+
+    def by_row(self, values: Floats) -> Floats:
+        """Give each row its value's entry, or NaN where it is missing."""
+        return np.append(np.where(self.is_present, values, np.nan), np.nan)[self.codes]
 
     @cached_property
     def holds(self) -> str:
-        """One of numbers, dates, truths, images and words."""
-        if self._is_all_but_strays(self.is_number) and not self._is_scale:
-            return "numbers"
-        if self._is_all_but_strays(self.each(lambda part: part.dates.is_date) & self.is_other):
-            return "dates"
-        is_truth = mask(pc.is_in(pc.ascii_lower(self.cells.values), value_set=_TRUTHS))
-        if self.is_other.any() and is_truth[self.is_other].all():
-            return "truths"
-        return "images" if kinds.is_image(self.cells, self.is_other) else "words"
-
-    @cached_property
-    def _is_scale(self) -> bool:
-        """A few numbers beside a word that ends their scale: 0, 1, 2 and 3+, or None and 10 mg."""
-        if any(chosen.sum() > _FEW for chosen in self.split(self.is_number)):
-            return False
-        words = self.cells.spellings(~self.is_number & ~self.is_given)
-        unit = any(part.numbers.unit for part in self.parts)
-        return any(markers.ends_scale(word, self.name, has_unit=unit) for word in words)
-
-    @cached_property
-    def marks(self) -> list[str | None]:
-        return [parsed.decimal(part) for parsed, part in self.found]
-
-    @cached_property
-    def floats(self) -> Floats:
-        """NaN for what is no number. An unknown decimal mark is taken as a point."""
-        marks = zip(self.parts, self.marks, strict=True)
-        read = _chain(part.numbers.read(mark or ".") for part, mark in marks)
-        return np.where(self.is_other, read, np.nan)
-
-    @cached_property
-    def days(self) -> Floats | None:
-        return dates.settled([part.dates for part in self.parts])
-
-    @cached_property
-    def kept(self) -> dict[str, str]:
-        """The markers that are levels here, each with the reason."""
-        if self.holds != "words" or not self.is_marker.any():
-            return {}
-        siblings = self.cells.values.filter(self.is_other)[:1000]
-        siblings = sorted(set(pc.utf8_slice_codeunits(siblings, 0, 40).to_pylist()))
-
-        def marks_numbers(marker: str) -> bool:
-            return any(parsed.marks_numbers(marker, part) for parsed, part in self.found)
-
-        reasons = {
-            marker: markers.why_level(marker, self.name, siblings, marks_numbers)
-            for marker in self.cells.spellings(self.is_marker)
-        }
-        return {marker: reason for marker, reason in reasons.items() if reason}
+        """One of "numbers", "dates" and "words"."""
+        if any(part.stored == "categories" for part in self.parts):
+            return "words"
+        if self._is_mostly(self.is_number):
+            # Such as 0, 1, 2 and 3+, or None, 5 mg and 10 mg.
+            pattern = _OPEN_END + "|^(?:none|nil)$" * bool(self.units)
+            is_scale = self._has_few(self.is_number) and matches(self.texts, pattern).any()
+            return "words" if is_scale else "numbers"
+        is_date = np.concatenate([~np.isnan(np.fmax(*part.days)) for part in self.parts])
+        return "dates" if self._is_mostly(is_date & self._is_value) else "words"
 
     @cached_property
     def is_present(self) -> Mask:
-        if self.holds == "numbers":
-            return np.asarray(self.is_other & ~np.isinf(self.floats))
-        if self.kept:
-            return np.asarray(self.is_other | self.cells.among(strings(list(self.kept))))
-        return self.is_other
+        """Which values are not missing. ``NA`` beside ``yes`` and ``no`` is no third answer."""
+        if self.holds != "words" or not self._is_marker.any():
+            return self._is_value
+        if matches(self.texts, _ANSWER)[self._is_value].all():
+            return self._is_value | matches(self.texts, "(?i)^none$") & self._is_marker
+        return self._is_value | self._is_marker
 
     @cached_property
-    def kind(self) -> Kind:
-        rows = self.cells.rows(self.is_present)
-        if not rows:
-            return Kind("empty", "no values")
-        # One value in some rows and none in the others still tells the rows apart.
-        if rows == len(self.cells.codes) and self._different == 1:
-            return Kind("constant", "the same value in each row")
-        if self.holds == "images":
-            return Kind("image", "names of image files")
-        if self.holds == "truths":
-            return Kind("category", "true or false")
-        if self.holds == "numbers":
-            return self._kind_of_numbers(rows)
-        if kinds.is_id_name(self.name):
-            return Kind("id", "by its name")
-        if self.holds == "dates" and self.days is None:
-            return Kind("date", "day and month cannot be told apart", usable=False)
-        if self.holds == "dates":
-            return Kind("date", "dates")
-        return kinds.of_words(self.cells.values.filter(self.is_present).unique(), rows)
-
-    def _kind_of_numbers(self, rows: int) -> Kind:
-        is_read = np.isfinite(self.floats)
-        values = self.floats[is_read]
-        is_whole = bool(len(values) and (values == np.round(values)).all())
-        strays = self.cells.rows(self.is_present & ~is_read)
-        # An index with fractions is a measurement.
-        if kinds.is_id_name(self.name) and (is_whole or self.name.lower() != "index"):
-            return Kind("id", "by its name", all_numbers=not strays)
-        if is_whole and not any(part.numbers.unit for part in self.parts):
-            if (self.each(lambda part: part.numbers.is_code) & is_read).any():
-                return kinds.of_codes(self._different, rows, "codes with leading zeros")
-            if values.min() >= EXACT and values.max() < 1e3 * min(values.min(), 1e40):
-                return kinds.of_codes(self._different, rows, "codes of 16 digits or more")
-            # The second file may go on counting, or start again.
-            by_row = np.append(self.floats, np.nan)[self.cells.codes]
-            for end in {len(self.parts[0].cells.codes), len(by_row)}:
-                counted = by_row[:end][np.isfinite(by_row[:end])]
-                if strays <= rows / 50 and kinds.is_counter(self.name, counted):
-                    return Kind("id", "it counts the rows", all_numbers=not strays)
-        reason = f"numbers, but for {strays:,} of its cells" if strays else "numbers"
-        return Kind("number", reason, all_numbers=not strays)
+    def days(self) -> Floats | None:
+        """Each value as days, or ``None`` if the values do not tell the day from the month."""
+        readings = [part.days for part in self.parts]
+        shown = [_orders(*pair) for pair in readings]
+        days = []
+        for (day_first, month_first), own in zip(readings, shown, strict=True):
+            orders = own or set().union(*shown)
+            if len(orders) != 1 and (abs(day_first - month_first) > 0).any():
+                return None
+            days.append(month_first if orders == {"month"} else day_first)
+        return np.concatenate(days)
 
     @cached_property
-    def _different(self) -> int:
-        """The number of different values, however each is spelt."""
-        values, rest, count = self.cells.values, self.is_present, 0
-        read = self.days if self.holds == "dates" else None
-        if self.holds == "numbers":
-            is_spelt = self.each(lambda part: part.numbers.is_code) | (abs(self.floats) >= EXACT)
-            read = np.where(is_spelt, np.nan, self.floats)
-        if read is not None:
-            count, rest = len(np.unique(read[rest & ~np.isnan(read)])), rest & np.isnan(read)
-        if self.holds == "truths":
-            values = pc.ascii_lower(values)
-        return count + (len(values.filter(rest).unique()) if rest.any() else 0)
+    def spellings(self) -> list[str | None]:
+        """Each value as the file spells it, or ``None`` if it is missing."""
+        self._note_missing()
+        pairs = zip(self.texts.tolist(), self.is_present.tolist(), strict=True)
+        return [text if is_present else None for text, is_present in pairs]
 
-    def _is_all_but_strays(self, fits: Mask) -> bool:
-        """Whether the values that do not fit are slips, unlike 3+ among 0, 1 and 2."""
-        strays = self.is_other & ~fits
-        good, bad = self.cells.rows(fits), self.cells.rows(strays)
-        if good <= bad:
+    @property
+    def value_ids(self) -> NDArray[np.intp]:
+        """For each row, a number that equal values share, or -1 where it is missing."""
+        ids = np.asarray(self.texts.dictionary_encode().indices, np.intp)
+        if self.holds == "numbers" and len(self.parts) > 1:  # each file has its own spelling
+            ids = np.unique(self.floats, return_inverse=True)[1]
+        return np.append(np.where(self.is_present, ids, -1), -1)[self.codes]
+
+    @cached_property
+    def levels(self) -> Levels:
+        names = [name and re.sub("[\xa0\u202f]", " ", name) for name in self.spellings]
+        if self.holds == "dates" and self.days is not None:
+            chosen = np.flatnonzero(self.is_present & ~np.isnan(self.days))
+            for position, date in zip(chosen, iso_dates(self.days[chosen]), strict=True):
+                names[position] = date
+        elif matches(self.texts, _TRUTH)[self.is_present].all():
+            names = [name and name.lower() for name in names]
+        elif len(self.parts) > 1:
+            self._spell_numbers_alike(names)
+        values = dict(zip(names, self.floats.tolist(), strict=True))
+        order = sorted(name for name in values if name is not None)
+        if not np.isnan(self.floats[self.is_present]).any():
+            order.sort(key=values.__getitem__)
+        self._note_lookalikes(order)
+        positions: dict[str | None, int] = {name: at for at, name in enumerate(order)}
+        codes = np.array([*(positions.get(name, -1) for name in names), -1], np.intp)[self.codes]
+        codes.flags.writeable = False  # every caller gets the same array
+        return Levels(tuple(order), codes)
+
+    @cached_property
+    def numbers(self) -> Floats:
+        values = self._checked_days() if self.holds == "dates" else self._checked_floats()
+        strays = self.is_present & ~np.isfinite(values)
+        if strays.any():
+            problem = "is not a date" if self.holds == "dates" else "is not a number"
+            if (strays <= self.is_number).all():
+                problem = "has another decimal mark than the column is read with (see --decimal)"
+            raise GradgapError(
+                f"{self._cell(strays)}, which {problem} ({counted(self.rows(strays), 'such cell')})"
+                f". Correct it, or count it as missing with --missing. {_IGNORE}"
+            )
+        self._note_missing()
+        numbers = self.by_row(values)
+        numbers.flags.writeable = False
+        if self.holds == "numbers" and (code := missing_code(numbers)) is not None:
+            self._note(
+                f"{code:g} is in {counted(int((numbers == code).sum()), 'row')}, far from all "
+                f"other values, and looks like a code for missing. If so, pass --missing={code:g}."
+            )
+        return numbers
+
+    def compare(self, number: Decimal) -> Floats:
+        """Return -1, 0 or 1 for each row that is below, at or above a number, and else NaN."""
+        self.numbers  # noqa: B018 (it refuses cells that are no numbers)
+        signs = np.sign(self.floats - float(number))
+        digits = pa.concat_arrays([part.numbers.digits for part in self.parts])
+        for position in np.flatnonzero(signs == 0):  # equal floats may differ in further digits
+            signs[position] = Decimal(digits[position].as_py()).compare(number)
+        return self.by_row(signs)
+
+    def _is_mostly(self, fits: Mask) -> bool:
+        """Whether the values that do not fit are slips, and not categories like the others."""
+        strays = self._is_value & ~fits
+        good, bad = self.rows(fits), self.rows(strays)
+        if good <= bad or (bad and all(part.stored == "strings" for part in self.parts)):
             return False
         if bad <= max(3, good / 100):
             return True
-        if all(chosen.sum() <= _FEW for chosen in self.split(fits)):
-            return False
-        few_words = len(set(self.cells.spellings(strays & (strays.cumsum() <= 8)))) <= 3
-        # Ticket numbers mix with other codes. Fractions are measurements.
-        has_fractions = (self.floats[np.isfinite(self.floats)] % 1).any()
-        return bool(bad <= good / 4 or few_words or has_fractions)
+        # Ticket numbers mix with many other codes. Fractions and dates do not.
+        is_measured = (self.floats[fits] % 1 != 0).any()
+        return not self._has_few(fits) and bool(is_measured or self._has_few(strays, 3))
 
-    def split(self, whole: NDArray[Any]) -> list[NDArray[Any]]:
-        """An array's share of each file."""
-        if len(self.parts) == 1:
-            return [whole]
-        return np.split(whole, np.cumsum([len(part.is_other) for part in self.parts[:-1]]))
+    def _has_few(self, chosen: Mask, few: int = _FEW) -> bool:
+        return len(self.texts.filter(chosen).unique()) <= few
+
+    def _checked_days(self) -> Floats:
+        if self.days is None:
+            is_open = np.concatenate([abs(np.subtract(*part.days)) > 0 for part in self.parts])
+            raise GradgapError(
+                f"{self._cell(is_open)}, and its day and month cannot be told apart. "
+                f"Write the dates like 2024-01-31. {_IGNORE}"
+            )
+        return self.days
+
+    def _checked_floats(self) -> Floats:
+        if len(self.units) > 1:
+            raise GradgapError(
+                f"Column {excerpt(self.name)} is in {quoted(self.units, ' in one file and ')} in "
+                f"the other. Give both files the same unit. {_IGNORE}"
+            )
+        for unit in self.units:
+            self._note(f"the {excerpt(unit)} beside each number is left off.")
+        for part in self.parts:
+            if part.numbers.doubt is not None:
+                is_open = self.is_number & matches(self.texts, r"\d[.,]\d{3}\b")
+                raise GradgapError(
+                    f"{self._cell(is_open)}, where the mark may be decimal or may set off "
+                    "thousands. Name the decimal mark with --decimal . or --decimal ,"
+                )
+            if part.numbers.has_thousands:
+                other = "commas" if part.numbers.mark == "." else "points"
+                self._note(f"{other} are read as thousands marks. --decimal settles it.")
+            elif part.numbers.mark == ",":
+                self.notes.append(f"{part.table.path.name}: numbers are read with a decimal comma.")
+        return self.floats
+
+    def _spell_numbers_alike(self, names: list[str | None]) -> None:
+        """Give 1 in one file and 1.0 or 1,0 in the other the first file's spelling, in place."""
+        first = len(self.parts[0].texts)
+        known = set(names[:first])
+        spellings: dict[str, str | None] = {}
+        for position in np.flatnonzero(self.is_number & self.is_present):
+            key = re.sub(r"\.0+$", "", (names[position] or "").replace(",", "."))
+            if position < first:
+                spellings.setdefault(key, names[position])
+            elif names[position] not in known:
+                names[position] = spellings.get(key, names[position])
+
+    def _cell(self, chosen: Mask) -> str:
+        row = int(np.append(chosen, False)[self.codes].argmax())
+        value = self.texts[self.codes[row]].as_py()
+        return f"{self._place(row)}: column {excerpt(self.name)} holds {excerpt(value)}"
+
+    def _note(self, text: str) -> None:
+        self.notes.append(f"Column {excerpt(self.name)}: {text}")
+
+    def _note_missing(self) -> None:
+        self.missing = self._spelt(~self.is_present)
+        if levels := self._spelt(self.is_present & self._is_marker):
+            self._note(f"{levels} is read as a level. If it means missing, say so with --missing.")
+
+    def _spelt(self, chosen: Mask) -> str:
+        return quoted(sorted(self.texts.filter(chosen).unique().tolist()), " or ")
+
+    def _note_lookalikes(self, names: Sequence[str]) -> None:
+        spellings: dict[str, list[str]] = {}
+        for name in names:
+            key = re.sub(r"\.0*$", "", "".join(folded(name).split()))
+            spellings.setdefault(key, []).append(name)
+        alike = [quoted(each, " and ", 4) for each in spellings.values() if len(each) > 1]
+        if alike:
+            self._note(
+                f"levels that look alike are kept apart, such as {'; '.join(alike[:5])}. "
+                "If they are the same, spell them the same in the file."
+            )
 
 
-def _chain(arrays: Iterable[NDArray[Any]]) -> NDArray[Any]:
-    return np.concatenate(list(arrays))
+def _orders(day_first: Floats, month_first: Floats) -> set[str]:
+    """Return what some date must begin with: "day", "month", both or neither."""
+    needs = {"day": np.isnan(month_first) > np.isnan(day_first)}
+    needs["month"] = np.isnan(day_first) > np.isnan(month_first)
+    return {order for order, values in needs.items() if values.any()}

@@ -1,23 +1,21 @@
 """The columns of one table, or of two end to end."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import TypeVar
+from decimal import Decimal
 
-from gradgap._check.readers.fields import markers, readings
-from gradgap._check.readers.fields.cells import Floats
-from gradgap._check.readers.fields.field import Field
-from gradgap._check.readers.fields.kinds import Kind
-from gradgap._check.readers.fields.levels import Levels
-from gradgap._check.readers.fields.names import paired, quoted, unknown
-from gradgap._check.readers.fields.notes import Note, in_words
-from gradgap._check.readers.fields.parsed import ParsedFile
-from gradgap._check.readers.tables.table import Table
-from gradgap._errors import GradgapError
+import numpy as np
+
+from gradgap._check.readers.fields.field import Field, Levels
+from gradgap._check.readers.fields.kinds import Kind, kind_of
+from gradgap._check.readers.fields.numbers import Floats
+from gradgap._check.readers.fields.values import Values
+from gradgap._check.readers.names import paired, quoted, unknown
+from gradgap._check.readers.tables.table import Indices, Table
+from gradgap._errors import GradgapError, counted
 from gradgap._files.streams import excerpt
 
-Result = TypeVar("Result")
-
-_MARKS = {".": ".", ",": ",", "point": ".", "comma": ","}
+_MAX_LISTED = 10
 
 
 class Fields:
@@ -34,83 +32,108 @@ class Fields:
         decimal: str | None = None,
         missing: Sequence[str] | None = None,
     ) -> None:
-        if decimal is not None and decimal.lower() not in _MARKS:
-            raise GradgapError(f"--decimal is {excerpt(decimal)}. It must be a point or a comma.")
-        mark = None if decimal is None else _MARKS[decimal.lower()]
-        given = None if missing is None else markers.given(missing)
         self.names = tables[0].names
-        self._files = [ParsedFile(table, tables, mark, given) for table in tables]
+        self.row_numbers: Indices = np.concatenate([table.numbers for table in tables])
+        """The number that the user knows each row by, in the ``unit`` of its table."""
+        self._tables = tables
+        self._decimal = decimal
+        self._missing = missing
         self._positions = [paired(self.names, table.names) for table in tables]
         self._fields: dict[str, Field] = {}
-        self._levels: dict[str, Levels] = {}
-        self._numbers: dict[str, Floats] = {}
-        self._notes: dict[Note, None] = {}
-        for parsed, positions in zip(self._files, self._positions, strict=True):
-            used = set(positions.values())
-            if extra := [name for at, name in enumerate(parsed.table.names) if at not in used]:
-                lacking = f"{self._files[0].name} lacks, which are not used: {quoted(extra)}"
-                self._notes[f"{parsed.name} has columns that {lacking}."] = None
+        self._kinds: dict[str, Kind] = {}
 
     def __len__(self) -> int:
-        return sum(len(parsed.table) for parsed in self._files)
+        return len(self.row_numbers)
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What was decided about the columns read so far."""
-        return in_words(self._notes)
+        notes = list(dict.fromkeys(note for field in self._fields.values() for note in field.notes))
+        missing = defaultdict(list)  # one note for all columns, since there may be hundreds
+        for field in self._fields.values():
+            if field.missing:
+                rows = counted(field.rows(~field.is_present), "row")
+                missing[field.missing].append(f"{rows} of {excerpt(field.name)}")
+        for spellings, places in missing.items():
+            if len(places) > _MAX_LISTED:
+                places[_MAX_LISTED:] = [f"and in {len(places) - _MAX_LISTED:,} more columns"]
+            notes.append(
+                f"{spellings} is read as missing in {', '.join(places)}. "
+                "--missing settles which spellings are."
+            )
+        last = self._tables[-1]
+        used = set(self._positions[-1].values())
+        if extra := [name for position, name in enumerate(last.names) if position not in used]:
+            notes.append(
+                f"{self._label(last)} has columns that {self._label(self._tables[0])} lacks, "
+                f"which are not used: {quoted(extra)}."
+            )
+        return tuple(notes)
 
     def has(self, name: str) -> bool:
         """Whether every table has this column."""
         return all(name in positions for positions in self._positions)
 
+    def table_of(self, row: int) -> Table:
+        return self._tables[0] if row < len(self._tables[0]) else self._tables[1]
+
     def place(self, row: int) -> str:
-        """Such as "train.csv, line 12"."""
-        for parsed in self._files:
-            if row < len(parsed.table):
-                return f"{parsed.name}, {parsed.table.place(int(row))}"
-            row -= len(parsed.table)
-        raise IndexError("There is no such row.")
+        """Say where a row is, as in "train.csv, line 12"."""
+        table = self.table_of(row)
+        if row >= len(self._tables[0]):
+            row -= len(self._tables[0])
+        return f"{self._label(table)}, {table.place(int(row))}"
 
     def kind(self, name: str) -> Kind:
-        """Known even for a column that is ambiguous, or that the second table lacks."""
-        return self._field(name).kind
+        """Tell a column's kind, even if it is ambiguous or the second table lacks it."""
+        if name not in self._kinds:
+            self._kinds[name] = kind_of(self._field(name))
+        return self._kinds[name]
 
     def levels(self, name: str) -> Levels:
-        if name not in self._levels:
-            self._levels[name] = self._noted(*readings.as_levels(self._whole(name), self.place))
-        return self._levels[name]
+        return self._whole(name).levels
 
     def numbers(self, name: str) -> Floats:
-        """NaN where missing. Dates are days since 1970."""
-        if name not in self._numbers:
-            self._numbers[name] = self._noted(*readings.as_numbers(self._whole(name), self.place))
-        return self._numbers[name]
+        """Return the numbers, with NaN where missing. Dates are days since 1970."""
+        return self._whole(name).numbers
 
     def texts(self, name: str) -> list[str | None]:
-        """As spelt in the file, or None where missing."""
-        return self._noted(*readings.as_texts(self._whole(name)))
+        """Return the cells as spelt in the file, with ``None`` where missing."""
+        field = self._whole(name)
+        return list(np.array([*field.spellings, None], object)[field.codes])
 
-    def _noted(self, result: Result, notes: list[Note]) -> Result:
-        self._notes.update(dict.fromkeys(notes))
-        return result
+    def value_ids(self, name: str) -> Indices:
+        """Number the different values, with -1 where missing. It neither refuses nor notes."""
+        return self._whole(name).value_ids
+
+    def compare(self, name: str, number: Decimal) -> Floats:
+        """Return -1, 0 or 1 for each row that is below, at or above a number, and else NaN."""
+        return self._whole(name).compare(number)
+
+    def _label(self, table: Table) -> str:
+        is_clear = sum(other.path.name == table.path.name for other in self._tables) == 1
+        return table.path.name if is_clear and table.path.name else str(table.path)
 
     def _field(self, name: str) -> Field:
-        """The column in the tables that have it."""
+        """Return the column in the tables that have it."""
         if name not in self._positions[0]:
             raise unknown(name, self.names, "column")
         if name not in self._fields:
-            files = zip(self._files, self._positions, strict=True)
-            found = [(parsed, parsed.part(at[name])) for parsed, at in files if name in at]
-            self._fields[name] = Field(name, found)
+            parts = [
+                Values(table, table.columns[positions[name]], self._decimal, self._missing)
+                for table, positions in zip(self._tables, self._positions, strict=True)
+                if name in positions
+            ]
+            self._fields[name] = Field(name, parts, self.place)
         return self._fields[name]
 
     def _whole(self, name: str) -> Field:
         field = self._field(name)
-        for parsed, positions in zip(self._files, self._positions, strict=True):
-            if name not in positions:
-                raise GradgapError(
-                    f"{parsed.name} has no column {excerpt(name)}. Its columns are "
-                    f"{quoted(parsed.table.names)}. Name it alike in both files. A feature can be "
-                    "left out with --ignore."
-                )
+        if not self.has(name):
+            last = self._tables[-1]
+            raise GradgapError(
+                f"{self._label(last)} has no column {excerpt(name)}. Its columns are "
+                f"{quoted(last.names)}. Name it alike in both files. A feature can be left out "
+                "with --ignore."
+            )
         return field

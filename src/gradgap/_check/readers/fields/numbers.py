@@ -1,104 +1,151 @@
-"""The numbers in one column of one file."""
+"""Reading text as numbers: with a decimal point or comma, thousands marks, and one unit."""
 
-from collections import Counter
-from decimal import Decimal
-from functools import cached_property
+import re
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from gradgap._check.readers.fields.cells import Codes, Floats, Mask
-from gradgap._check.readers.fields.numerals import ROUGH, Numeral, is_currency, numeral
-from gradgap._check.readers.fields.shapes import Shapes
+Mask = NDArray[np.bool_]
+Floats = NDArray[np.float64]
+
+_CURRENCY = r"[A-Z]{0,2}\$|[€£¥￥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD"
+# Any word after a space is a unit. Without the space, 3D, 4WD and 2nd are no measurements.
+_UNIT = (
+    rf" ?(?:{_CURRENCY}|[%‰℃円元]|°[CF]?|[kcmµμn]?m[²³]?|[kmµμ]?g|[mµμ][lLs]|s|min|h|lbs?"
+    r"|oz|ft|[kMGT]B|[kMG]?Hz|kWh?|km/h|mph|px)| \pL[\pL/.]{0,11}"
+)
+_EXPONENT = r"(?:[eE][-+]?\d{1,3})?"
+_NUMERAL = (
+    rf"^(?P<sign>[-+(]?)(?P<before>(?:{_CURRENCY})?) ?(?P<late_sign>[-(]?)"
+    rf"(?P<digits>[.,]?\d(?:[.,' ]?\d)*\.?{_EXPONENT})(?P<minus>-?)(?P<after>(?:{_UNIT})?)\)?$"
+)
+_WITH_MARK = {
+    ".": rf"^(?:(?:\d*(?:\.\d*)?){_EXPONENT}|[1-9]\d{{0,2}}(?:(?:,\d\d)*[,' ]\d{{3}})+(?:\.\d*)?)$",
+    ",": rf"^(?:(?:\d*(?:,\d+)?){_EXPONENT}|[1-9]\d{{0,2}}(?:[.' ]\d{{3}})+(?:,\d+)?)$",
+}
+_ASCII = str.maketrans("−–’\xa0\u2009\u202f", "--'   ") | {
+    wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)
+}
+_FEW = 3
 
 
+@dataclass(frozen=True, eq=False)
 class Numbers:
-    """The values that are spelt as numbers, before the decimal mark is known.
+    """Some different texts read as numbers."""
 
-    ``counts`` is zero for values that are missing. With ``is_stored``, a plain value stands for a
-    number that the file stores as one, so that its point is decimal whatever the file's habit.
-    """
+    digits: pa.Array
+    """Each as Python spells it, or null if it is no number with the column's mark and unit."""
+    values: Floats
+    is_number: Mask
+    """Whether it is a number with either mark."""
+    unit: str = ""
+    mark: str = "."
+    has_thousands: bool = False
+    doubt: str | None = None
+    """A text such as 1,234, if nothing tells whether its mark is decimal."""
 
-    def __init__(self, shapes: Shapes, counts: Codes, is_stored: bool) -> None:
-        self._shapes, self._is_stored = shapes, is_stored
-        self._rows = np.bincount(shapes.codes, counts, len(shapes.names))
-        found = {at: n for at, n in shapes.meanings(numeral, ROUGH).items() if self._rows[at]}
-        if all(each.is_accounting for each in found.values()):
-            found = {}  # labels such as (1) and (2)
-        units: Counter[str] = Counter()
-        for at, each in found.items():
-            units[each.unit] += int(self._rows[at])
-        self.unit = max(sorted(units), key=units.__getitem__, default="")
-        # A bare 900 among 12 k and 15 k is on another scale. A bare 0, or a price, is not.
-        self._found = {
-            at: each
-            for at, each in found.items()
-            if each.unit == self.unit
-            or (not each.unit and (is_currency(self.unit) or shapes.names[at].as_py() == "0"))
-        }
-        self.is_accounting = any(each.is_accounting for each in self._found.values())
 
-    @cached_property
-    def is_number(self) -> Mask:
-        """With one decimal mark or the other."""
-        return self._where(list(self._found))
+def matches(texts: pa.Array, pattern: str) -> Mask:
+    """Return which texts match a regular expression. A null does not."""
+    return np.asarray(pc.match_substring_regex(texts, pattern).fill_null(False))
 
-    @cached_property
-    def is_code(self) -> Mask:
-        return self._where([at for at, each in self._found.items() if each.is_code])
 
-    @cached_property
-    def is_ambiguous(self) -> Mask:
-        return self._where([at for at, each in self._written.items() if each.is_ambiguous])
+def read(texts: pa.Array, mark: str | None, separator: str | None) -> Numbers:
+    """Read the different texts of one column. ``mark`` is its decimal mark, if that is known."""
+    is_plain = matches(texts, rf"^-?\d{{1,40}}(?:\.\d+)?{_EXPONENT}$")
+    if is_plain.sum() == len(texts) - texts.null_count:
+        has_three_decimals = matches(texts, r"^-?[1-9]\d{0,2}\.\d{3}$").any()
+        if mark == "." or (mark is None and not has_three_decimals):
+            return Numbers(texts, _floats(texts), is_plain)
 
-    @cached_property
-    def has_commas(self) -> bool:
-        return any("," in each.others for each in self._found.values())
+    texts = pc.if_else(matches(texts, r"^\D{0,8}\pN.{0,99}$"), texts, None)
+    if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
+        texts = pa.array([text and text.translate(_ASCII) for text in texts.tolist()], texts.type)
+    sign, before, late_sign, digits, minus, after = pc.extract_regex(texts, _NUMERAL).flatten()
+    signs = _join(sign, late_sign, minus)
+    is_number = matches(signs, "^.?$") & (matches(signs, r"\(") == matches(texts, r"\)$"))
+    if matches(signs, r"\(")[is_number].all():
+        is_number[:] = False  # labels such as (1) and (2)
 
-    @cached_property
-    def signs(self) -> Counter[str]:
-        """For each decimal mark, the rows that are numbers with that mark alone."""
-        signs: Counter[str] = Counter()
-        for at, each in self._written.items():
-            if len(each.marks) == 1:
-                signs[each.marks] += int(self._rows[at])
-        return signs
+    # "1 year" and "2 years" have one unit.
+    units = pc.replace_substring_regex(pc.utf8_ltrim(_join(before, after), " "), "(..)s$", r"\1")
+    counts = units.filter(is_number).value_counts().tolist()
+    counts = [each for each in counts if re.fullmatch(_CURRENCY, each["values"])] or counts
+    unit = max(counts, key=lambda each: each["counts"], default={"values": ""})["values"]
+    # A bare 900 among 12 k and 15 k is on another scale. A bare 0, or a price, is not.
+    has_unit = np.asarray(pc.equal(units, unit).fill_null(False)) | matches(texts, "^0$")
+    if re.fullmatch(_CURRENCY, unit):
+        has_unit |= matches(units, "^$")
+    is_number &= has_unit
 
-    def read(self, mark: str) -> Floats:
-        """Each value as a number, or NaN."""
-        recipes = {
-            at: (each.start, each.tail, each.others, each.is_negative, self._mark(at, mark))
-            for at, each in self._found.items()
-            if self._mark(at, mark) in each.marks
-        }
-        numbers = np.full(len(self._shapes.codes), np.nan)
-        for (start, tail, others, is_negative, decimal), chosen in self._shapes.by_meaning(recipes):
-            text = self._shapes.values
-            text = text if len(chosen) == len(text) else text.take(chosen)
-            if start or tail:
-                text = pc.utf8_slice_codeunits(text, start, -tail or 1_000)
-            for other in others.replace(decimal, ""):
-                text = pc.replace_substring(text, other, "")
-            if decimal == ",":
-                text = pc.replace_substring(text, ",", ".")
-            numbers[chosen] = text.cast(pa.float64()).to_numpy() * (-1 if is_negative else 1)
-        return numbers
+    fits = {each: matches(digits, _WITH_MARK[each]) & is_number for each in ".,"}
+    is_number = fits["."] | fits[","]
+    doubt = None
+    if mark is None:
+        mark = _decimal_mark(digits, fits, unit, separator)
+    if mark is None:
+        mark = "."
+        doubt = texts.filter(is_number & matches(digits, "[.,]"))[0].as_py()
+    digits = pc.if_else(fits[mark], digits, None)
+    has_thousands = bool(matches(digits, rf"[^\d{mark}eE+' -]").any())
+    digits = pc.replace_substring_regex(digits, rf"[^\d{mark}eE+-]", "")
+    digits = pc.replace_substring(digits, ",", ".")
+    digits = _join(pc.replace_substring_regex(pc.utf8_ltrim(signs, "+"), ".", "-"), digits)
+    return Numbers(digits, _floats(digits), is_number, unit, mark, has_thousands, doubt)
 
-    def exact(self, position: int, mark: str) -> Decimal:
-        """One value with all its digits."""
-        shape = int(self._shapes.codes[position])
-        text = self._shapes.values[position].as_py()
-        return Decimal(self._found[shape].digits(text, self._mark(shape, mark)))
 
-    @cached_property
-    def _written(self) -> dict[int, Numeral]:
-        return {at: n for at, n in self._found.items() if not (self._is_stored and n.is_plain)}
+def _decimal_mark(
+    digits: pa.Array, fits: dict[str, Mask], unit: str, separator: str | None
+) -> str | None:
+    """Return the mark that the column's own cells need, or ``None`` if they leave it open."""
+    points = (fits["."] & ~fits[","]).sum()
+    commas = (fits[","] & ~fits["."]).sum()
+    if points or commas:
+        return "." if points >= commas else ","
+    # Every mark that is left has exactly three digits after it.
+    marked = digits.filter(fits["."] & matches(digits, "[.,]"))
+    if not len(marked):
+        return "."
+    has_comma = matches(marked, ",").any()
+    hundreds = (fits["."] & matches(digits, r"^\d{3}$")).sum()
+    if min(hundreds, len(marked)) >= _FEW:  # as in 950 and 1,020
+        return "." if has_comma else ","
+    # Semicolons are what a spreadsheet writes where the comma is decimal.
+    if separator == ";":
+        return "," if has_comma else None
+    if not has_comma or unit.endswith(("$", "£", "¥", "₹")):
+        return "."
+    return None
 
-    def _mark(self, shape: int, mark: str) -> str:
-        return mark if shape in self._written else "."
 
-    def _where(self, shapes: list[int]) -> Mask:
-        chosen = np.zeros(len(self._shapes.names), bool)
-        chosen[shapes] = True
-        return chosen[self._shapes.codes]
+def _join(*parts: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(*parts, pa.scalar("", parts[0].type))
+
+
+def _floats(digits: pa.Array) -> Floats:
+    return np.asarray(digits.cast(pa.float64()).fill_null(np.nan))
+
+
+def missing_code(values: Floats) -> float | None:
+    """Find a value such as -200 or 999 that repeats far outside all the others."""
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    if len(distinct) <= _FEW:
+        return None
+    low, second = distinct[:2]
+    gap = second - low
+    is_far = gap > distinct[-1] - second or (
+        second >= 0 and gap > 10 * np.median(np.diff(distinct))
+    )
+    if counts[0] > 1 and low < 0 and is_far and (low.is_integer() or _is_nines(-low)):
+        return float(low)
+    high = distinct[-1]
+    if counts[-1] > 1 and _is_nines(high) and high - distinct[-2] > 3 * (distinct[-2] - low):
+        return float(high)
+    return None
+
+
+def _is_nines(value: float) -> bool:
+    return value >= 99 and set(str(value).removesuffix(".0")) <= {"9", "."}

@@ -1,151 +1,184 @@
 """One sheet of an Excel workbook."""
 
-import datetime
-from collections.abc import Sequence
-from functools import partial
-from itertools import compress, zip_longest
+import re
+import warnings
+import zipfile
+from contextlib import closing
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
-from gradgap._check.readers.tables import cells, data_cells, headers, limits, workbooks
-from gradgap._check.readers.tables.input_file import InputFile
-from gradgap._check.readers.tables.table import Column, Indices, ReadOptions, Table
-from gradgap._errors import GradgapError
-from gradgap._files.streams import excerpt
+from gradgap._check.readers import names
+from gradgap._check.readers.tables import cells, layout, limits
+from gradgap._check.readers.tables.grid import Grid
+from gradgap._check.readers.tables.table import Indices, ReadOptions, Table
+from gradgap._errors import GradgapError, describe
+from gradgap._files import streams
 
-_SAMPLE_ROWS, _SAMPLE_CELLS = 1_000, 100_000
+_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})(\d{1,12})"[^>]*+(?<!/)>(?!</)')
+_BARE_FORMULA = re.compile(
+    rb'<c r="(\w+)"(?![^>]*t="str")[^>]*+><f[^<]*+</f>(?:<v ?/>|<v></v>)?</c>'
+)
+_FIX = "Save the data as CSV or Parquet."
+
+Merged = dict[tuple[int, int], int]
+"""For the row and column of a cell below the top of a merged range, the top's row. All from 0."""
 
 
-def read(input_file: InputFile, options: ReadOptions) -> Table:
-    path = input_file.path
-    with workbooks.opened(path) as book:
-        sheet, notes = workbooks.choose(path, book, options.sheet)
-        title = sheet.title
-        rows = _values(path, sheet)
-    width = max(map(len, rows.values()), default=1)
-    limits.check_size(path, len(rows), width)
-    if len(rows) * width > limits.MAX_WORKBOOK_CELLS:
-        raise workbooks.too_many_cells(path)
-    sample = [
-        headers.Row(n, (*map(_text, rows[n]), *[""] * (width - len(rows[n]))))
-        for n in list(rows)[: min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // width, 10))]
-    ]
-    heading = headers.find(path, sample, options, "row")
-    numbers = np.array([number for number in rows if number >= heading.first], np.int64)
-    values = list(zip_longest(*(rows[number] for number in numbers.tolist())))
-    values += [(None,) * len(numbers)] * (width - len(values))
-    texts = [pa.chunked_array([cells.spelt(column)]) for column in values]
-    found = data_cells.settle(path, heading, options, texts, numbers, "row")
-    numbers, is_data = numbers[found.is_data], found.is_data.tolist()
+def read(path: Path, options: ReadOptions) -> Table:
+    try:
+        bare_formulas = _survey(path)
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+            title, notes = _choose_sheet(path, book, options.sheet)
+            sheet = book.get_sheet_by_name(title)
+            values = sheet.to_python(skip_empty_area=False)
+    except (CalamineError, zipfile.BadZipFile, ValueError, OverflowError, OSError) as error:
+        raise streams.damaged(path, f"cannot be read as a workbook ({describe(error)})") from None
+    if cell := bare_formulas.get(book.sheet_names.index(title) + 1):
+        raise GradgapError(
+            f"{path}, cell {cell}, holds a formula but not its result, as when a script wrote the "
+            "file. Open it in Excel or LibreOffice and save it."
+        )
+    merged = _merged_cells(sheet, values)
+    for (row, column), top in merged.items():
+        values[row][column] = values[top][column]
+
+    rows = ((number, list(map(cells.spell, row))) for number, row in enumerate(values, 1))
+    grid = Grid.of(path, "row", rows)
+    found = layout.find(grid, options)
+    numbers = grid.numbers[found.rows]
+    columns = []
+    for column, position in zip(found.columns, found.positions, strict=True):
+        # Excel stores whole numbers as floats too, but only a fraction shows a decimal point.
+        stored = (values[number - 1][position] for number in numbers.tolist())
+        has_fractions = any(isinstance(value, float) and value % 1 for value in stored)
+        columns.append(replace(column, stored="numbers" if has_fractions else None))
+
+    def write(rows: Indices, target: Path) -> None:
+        chosen = grid.numbers[[*found.header_rows, *found.rows[rows]]] - 1
+        _copy_rows(path, title, chosen.tolist(), merged, target)
+
     return Table(
-        path,
-        tuple(
-            _column(name, list(compress(values[i], is_data)), texts[i].filter(found.is_data))
-            for name, i in found.columns.items()
-        ),
-        f"Excel: sheet {excerpt(title)}, {heading.form('row')}",
-        lambda row: f"row {numbers[row]}",
-        partial(_write, input_file, title, heading.numbers, numbers),
-        ".xlsx",
+        path=path,
+        columns=tuple(columns),
+        form=f"Excel: sheet {streams.excerpt(title)}, {found.form}",
+        unit="row",
+        numbers=numbers,
+        write=write,
+        suffix=".xlsx",
         notes=(*notes, *found.notes),
+        has_names=bool(found.header_rows),
     )
 
 
-def _values(path: Path, sheet: Any) -> dict[int, list[Any]]:
-    """The rows that are not empty, by number and without their empty ends."""
-    from openpyxl.cell.read_only import EMPTY_CELL
+def _survey(path: Path) -> dict[int, str]:
+    """Check the limits, and find by sheet number the first formula that has no stored result.
 
-    rows, doubtful = {}, {}
-    for number, row in workbooks.rows(path, sheet):
-        values = [_value(cell.value) for cell in row]
-        if None in values and (
-            places := [
-                i
-                for i, cell in enumerate(row)
-                if cell is not EMPTY_CELL and cell.value is None and cell.data_type == "n"
-            ]
-        ):
-            doubtful[number] = places
-        while values and values[-1] is None:
-            values.pop()
-        if values:
-            rows[number] = values
-    if doubtful:
-        _check_formulas(path, sheet.title, doubtful)
-    return rows
-
-
-def _value(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    return value.replace("_x000D_", "\r") if value.strip(cells.SPACES) else None
-
-
-def _text(value: object) -> str:
-    return cells.tidy(cells.spell(value) or "")
+    Calamine allocates the whole rectangle around a sheet's values, and reads those formulas as
+    empty cells.
+    """
+    formulas: dict[int, str] = {}
+    with zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+        if size > limits.MAX_WORKBOOK_BYTES:
+            raise limits.exceeded(path, limits.MAX_WORKBOOK_BYTES, "bytes once unzipped", _FIX)
+        if size > max(limits.MAX_RECORD, limits.MAX_WORKBOOK_RATIO * path.stat().st_size):
+            raise limits.exceeded(path, limits.MAX_WORKBOOK_RATIO, "times its size unzipped", _FIX)
+        for name in archive.namelist():
+            height = width = 0
+            block = b""
+            sheet = re.fullmatch(r"xl/worksheets/sheet(\d+)\.xml", name)
+            with archive.open(name) as member:
+                while more := member.read(1 << 22):
+                    block = block[-1000:] + more
+                    if found := _FILLED_CELL.findall(block):
+                        letters, rows = map(set, zip(*found, strict=True))
+                        height = max(height, *map(int, rows))
+                        width = max(width, *map(_column_number, letters))
+                    if height * width > limits.MAX_WORKBOOK_CELLS:
+                        what = "cells from A1 to the last value of a sheet"
+                        raise limits.exceeded(path, limits.MAX_WORKBOOK_CELLS, what, _FIX)
+                    if sheet and b"</f>" in block and (formula := _BARE_FORMULA.search(block)):
+                        formulas.setdefault(int(sheet[1]), formula[1].decode())
+    return formulas
 
 
-def _check_formulas(path: Path, title: str, doubtful: dict[int, list[int]]) -> None:
-    """A cell without a value is either only formatted, or a formula that was never calculated."""
-    last = max(doubtful)
-    with workbooks.opened(path, formulas=True) as book:
-        for number, row in workbooks.rows(path, book[title]):
-            for cell in (row[i] for i in doubtful.get(number, ()) if row[i].data_type == "f"):
-                raise GradgapError(
-                    f"{path}, cell {cell.coordinate}, holds a formula but not its result, as "
-                    "when a script wrote the file. Open it in Excel or LibreOffice and save it."
-                )
-            if number == last:
-                break
+def _column_number(letters: bytes) -> int:
+    digits = np.frombuffer(letters[::-1], np.uint8) - ord("@")
+    return int(digits @ 26 ** np.arange(len(digits)))
 
 
-def _column(name: str, values: Sequence[object], texts: pa.ChunkedArray) -> Column:
-    kinds = cells.kinds(values, texts)
-    if kinds in ({datetime.time}, {datetime.timedelta}):
-        return Column(name, pa.chunked_array([pa.array(values)]))
-    return cells.restored(name, texts, kinds)
+def _choose_sheet(path: Path, book: CalamineWorkbook, typed: str | None) -> tuple[str, list[str]]:
+    """Return the sheet that is named, or the only visible one with a table, and a note on it."""
+    titles = book.sheet_names
+    if typed is not None:
+        by_number = {str(number): title for number, title in enumerate(titles, 1)}
+        if typed in by_number and not names.candidates(typed, titles):
+            typed = by_number[typed]
+        return names.match(typed, titles, f"sheet of {path.name}"), []
+    ranks = {}
+    for sheet in book.sheets_metadata:
+        rows = book.get_sheet_by_name(sheet.name).to_python(nrows=200)
+        wide_rows = sum(len(row) - row.count("") > 1 for row in rows)
+        if rows:
+            ranks[sheet.name] = (wide_rows > 1, sheet.visible == SheetVisibleEnum.Visible)
+    if not ranks:
+        raise GradgapError(f"{path} holds no rows. Export the data again.")
+    best = [title for title, rank in ranks.items() if rank == max(ranks.values())]
+    if len(best) > 1:
+        raise GradgapError(
+            f"{path} has several sheets that look like data: {names.quoted(best)}. "
+            "Choose one with --sheet."
+        )
+    others = [title for title in ranks if title not in best]
+    if not others:
+        return best[0], []
+    note = f"Read the sheet {names.quoted(best)}, not {names.quoted(others)}."
+    return best[0], [f"{note} --sheet chooses another."]
 
 
-def _write(
-    input_file: InputFile,
-    title: str,
-    head: tuple[int, ...],
-    numbers: NDArray[np.int64],
-    rows: Indices,
-    stem: Path,
-) -> Path:
-    import openpyxl
-
-    order = [*head, *numbers[rows].tolist()]
-    wanted = set(order)
-    with input_file.creating(stem, ".xlsx") as (target, file):
-        copy = openpyxl.Workbook(write_only=True)
-        with workbooks.opened(input_file.location) as book:
-            copy.epoch = book.epoch
-            found = {
-                number: [
-                    c.value is not None and (c.value, c.data_type, c.number_format) for c in row
-                ]
-                for number, row in workbooks.rows(input_file.path, book[title])
-                if number in wanted
-            }
-        sheet = copy.create_sheet(title[:31])
-        for number in order:
-            sheet.append([_cell(sheet, *cell) if cell else None for cell in found[number]])
-        copy.save(file)
-    return target
+def _merged_cells(sheet: CalamineSheet, values: list[list[Any]]) -> Merged:
+    """List the cells that a merged range fills, in rows that have values of their own."""
+    merged = {}
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in range(top + 1, min(bottom + 1, len(values))):
+            if column < len(values[row]) and values[row].count("") < len(values[row]):
+                merged[row, column] = top
+    return merged
 
 
-def _cell(sheet: Any, value: object, data_type: str, number_format: str) -> Any:
+def _copy_rows(source: Path, title: str, rows: list[int], merged: Merged, target: Path) -> None:
+    """Copy rows with openpyxl, which unlike calamine keeps error values and number formats."""
+    import openpyxl  # slow to import
     from openpyxl.cell import WriteOnlyCell
 
-    # openpyxl would round a number to 16 digits, and take the text "=1+1" for a formula.
-    cell = WriteOnlyCell(sheet, repr(value) if data_type == "n" else value)
-    cell.data_type = data_type
-    if number_format != "General":
-        cell.number_format = number_format
-    return cell
+    wanted = {*rows, *merged.values()}
+    # A file object, because openpyxl judges a path by its extension.
+    with source.open("rb") as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="openpyxl")  # of styles and extensions
+        with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
+            book[title].reset_dimensions()  # many programs store wrong ones
+            all_rows = islice(enumerate(book[title].iter_rows()), max(wanted) + 1)
+            found = {at: dict(enumerate(row)) for at, row in all_rows if at in wanted}
+            for (row, column), top in merged.items():
+                if row in found and column in found[top]:
+                    found[row][column] = found[top][column]
+            copy = openpyxl.Workbook(write_only=True)
+            copy.epoch = book.epoch
+            sheet = copy.create_sheet(title[:31])
+            for row in rows:
+                copies = [None] * (max(found[row]) + 1)
+                for column, cell in found[row].items():
+                    if cell.value is None:
+                        continue
+                    # openpyxl would round a number to 16 digits, and take "=1+1" for a formula.
+                    value = repr(cell.value) if cell.data_type == "n" else cell.value
+                    copies[column] = written = WriteOnlyCell(sheet, value)
+                    written.data_type = cell.data_type
+                    written.number_format = cell.number_format
+                sheet.append(copies)
+    copy.save(target)

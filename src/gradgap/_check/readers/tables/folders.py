@@ -49,9 +49,9 @@ def read(path: Path, options: ReadOptions) -> Table:
         path=path,
         columns=tuple(Column(*column) for column in zip(names, [*cells, paths], strict=True)),
         form=f"Images in folders: {pattern}*" if pattern else "Images in one folder",
-        place=lambda row: str(paths[row].as_py()),
+        unit="image",
+        numbers=np.arange(1, len(paths) + 1),
         write=partial(_copy, path, paths),
-        suffix="",
         notes=tuple(notes),
     )
 
@@ -59,6 +59,7 @@ def read(path: Path, options: ReadOptions) -> Table:
 def _given_names(path: Path, options: ReadOptions) -> tuple[str, ...]:
     flags = {
         "--header" if options.header else "--no-header": options.header,
+        "--header-row": options.header_row,
         "--separator": options.separator,
         "--encoding": options.encoding,
         "--sheet": options.sheet,

@@ -1,94 +1,117 @@
 """JSONL, or a JSON array of objects."""
 
 import json
-from bisect import bisect_left
+import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from gradgap._check.readers.tables import cells, json_objects, limits, names
-from gradgap._check.readers.tables.table import Indices, ReadOptions, Table
-from gradgap._check.readers.tables.text import BLOCK, Spans, Text
+from gradgap._check.readers.tables import cells, limits
+from gradgap._check.readers.tables.table import Column, Indices, ReadOptions, Table
+from gradgap._check.readers.tables.text import Text
 from gradgap._errors import GradgapError
 from gradgap._files.streams import excerpt
 
+_GAP = re.compile(r"(?:[\s\ufeff,]++|(?://|#|```)[^\r\n]*+)*+")
+"""What may stand between two objects: spaces, commas, comments and code fences."""
+START = re.compile(_GAP.pattern + r"(?:(?P<array>\[)\s*(?:[{\[\"\]]|$)|\{\s*(?:[\"'}]|\w+\s*:|$))")
+_FIX = 'Give one JSON object for each row, as pandas does with to_json(orient="records").'
+_BATCH_ROWS = 5_000
+
 
 def read(text: Text, options: ReadOptions, *, is_array: bool) -> Table:
+    objects = _objects(text, is_array)
     chunks: dict[str, list[pa.Array]] = {}
-    kinds: dict[str, set[type]] = defaultdict(set)
-    marks, count = [], 0
-    for rows, batch_marks in _batches(text, is_array):
-        if not count and not is_array and len(rows) == 1:
-            _check_is_row(text, batch_marks[0])
-        keys = dict.fromkeys(chain(chunks, chain.from_iterable(rows)))
-        if not is_array and not count:
-            text.check_size([line for line, _, _ in batch_marks], len(keys))
-        limits.check_size(text.path, count + len(rows), len(keys))
+    types: dict[str, set[type]] = defaultdict(set)
+    places: list[tuple[int, int, int]] = []
+    while batch := list(islice(objects, _BATCH_ROWS)):
+        keys = dict.fromkeys(chain(chunks, *(row for row, _ in batch)))
+        limits.check_size(text.path, len(places) + len(batch), len(keys))
         for key in keys:
-            values = [row.get(key) for row in rows]
-            texts = cells.spelt(values)
-            kinds[key] |= cells.kinds(values, texts)
-            chunks.setdefault(key, [pa.nulls(count, pa.string())] if count else []).append(texts)
-        marks.append(np.array(batch_marks, np.int64))
-        count += len(rows)
-    # A null in place of an object leaves that object's columns empty, and is no column itself.
-    ordered = sorted(chunks)
-    kept = [key for key in chunks if kinds[key] or not _is_parent(key, ordered)]
-    if not kept:
-        raise GradgapError(f"{text.path} holds no rows. Export the data again.")
-    settled, notes = names.settle(text.path, kept, options.columns)
-    columns = tuple(
-        cells.restored(name, pa.chunked_array(chunks[key]), kinds[key])
-        for name, key in zip(settled, kept, strict=True)
-    )
-    places = np.concatenate(marks)
-    lines, spans = places[:, 0], places[:, 1:]
+            values = [row.get(key) for row, _ in batch]
+            types[key].update(map(type, values))
+            if key not in chunks:
+                chunks[key] = [pa.nulls(len(places), cells.TEXT)]
+            chunks[key].append(cells.spelt(values))
+        places += [place for _, place in batch]
+    if not chunks:
+        raise GradgapError(f"{text.path} holds no rows. {_FIX}")
     suffix = text.suffix(".json" if is_array else ".jsonl")
+    if len(places) == 1 and not is_array and not suffix.startswith(".jsonl"):
+        raise GradgapError(f"{text.path} is one JSON object. {_FIX}")
+
+    # A null in place of an object leaves that object's columns empty, and is no column itself.
+    parents = {key[: dot.start()] for key in chunks for dot in re.finditer(r"\.", key)}
+    found = [
+        Column(key, pa.chunked_array(chunks[key]), cells.stored_as(types[key]))
+        for key in chunks
+        if key not in parents or types[key] != {type(None)}
+    ]
+    columns, notes = cells.named(text.path, found, options.columns)
+    lines, starts, ends = np.array(places).T
+
+    def write(rows: Indices, path: Path) -> None:
+        records = [text.content[starts[row] : ends[row]] for row in rows]
+        if is_array:
+            records = ["[", *(f"{record}," for record in records[:-1]), *records[-1:], "]"]
+        text.write(records, path)
+
     return Table(
-        text.path,
-        columns,
-        f"{'JSON array' if is_array else 'JSONL'}: {text.form}",
-        lambda row: f"object {row + 1}" if is_array else f"line {lines[row]}",
-        partial(_write_array, text, spans, suffix)
-        if is_array
-        else partial(text.write_lines, spans[:0], spans, suffix),
-        suffix,
-        notes=tuple(notes),
+        path=text.path,
+        columns=columns,
+        form=f"{'JSON array' if is_array else 'JSONL'}: {text.form}",
+        unit="object" if is_array else "line",
+        numbers=np.arange(1, len(lines) + 1) if is_array else lines,
+        write=write,
+        suffix=suffix,
+        notes=(*text.notes, *notes),
     )
 
 
-def _batches(
-    text: Text, is_array: bool
-) -> Iterator[tuple[list[dict[str, Any]], list[tuple[int, int, int]]]]:
-    """Flat rows, each with its line, start and end."""
-    rows: list[dict[str, Any]] = []
-    marks: list[tuple[int, int, int]] = []
-    for value, line, start, end in json_objects.objects(text, is_array=is_array):
-        if marks and start - marks[0][1] > BLOCK and len(rows) > 1:
-            yield rows, marks
-            rows, marks = [], []
+def _objects(text: Text, is_array: bool) -> Iterator[tuple[dict[str, Any], tuple[int, int, int]]]:
+    """Yield each object as a flat row, with its line and its start and end in the text."""
+    content = text.content
+    decode = json.JSONDecoder(strict=False).raw_decode
+    newline = "\n" if "\n" in content else "\r"
+    brackets = "[]" if is_array else ""
+    line, start, end = 1, 0, 0
+    while (gap := _GAP.match(content, end)) and gap.end() < len(content):
+        line += content.count(newline, start, gap.end())
+        start = gap.end()
+        if content[start] == brackets[:1]:
+            brackets, end = brackets[1:], start + 1
+            continue
+        where = f"{text.path}, line {line},"
+        try:
+            value, end = decode(content, start)
+        except (ValueError, RecursionError) as error:
+            raise GradgapError(f"{where} is not valid JSON ({str(error)[:80]}). {_FIX}") from None
+        if not isinstance(value, dict):
+            raise GradgapError(f"{where} is not an object: {excerpt(content[start:end])}. {_FIX}")
+        if end - start > limits.MAX_RECORD:
+            raise limits.exceeded(where, limits.MAX_RECORD, "characters in one object", _FIX)
         if not {dict, list}.isdisjoint(map(type, value.values())):
-            value = _flat(value, f"{text.path}, line {line},")
-        rows.append(value)
-        marks.append((line, start, end))
-    if rows:
-        yield rows, marks
+            value = _flat(value, where)
+        yield value, (line, start, end)
+    if brackets:
+        raise GradgapError(f"{text.path} is cut short: its array never closes. Export it again.")
 
 
 def _flat(value: dict[str, Any], where: str) -> dict[str, Any]:
+    """Give the fields of nested objects dotted names."""
     level: list[Any] = [value]
     depth = 0
     while level:
-        limits.check_nesting(where, depth := depth + 1)
+        depth += 1
+        limits.check_nesting(where, depth)
         inside = (item.values() if isinstance(item, dict) else item for item in level)
         level = [item for item in chain.from_iterable(inside) if isinstance(item, dict | list)]
-    flat: dict[str, Any] = {}
+    flat = {}
     for name, leaf in _leaves(value, "", where):
         if name in flat:
             raise GradgapError(f"{where} has two values for {excerpt(name)}. Rename one key.")
@@ -102,32 +125,5 @@ def _leaves(value: dict[str, Any], prefix: str, where: str) -> Iterator[tuple[st
     for key, item in value.items():
         if isinstance(item, dict):
             yield from _leaves(item, f"{prefix}{key}.", where)
-        elif not isinstance(item, list):
-            yield prefix + key, item
-        elif all(isinstance(token, str) for token in item):
-            yield prefix + key, " ".join(item)
         else:
-            yield prefix + key, json.dumps(item, ensure_ascii=False)
-
-
-def _is_parent(key: str, ordered: list[str]) -> bool:
-    at = bisect_left(ordered, f"{key}.")
-    return at < len(ordered) and ordered[at].startswith(f"{key}.")
-
-
-def _check_is_row(text: Text, mark: tuple[int, int, int]) -> None:
-    """A .json file of one object holds a table in some layout of its own, not one row."""
-    if text.suffix(".json").removesuffix(".gz") != ".json":
-        return
-    value = json.loads(next(text.pieces(np.array([mark[1:]]))), strict=False)
-    if nested := [key for key, item in value.items() if isinstance(item, dict | list)]:
-        raise GradgapError(
-            f"{text.path} is one JSON object, with values nested under {excerpt(nested[0])}. "
-            'Give one object for each row, as pandas does with to_json(orient="records", '
-            "lines=True). If this is the only row, name the file .jsonl."
-        )
-
-
-def _write_array(text: Text, spans: Spans, suffix: str, rows: Indices, stem: Path) -> Path:
-    items = (f"{',' * bool(i)}{text.newline}{p}" for i, p in enumerate(text.pieces(spans[rows])))
-    return text.write(chain("[", items, [f"{text.newline}]{text.newline}"]), stem, suffix)
+            yield prefix + key, item

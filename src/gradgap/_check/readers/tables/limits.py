@@ -5,8 +5,6 @@ from pathlib import Path
 from gradgap._errors import GradgapError
 
 MAX_ROWS = 10_000_000
-MAX_LINES = 2 * MAX_ROWS + 1_000
-"""Of a text file, which may have an empty line after every row. Also objects in a JSON array."""
 MAX_COLUMNS = 20_000
 MAX_CELLS = 200_000_000
 MAX_RECORD = 10_000_000
@@ -22,9 +20,10 @@ MAX_WORKBOOK_RATIO = 100
 """Unzipped size over zipped size, for a workbook of more than ``MAX_RECORD`` bytes unzipped."""
 MAX_WORKBOOK_CELLS = 30_000_000
 
+_SAMPLE = "Pass a sample of the rows, or fewer columns."
 
-def exceeded(where: Path | str, limit: int, what: str, fix: str = "") -> GradgapError:
-    fix = fix or "Pass a sample of the rows, or fewer columns."
+
+def exceeded(where: Path | str, limit: int, what: str, fix: str = _SAMPLE) -> GradgapError:
     return GradgapError(f"{where} has more than {limit:,} {what}, which is the limit. {fix}")
 
 
@@ -34,7 +33,12 @@ def check_size(path: Path, rows: int, columns: int) -> None:
     if rows > MAX_ROWS:
         raise exceeded(path, MAX_ROWS, "rows", "Pass a sample of them.")
     if rows * columns > MAX_CELLS:
-        raise exceeded(path, MAX_CELLS, f"cells ({columns:,} to a row)")
+        raise exceeded(path, MAX_CELLS, "cells")
+
+
+def check_bytes(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise exceeded(path, MAX_BYTES, "bytes once decompressed")
 
 
 def check_nesting(where: Path | str, depth: int) -> None:

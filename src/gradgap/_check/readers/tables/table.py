@@ -3,23 +3,25 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 Indices = NDArray[np.intp]
-"""The numbers of some rows."""
+"""The positions of some rows."""
+Stored = Literal["numbers", "strings", "categories"] | None
+"""The type that a file gives a column. Delimited text gives none."""
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What the user has said about a file. ``None`` leaves it to the reader."""
+    """What the flags of these names say about a file. ``None`` leaves it to the reader."""
 
     header: bool | None = None
-    """``--header`` or ``--no-header``."""
+    header_row: int | None = None
     columns: tuple[str, ...] | None = None
-    """``--columns``: names for the columns of a file without a header, or for levels of folders."""
     separator: str | None = None
     encoding: str | None = None
     sheet: str | None = None
@@ -27,36 +29,44 @@ class ReadOptions:
 
 @dataclass(frozen=True, eq=False)
 class Column:
+    """A named column. Its cells are null where empty; ``NA`` and the like are still text."""
+
     name: str
     cells: pa.ChunkedArray
-    """Null where empty. Numbers, booleans or times if the file stores all cells as such. Else text,
-    in NFC and without spaces around it; ``NA`` and the like are still text here."""
-    has_stored_numbers: bool = False
-    """Some of the text stands for numbers that the file stores as such, with a decimal point."""
+    stored: Stored = None
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """At least one column and one row, and where they came from."""
+
     path: Path
+    """For a DataFrame, the words that messages call it by."""
     columns: tuple[Column, ...]
-    """At least one, with different names and at least one row."""
     form: str
     """How it was understood, such as "CSV: semicolons, Windows-1252, header on line 3"."""
-    place: Callable[[int], str]
-    """Where a row is, for a message: "line 12", "row 12", or an image's path."""
-    write: Callable[[Indices, Path], Path]
-    """Writes these rows, unchanged and in this form, to a path that lacks only ``suffix``."""
-    suffix: str
-    """Such as ".csv.gz". Empty for a folder."""
+    unit: str
+    """What the user calls a row: "line", "row", "object" or "image"."""
+    numbers: Indices
+    """The number that the user knows each row by."""
+    write: Callable[[Indices, Path], object] | None = None
+    """Writes these rows, unchanged and in this form. A DataFrame is not written."""
+    suffix: str = ""
+    """Of the files that ``write`` makes, such as ".csv.gz"."""
     separator: str | None = None
-    """Of delimited text."""
     notes: tuple[str, ...] = ()
     has_names: bool = True
-    """False for delimited text without a header."""
+    """False for a file without a header."""
 
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns)
 
     def __len__(self) -> int:
-        return len(self.columns[0].cells)
+        return len(self.numbers)
+
+    def place(self, row: int) -> str:
+        """Say where a row is: "line 12", "row 12", or an image's path."""
+        if self.unit == "image":
+            return str(self.columns[-1].cells[row].as_py())
+        return f"{self.unit} {self.numbers[row]}"

@@ -1,169 +1,133 @@
-"""A text file: checked against the limits in one pass, then read, then copied in parts."""
+"""A text file: checked against the limits, decoded, and written back in parts."""
 
 import codecs
 import gzip
-import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
-from typing import IO
 
+import charset_normalizer
 import numpy as np
-from numpy.typing import NDArray
 
-from gradgap._check.readers.tables import encodings, limits
-from gradgap._check.readers.tables.input_file import InputFile
-from gradgap._check.readers.tables.table import Indices
+from gradgap._check.readers.tables import limits
+from gradgap._errors import GradgapError
 from gradgap._files import streams
 
-Spans = NDArray[np.int64]
-"""Shape (n, 2): where each record starts and ends, in characters after any byte-order mark."""
-
-BLOCK = 1 << 20
-FENCE = re.compile(r"\s*```[\w-]*\s*")
-_LINE_END = re.compile(r"\r\n|\r|\n")
-_SPARE_LINES = 100
-_MISLEADING = {".xls", ".xlsx", ".xlsm", ".ods", ".parquet", ".zip"}
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_NAMES = {"cp1252": "Windows-1252", "latin_1": "Latin-1"}
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
+_ACCENTED_WORD = re.compile(r"[a-zA-Z]{0,12}+[^\0-\x7f][^\0-@|]{0,12}")
+_BLOCK = 1 << 20
+_SPARE_LINES = 1_000
+"""Titles, the header and source lines are no rows."""
 
 
 @dataclass(frozen=True)
 class Text:
-    input_file: InputFile
-    codec: str
-    has_mark: bool
-    is_gzipped: bool
-    newline: str
-    lines: int
+    """The characters of a file, and how it stores them."""
 
-    @property
-    def path(self) -> Path:
-        return self.input_file.path
+    path: Path
+    content: str
+    encoding: str
+    has_byte_order_mark: bool
+    is_gzipped: bool
+
+    @cached_property
+    def lines(self) -> list[str]:
+        """The lines with their ends. ``str.splitlines`` would also split at other characters."""
+        return _LINE.findall(self.content)
 
     @property
     def form(self) -> str:
-        return encodings.name(self.codec) + (", gzipped" if self.is_gzipped else "")
+        name = _NAMES.get(self.encoding, self.encoding.upper().replace("_", "-"))
+        return f"{name}, gzipped" if self.is_gzipped else name
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Show any encoding but UTF-8 with some of its words, by which the user can judge it."""
+        if self.encoding == "utf_8":
+            return ()
+        words = dict.fromkeys(word[0] for word in islice(_ACCENTED_WORD.finditer(self.content), 99))
+        sample = ", ".join(map(streams.excerpt, islice(words, 4))) or "only plain letters"
+        return (
+            f"{self.path.name} is read as {self.form}, which gives {sample}. If that is garbled, "
+            "name the right --encoding, such as cp1250, cp1251 or shift_jis.",
+        )
 
     def suffix(self, default: str) -> str:
+        """Return the suffix for parts of this file: its own, unless that names another form."""
         own = Path(re.sub(r"(?i)\.gz(ip)?$", "", self.path.name)).suffix.lower()
-        is_apt = re.fullmatch(r"\.[a-z]{1,8}", own) and own not in _MISLEADING
-        return (own if is_apt else default) + (".gz" if self.is_gzipped else "")
+        if not re.fullmatch(r"\.(?!xls|ods|parquet|zip)[a-z]{1,8}", own):
+            own = default
+        return f"{own}.gz" if self.is_gzipped else own
 
-    def check_size(self, first_lines: Sequence[int], columns: int) -> None:
-        """Refuse now, not after reading, where the lines of the first rows show a row a line."""
-        later = first_lines[len(first_lines) // 2 :]
-        if len(later) > 1 and later[-1] - later[0] == len(later) - 1:
-            limits.check_size(self.path, self.lines - _SPARE_LINES, columns)
-
-    @contextmanager
-    def open(self) -> Iterator[IO[str]]:
-        """The characters after any byte-order mark, with their own line ends."""
-        with (
-            streams.open_bytes(self.input_file.location) as raw,
-            io.TextIOWrapper(raw, self.codec, newline="") as stream,
-        ):
-            stream.read(int(self.has_mark))
-            yield stream
-
-    def write(self, pieces: Iterable[str], stem: Path, suffix: str) -> Path:
-        with (
-            self.input_file.creating(stem, suffix) as (target, file),
-            gzip.GzipFile("", "wb", 6, file, mtime=0)
-            if self.is_gzipped
-            else nullcontext(file) as raw,
-            io.TextIOWrapper(raw, self.codec, newline="") as out,
-        ):
-            out.write("\ufeff" * self.has_mark)
-            out.writelines(pieces)
-        return target
-
-    def write_lines(self, head: Spans, body: Spans, suffix: str, rows: Indices, stem: Path) -> Path:
-        pieces = self.pieces(np.concatenate([head, body[rows]]))
-        ended = (p if p.endswith(("\n", "\r")) else p + self.newline for p in pieces)
-        return self.write(ended, stem, suffix)
-
-    def pieces(self, spans: Spans) -> Iterator[str]:
-        """The text of each span. It is held in memory only if the spans are out of order."""
-        starts, first, order = np.unique(spans[:, 0], return_index=True, return_inverse=True)
-        if not np.array_equal(starts, spans[:, 0]):
-            held = list(self.pieces(spans[first]))
-            yield from (held[index] for index in order)
-            return
-        with self.open() as stream:
-            position = 0
-            for start, end in zip(map(int, starts), map(int, spans[:, 1]), strict=True):
-                for skipped in range(position, start, BLOCK):
-                    stream.read(min(BLOCK, start - skipped))
-                yield stream.read(end - start)
-                position = end
+    def write(self, records: Iterable[str], path: Path) -> None:
+        """Write pieces of the content, each on its own lines, as this file stores them."""
+        found = re.search(r"\r\n?|\n", self.content)
+        newline = found[0] if found else "\n"
+        content = "".join(
+            each if each.endswith(("\r", "\n")) else each + newline for each in records
+        )
+        if self.has_byte_order_mark and self.encoding not in ("utf_16", "utf_32"):
+            content = "\ufeff" + content  # those two codecs write it themselves
+        raw = content.encode(self.encoding)
+        path.write_bytes(gzip.compress(raw, 6, mtime=0) if self.is_gzipped else raw)
 
 
-def survey(input_file: InputFile, codec: str | None, *, has_lines: bool = True) -> Text:
-    """Settle the encoding and check the limits. A JSON array may be one long line."""
-    if codec is not None:
-        return _survey(input_file, codec, has_lines, may_fall_back=False)
-    try:
-        return _survey(input_file, "utf-8", has_lines, may_fall_back=True)
-    except UnicodeError:
-        return _survey(input_file, "cp1252", has_lines, may_fall_back=False)
-
-
-def is_gzipped(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(2) == b"\x1f\x8b"
-
-
-def count_lines(text: str) -> int:
-    return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
-
-
-def _survey(input_file: InputFile, codec: str, has_lines: bool, *, may_fall_back: bool) -> Text:
-    path, decoder = input_file.path, codecs.getincrementaldecoder(codec)()
-    start, last, line, length, objects = "", "", 1, 0, 0
-    for block in _blocks(path):
-        state = decoder.getstate()
-        try:
-            text = decoder.decode(block, final=not block)
-        except UnicodeError as error:
-            if may_fall_back and _is_single_byte(path):
-                raise
-            decoder.setstate(state)
-            good = getattr(error, "start", 0) - len(state[0])
-            line += count_lines(decoder.decode(block[: max(good, 0)]))
-            raise encodings.undecodable(path, line, codec, error) from None
-        start = start or text
-        # A block is shorter than the limit, so only a line that crosses blocks can pass it.
-        ends = [at for at in (text.find("\n"), text.find("\r")) if at >= 0]
-        length += min(ends, default=len(text))
-        if has_lines and length > limits.MAX_RECORD:
-            fix = "A table has one row on each line."
-            raise limits.exceeded(f"{path}, line {line},", limits.MAX_RECORD, "characters", fix)
-        if ends:
-            length = len(text) - 1 - max(text.rfind("\n"), text.rfind("\r"))
-            line += count_lines(text) - (last + text[0] == "\r\n")
-        if has_lines and line > limits.MAX_LINES:
-            raise limits.exceeded(path, limits.MAX_LINES, "lines", "Pass a sample of the rows.")
-        if not has_lines and (objects := objects + text.count("{")) > limits.MAX_LINES:
-            raise limits.exceeded(path, limits.MAX_LINES, "objects", "Pass a sample of the rows.")
-        last = text[-1:]
-    newline = found[0] if (found := _LINE_END.search(start)) else "\n"
-    has_mark = start.startswith("\ufeff")
-    return Text(input_file, codec, has_mark, is_gzipped(path), newline, line - (not length))
-
-
-def _is_single_byte(path: Path) -> bool:
-    """False for UTF-8 with a few bad bytes, whose accents Windows-1252 would garble."""
-    valid, invalid = np.sum([encodings.utf8_counts(block) for block in _blocks(path)], axis=0)
-    return bool(invalid > 4 * valid)
-
-
-def _blocks(path: Path) -> Iterator[bytes]:
-    """The decompressed content, and then an empty block."""
+def read(path: Path, encoding: str | None, *, is_json_array: bool) -> Text:
+    """Read and decode a file, which may be gzipped."""
+    _check_limits(path, b"}" if is_json_array else b"\r\n")
     with streams.open_bytes(path) as stream:
-        size = 0
-        while block := stream.read(min(BLOCK, limits.MAX_RECORD)):
-            if (size := size + len(block)) > limits.MAX_BYTES:
-                raise limits.exceeded(path, limits.MAX_BYTES, "bytes once decompressed")
-            yield block
-    yield b""
+        raw = stream.read()
+        is_gzipped = isinstance(stream, gzip.GzipFile)
+    candidates = _ENCODINGS if encoding is None else [_codec(encoding)]
+    # With no chunk to score, the first encoding in which every byte is valid wins. The scores
+    # are made for prose: in tables, they take "€5" in UTF-8 for mojibake and "España" for Polish.
+    match = charset_normalizer.from_bytes(
+        raw, chunk_size=0, cp_isolation=candidates, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        tried = encoding or "UTF-8, UTF-16 or Windows-1252"
+        raise GradgapError(
+            f"{path} is not text in {tried}. Save it as UTF-8, or name its --encoding, such as "
+            "cp1250, cp1251 or shift_jis."
+        )
+    return Text(path, str(match), match.encoding, match.bom, is_gzipped)
+
+
+def _codec(typed: str) -> str:
+    try:
+        return codecs.lookup(typed).name.removesuffix("-sig")
+    except (LookupError, ValueError):
+        raise GradgapError(
+            f"--encoding {streams.excerpt(typed)} is not an encoding. "
+            "Try utf-8, utf-16, cp1252 or another name from Python's codecs."
+        ) from None
+
+
+def _check_limits(path: Path, record_ends: bytes) -> None:
+    """Count bytes, lines and separators a block at a time, so that a refusal needs no memory."""
+    limits.check_bytes(path, path.stat().st_size)
+    size = lines = unfinished = 0
+    separators: Counter[int] = Counter()
+    with streams.open_bytes(path) as stream:
+        while block := stream.read(_BLOCK):
+            size += len(block)
+            limits.check_bytes(path, size)
+            data = np.frombuffer(block.replace(b"\0", b""), np.uint8)  # UTF-16 pads with zeros
+            ends = np.flatnonzero((data == record_ends[0]) | (data == record_ends[-1]))
+            lengths = np.diff(ends, prepend=-1 - unfinished, append=len(data)) - 1
+            if lengths.max() > limits.MAX_RECORD:
+                fix = "A table has one row on each line."
+                raise limits.exceeded(path, limits.MAX_RECORD, "characters in a line", fix)
+            unfinished = int(lengths[-1])
+            lines += int(np.count_nonzero(lengths[:-1]))
+            if lines > limits.MAX_ROWS + _SPARE_LINES:
+                raise limits.exceeded(path, limits.MAX_ROWS, "rows or lines")
+            separators.update({mark: int(np.count_nonzero(data == mark)) for mark in b",;\t|"})
+            if max(separators.values()) + lines > limits.MAX_CELLS + limits.MAX_COLUMNS:
+                raise limits.exceeded(path, limits.MAX_CELLS, "cells")

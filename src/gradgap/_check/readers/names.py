@@ -1,15 +1,16 @@
-"""Which column or level a typed name stands for."""
+"""Which column, level or sheet a typed name stands for."""
 
 import difflib
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 
-from gradgap._check.readers.fields.numerals import exact, numeral
 from gradgap._errors import GradgapError
 from gradgap._files.streams import excerpt
 
 _PUNCTUATION = str.maketrans("‘’“”–—−", "''\"\"---")
+_NUMBER = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d{1,3})?")
 _MOST_COMPARED = 20_000
 
 
@@ -29,21 +30,20 @@ def candidates(typed: str, names: Sequence[str]) -> list[str]:
     """The names that fit best: the same, the same but for spelling, or beginning so."""
     if typed in names:
         return [typed]
-    text = typed.strip() if numeral(typed.strip()) else folded(typed)
-    spelt = numeral(text)
-    for sign in "=,":  # a combination tries many readings, most of which end here
-        if sign in typed and spelt is None:
-            names = [name for name in names if sign in name or not name.isascii()]
     if found := _same(typed, names, folded):
         return found
-    if spelt:
-        value = exact(text)
-        return [
-            name
-            for name in names
-            if (other := numeral(name)) and spelt.unit in ("", other.unit) and exact(name) == value
-        ] or (_same(typed, names, squeezed) or _begun(typed, names) if spelt.unit else [])
+    value = typed_number(typed)
+    if value is not None and (found := [name for name in names if typed_number(name) == value]):
+        return found
     return _same(typed, names, squeezed) or _begun(typed, names)
+
+
+def typed_number(typed: str) -> Decimal | None:
+    """Read a number with a decimal point or comma. ``1,234`` could be either, and so is none."""
+    text = folded(typed)
+    if not _NUMBER.fullmatch(text) or re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
+        return None
+    return Decimal(text.replace(",", "."))
 
 
 def unknown(typed: str, names: Sequence[str], what: str) -> GradgapError:
@@ -98,7 +98,7 @@ def _same(typed: str, names: Sequence[str], key: Callable[[str], str]) -> list[s
 def _begun(typed: str, names: Sequence[str]) -> list[str]:
     start, found = squeezed(typed), []
     for name in names:
-        if start and (whole := squeezed(name)).startswith(start) and exact(name) is None:
+        if start and (whole := squeezed(name)).startswith(start) and typed_number(name) is None:
             # "Site 1" begins "Site 1 (north)", but not "Site 10" or "Site 1.5".
             cuts_number = start[-1].isdigit() and re.match(r"\.?\d", whole[len(start) :])
             if not cuts_number or folded(name).startswith(f"{folded(typed)} "):
@@ -107,14 +107,12 @@ def _begun(typed: str, names: Sequence[str]) -> list[str]:
 
 
 def _nearest(typed: str, names: Sequence[str]) -> str | None:
-    """The name that is most alike, as a whole or in its beginning."""
+    """The name that is most alike, as a whole or else in its beginning."""
+    if typed_number(typed) is not None:
+        return None
     wanted = squeezed(typed)[:60]
-    matcher = difflib.SequenceMatcher(b=wanted, autojunk=False)
-    best, nearest = 0.6, None
-    for name in names[:_MOST_COMPARED] if exact(typed) is None else ():
-        whole = squeezed(name[:200])[:60]
-        for text, weight in ((whole, 1.0), (whole[: len(wanted)], 0.9)):
-            matcher.set_seq1(text)
-            if weight * matcher.quick_ratio() > best and weight * matcher.ratio() > best:
-                best, nearest = weight * matcher.ratio(), name
-    return nearest
+    for length in (60, len(wanted)):
+        keys = {squeezed(name[:200])[:length]: name for name in reversed(names[:_MOST_COMPARED])}
+        for key in difflib.get_close_matches(wanted, keys, 1):
+            return keys[key]
+    return None
