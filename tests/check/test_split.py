@@ -83,7 +83,7 @@ def test_a_full_disk_leaves_no_half_split(command, cars, monkeypatch):
         write = self.write
 
         def until_full(rows, path):
-            if path.name == "held_out":
+            if path.stem == "held_out":
                 raise OSError(28, "No space left on device")
             return write(rows, path)
 

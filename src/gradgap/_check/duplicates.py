@@ -26,6 +26,7 @@ _COMMON_ROWS = 50
 """What is in more than that share and this many rows is a stock value, such as "No comment"."""
 _TIMES_CHANCE = 10
 _BLOCK_COUNTS = (2, 4, 8, 16)
+_FEWEST_LONE = 50
 _CROWDED = 0.01
 """The number of chance repeats from which a row counts as lying among similar rows."""
 
@@ -137,7 +138,8 @@ def _lone_rows_repeat(ids: Ids, columns: list[_Hashes]) -> bool:
     _, firsts, sizes = np.unique(ids, return_index=True, return_counts=True)
     is_repeated = sizes > 1
     is_crowded = _chance_repeats([column[firsts] for column in columns]) > _CROWDED
-    if is_crowded.mean() > 0.9:
+    lone = np.count_nonzero(~is_crowded)
+    if lone < min(_FEWEST_LONE, 0.9 * len(firsts)) or lone < 0.1 * len(firsts):
         return False
     crowded_rate = is_repeated[is_crowded].sum() / (is_crowded.sum() + 10)  # a few rows say little
     return bool(2 * is_repeated[~is_crowded].mean() > crowded_rate)

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -7,13 +8,23 @@ from gradgap._check.readers.fields import Fields
 from gradgap._check.readers.tables.table import Column, Table
 
 
+def is_text(cells):
+    return pa.types.is_string(pa.array(cells).type)
+
+
 def _table(columns, name="train.csv", separator=",", stored=()):
     """A table of lists or Arrow arrays, as a reader would give it."""
     made = tuple(
-        Column(column, pa.chunked_array([cells]), has_stored_numbers=column in stored)
+        Column(
+            column,
+            pa.chunked_array([cells]),
+            "numbers" if column in stored or not is_text(cells) else None,
+        )
         for column, cells in columns.items()
     )
-    return Table(Path(name), made, "CSV", lambda row: f"line {row + 2}", None, ".csv", separator)
+    return Table(
+        Path(name), made, "CSV", "line", np.arange(len(made[0].cells)) + 2, separator=separator
+    )
 
 
 @pytest.fixture(scope="session")

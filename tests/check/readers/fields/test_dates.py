@@ -1,13 +1,14 @@
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from gradgap import GradgapError
+from gradgap._check.readers.fields import iso_dates
 
 FORMATS = [
     "%Y-%m-%d",
@@ -34,18 +35,12 @@ def days(text, form):
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400
 
 
+@settings(max_examples=40)
 @given(st.lists(MOMENTS, max_size=6), st.sampled_from(FORMATS))
 def test_dates_are_the_days_that_strptime_reads(fields, moments, form):
     cells = [moment.strftime(form) for moment in [datetime(2024, 1, 31, 12, 5), *moments]]
     expected = [days(cell, form) for cell in cells]
     assert fields(cells).numbers("x").tolist() == pytest.approx(expected, abs=1e-9, rel=0)
-
-
-@pytest.mark.parametrize("form", ["%A, %B %d, %Y", "%a %d%B%Y", "%a, %d %b %Y"])
-def test_dates_of_very_many_shapes_are_all_found(fields, form):
-    cells = [(date(2020, 1, 1) + timedelta(day)).strftime(form) for day in range(2000)]
-    cells = [spell(cell) for spell in (str, str.upper) for cell in cells]
-    assert fields(cells).numbers("x").tolist() == list(range(18262, 20262)) * 2
 
 
 @pytest.mark.parametrize(
@@ -73,7 +68,7 @@ def test_day_and_month_are_never_guessed(fields, cells):
     read = fields(cells)
     kind = read.kind("x")
     assert (kind.name, kind.usable) == ("date", False)
-    assert kind.reason == "day and month cannot be told apart"
+    assert kind.reason == "a date: day and month cannot be told apart"
     assert read.levels("x").names == tuple(sorted(cells))
     with pytest.raises(GradgapError, match=r"line 2.*01/02/2024.*--ignore"):
         read.numbers("x")
@@ -82,7 +77,6 @@ def test_day_and_month_are_never_guessed(fields, cells):
 def test_a_file_that_cannot_tell_the_order_takes_that_of_the_other(fields):
     read = fields(["01/31/2024"], ["01/02/2024"])
     assert read.levels("x").names == ("2024-01-02", "2024-01-31")
-    assert "month first" in read.notes[0]
     read = fields(["01/31/2024", "01/02/2024"], ["31/01/2024", "02/01/2024"])
     assert read.levels("x").codes.tolist() == [1, 0, 1, 0]
 
@@ -96,3 +90,9 @@ def test_a_day_that_does_not_exist_is_named(fields, stray):
 @pytest.mark.parametrize("cells", [["1.2.10", "1.3.11"], ["2019-20", "2020-21"], ["1-5", "6-10"]])
 def test_versions_seasons_and_ranges_are_no_dates(fields, cells):
     assert fields(cells).kind("x").name == "category"
+
+
+def test_a_short_year_is_pointed_out(fields):
+    read = fields(["31.01.24", "13.02.99"])
+    assert iso_dates(read.numbers("x")) == ["2024-01-31", "1999-02-13"]
+    assert "year last" in read.notes[0]

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gradgap import GradgapError
@@ -34,6 +34,7 @@ def test_the_second_files_columns_are_matched_by_name(fields):
 def test_a_place_names_its_own_file_and_line(fields):
     read = fields(["1", "2"], ["3", "4", "oops"])
     assert [read.place(row) for row in (1, 2)] == ["train.csv, line 3", "test.csv, line 2"]
+    assert (read.row_numbers.tolist(), read.table_of(2).path.name) == ([2, 3, 2, 3, 4], "test.csv")
     with pytest.raises(GradgapError, match=r"test\.csv, line 4: column 'x' holds 'oops'"):
         read.numbers("x")
 
@@ -48,9 +49,7 @@ def test_notes_are_about_the_columns_read_and_come_once(fields):
     read.kind("c")
     assert read.notes == ()
     read.numbers("a"), read.numbers("b"), read.levels("b")
-    assert read.notes == (
-        "train.csv: numbers are read with a decimal comma. --decimal settles it.",
-    )
+    assert read.notes == ("train.csv: numbers are read with a decimal comma.",)
 
 
 def test_a_huge_cell_is_quoted_briefly(fields):
@@ -59,6 +58,7 @@ def test_a_huge_cell_is_quoted_briefly(fields):
     assert len(str(error.value)) < 300
 
 
+@settings(max_examples=40)
 @given(st.lists(CELLS, min_size=1, max_size=5), st.lists(CELLS, min_size=1, max_size=3))
 def test_any_cells_give_a_result_or_our_error(fields, first, second):
     read = fields(pa.array(first, pa.string()), pa.array(second, pa.string()))

@@ -7,8 +7,8 @@ RANDOM = np.random.default_rng(0)
 WORDS = ["good", "bad", "film", "plot", "the", "very", "not", "dull"]
 COLUMNS = {
     "counter": ("id", list(range(1, 101))),
-    "shuffled counter": ("id", RANDOM.permutation(100).tolist()),
-    "counter with gaps": ("id", RANDOM.permutation(300)[:200].tolist()),
+    "ranks": ("number", RANDOM.permutation(100).tolist()),
+    "even steps": ("number", list(range(20, 80))),
     "codes": ("id", [str(uuid.UUID(bytes=RANDOM.bytes(16))) for _ in range(300)]),
     "padded codes": ("id", [f"{n * n:06}" for n in range(50)]),
     "long codes": ("id", [str(10**18 + n * n) for n in range(50)]),
@@ -49,9 +49,6 @@ def test_values_tell_the_kind_whether_stored_or_spelt(fields, case):
         "customerid",
         "Individual ID",
         "uuid",
-        "index",
-        "Unnamed: 0",
-        "__index_level_0__",
         "Sample Number",
         "row no.",
         "id_client",
@@ -79,4 +76,13 @@ def test_images_and_measured_indices_outrank_their_names(fields):
 def test_a_counter_may_go_on_or_start_again_in_the_second_file(fields):
     for second in (range(50, 70), range(20)):
         assert fields(list(range(50)), list(second)).kind("x").name == "id"
-    assert fields(list(range(0, 40, 2)), list(range(1, 40, 2))).kind("x").name == "id"
+
+
+@pytest.mark.parametrize("name", ["index", "Unnamed: 0", "__index_level_0__"])
+def test_an_index_is_an_id_only_if_its_whole_numbers_all_differ(fields, name):
+    assert fields({name: list(range(90, 0, -3))}).kind(name).name == "id"
+    assert fields({name: [5, 7, 9] * 10}).kind(name).name == "number"
+
+
+def test_a_few_ids_that_repeat_are_a_category(fields):
+    assert fields({"shop_id": [11, 12, 15] * 10}).kind("shop_id").name == "category"

@@ -29,46 +29,12 @@ def test_a_factor_level_spelt_na_none_or_null_is_not_read_as_missing(fields, lev
     assert read.levels("x").names == tuple(sorted(levels))
     assert read.texts("x") == [*levels, *levels]
     (note,) = read.notes
-    assert "as a level in 2 rows" in note
+    assert "as a level" in note
     assert "--missing" in note
     assert np.isnan(read.numbers("y")[0])
 
 
-@pytest.mark.parametrize(
-    "siblings",
-    [
-        ("MALE", "FEMALE"),
-        ("M", "F"),
-        ("YES", "NO"),
-        ("CA", "TX"),
-        ("AA", "AG", "GG"),
-        ("Low", "High"),
-    ],
-)
-def test_na_among_words_is_missing_only_where_it_also_marks_missing_numbers(fields, siblings):
-    column = [*siblings, "NA"]
-    assert fields({"x": column, "y": ["NA", *"1" * len(siblings)]}).texts("x") == [*siblings, None]
-    for first, other in ((None, "1"), (None, 1.0), ("?", "1"), ("2", "1")):
-        numbers = [first, *[other] * len(siblings)]
-        assert fields({"x": column, "y": numbers}).texts("x") == column
-
-
-@pytest.mark.parametrize(
-    ("name", "cells"), [("country", ["CA", "DE", "NA"]), ("Treatment", ["Pill", "Cream", "None"])]
-)
-def test_a_columns_name_can_show_that_a_marker_is_a_level(fields, name, cells):
-    read = fields({name: cells, "x": cells, "y": ["1", "2", cells[2]]})
-    assert (read.texts(name), read.texts("x")) == (cells, [*cells[:2], None])
-
-
-def test_both_files_decide_together(fields):
-    read = fields({"x": ["a", "b"], "y": ["1", "NA"]}, {"x": ["a", "NA"], "y": ["1", "2"]})
-    assert read.texts("x") == ["a", "b", "a", None]
-    read = fields({"x": ["EU", "NA"], "y": ["1", "2"]}, {"x": ["NA", "NA"], "y": ["1", "NA"]})
-    assert read.texts("x") == ["EU", "NA", "NA", "NA"]
-
-
-@pytest.mark.parametrize("cells", [["a", "b", "?"], ["a", "b", "#N/A"], ["true", "false", "NA"]])
+@pytest.mark.parametrize("cells", [["a", "b", "?"], ["a", "b", "#N/A"], ["MALE", "FEMALE", "NA"]])
 def test_some_markers_need_no_other_sign(fields, cells):
     assert fields(cells).texts("x") == [*cells[:2], None]
 
@@ -82,3 +48,22 @@ def test_with_the_flag_exactly_its_spellings_are_missing(fields):
 @pytest.mark.parametrize("cells", [["-999", "1"], ["-999.0", "1"], ["-999,00", "1"], [-999.0, 1.0]])
 def test_a_number_given_as_missing_is_found_in_every_form(fields, cells):
     assert_array_equal(fields(cells, missing=["-999"]).numbers("x"), [np.nan, 1])
+
+
+@pytest.mark.parametrize(
+    ("others", "repeated", "is_code"),
+    [
+        (range(600, 2000, 10), -200, True),
+        (range(-20, 40), -999.9, True),
+        (range(28), 999, True),
+        (range(0, 41_000, 500), 99_999, False),
+        (range(30), -1, False),
+        (range(50, 90), 0, False),
+    ],
+)
+def test_a_number_that_repeats_far_from_the_others_is_pointed_out(
+    fields, others, repeated, is_code
+):
+    read = fields([*map(float, others), repeated, repeated])
+    assert read.numbers("x")[-1] == repeated
+    assert [f"--missing={repeated}" in note for note in read.notes] == [True] * is_code

@@ -31,10 +31,11 @@ def test_the_shared_tables_are_read_as_pandas_reads_them(shared_data, file, head
     for name, kind, (_, column) in zip(fields.names, kinds, frame.items(), strict=True):
         if kind == "n":
             np.testing.assert_allclose(fields.numbers(name), column, rtol=1e-15)
-        elif kind in "cd":
+        elif kind in "cd" and name != "Comments":  # there, NA is a level
             codes, names = pd.factorize(column, sort=True)
             assert fields.levels(name).names == tuple(names)
             np.testing.assert_array_equal(fields.levels(name).codes, codes)
+    assert not any("code for missing" in note for note in fields.notes)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,7 @@ def test_penguins_are_the_same_in_every_form(shared_data, tmp_path, form):
         "parquet": lambda: frame.to_parquet(saved),
     }[form]()
     clean, other = Fields([read(path, ReadOptions())]), Fields([read(saved, ReadOptions())])
-    for name in clean.names:
+    for name in set(clean.names) - {"Comments"}:
         assert other.kind(name) == clean.kind(name)
         np.testing.assert_array_equal(other.levels(name).codes, clean.levels(name).codes)
         if clean.kind(name).name in ("number", "date"):

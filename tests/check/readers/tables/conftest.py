@@ -1,6 +1,7 @@
 import gzip
 from itertools import count
 
+import numpy as np
 import pytest
 
 from gradgap._check.readers.tables import ReadOptions, read
@@ -42,3 +43,15 @@ def rejection(table):
 @pytest.fixture(scope="session")
 def cells():
     return lambda table: {column.name: column.cells.to_pylist() for column in table.columns}
+
+
+@pytest.fixture
+def written(tmp_path):
+    """Write some rows of a table, and return the path."""
+
+    def write(table, rows):
+        path = tmp_path / f"part{len(rows)}{table.suffix}"
+        table.write(np.array(rows, np.intp), path)
+        return path
+
+    return write

@@ -3,7 +3,6 @@ import io
 import re
 import zipfile
 
-import numpy as np
 import openpyxl
 import pytest
 
@@ -41,7 +40,7 @@ def _patched(content, pattern, replacement):
     return out.getvalue()
 
 
-def test_stored_types_stay_and_mixed_columns_are_text(table, cells):
+def test_cells_are_spelt_as_they_are_stored(table, cells):
     rows = [
         ["Report"],
         [],
@@ -52,22 +51,22 @@ def test_stored_types_stay_and_mixed_columns_are_text(table, cells):
     ]
     found = table(_book(Data=rows), "misnamed.XLS")
     assert cells(found) == {
-        "n": [1, None],
-        "x": [0.5, 2.0],
-        "ok": [True, False],
-        "when": [WHEN, None],
-        "time": [NOON, None],
-        "mix": ["1.5", "#DIV/0!"],
+        "n": ["1", None],
+        "x": ["0.5", "2"],
+        "ok": ["true", "false"],
+        "when": [str(WHEN), None],
+        "time": [str(NOON), None],
+        "mix": ["1.5", None],
         "text": ["007", "NA"],
         "empty": [None, None],
     }
-    assert [c.name for c in found.columns if c.has_stored_numbers] == ["mix"]
+    assert [c.name for c in found.columns if c.stored == "numbers"] == ["x", "mix"]
     assert (found.form, found.place(1)) == ("Excel: sheet 'Data', header on row 3", "row 6")
 
 
-def test_units_and_totals_do_not_make_numbers_text(table, cells):
+def test_units_and_totals_are_skipped(table, cells):
     rows = [ROWS[0], [None, "kg"], *ROWS[1:], ["Total", 3.5]]
-    assert cells(table(_book(Data=rows))) == {"name": ["Ann", "Bo"], "mass": [1.5, 2.0]}
+    assert cells(table(_book(Data=rows))) == {"name": ["Ann", "Bo"], "mass": ["1.5", "2"]}
 
 
 def test_the_sheet_with_the_data_is_chosen_and_named(table):
@@ -79,14 +78,14 @@ def test_several_sheets_of_data_are_left_to_the_user(table, rejection):
     content = _book(Spring=ROWS, Autumn=ROWS[:2])
     assert "'Spring', 'Autumn'. Choose one with --sheet" in rejection(content)
     assert [len(table(content, sheet=name)) for name in ("Spring", "autumn", "au")] == [2, 1, 1]
-    assert "Did you mean 'Autumn'?" in rejection(content, sheet="Autum n")
+    assert "Did you mean 'Autumn'?" in rejection(content, sheet="Autmun")
 
 
 def test_a_formula_gives_its_saved_result_or_is_named(table, rejection, cells):
     content = _book(Data=[*ROWS, ["Cy", "=1+2"]])
     assert "cell B4, holds a formula but not its result" in rejection(content)
     saved = _patched(content, "</f><v ?(/>|></v>)", "</f><v>3</v>")
-    assert cells(table(saved))["mass"] == [1.5, 2, 3]
+    assert cells(table(saved))["mass"] == ["1.5", "2", "3"]
 
 
 def test_a_formatted_empty_cell_is_not_taken_for_a_formula(table):
@@ -100,7 +99,7 @@ def test_wrong_stored_dimensions_do_not_matter(table, stored):
     assert (found.names, len(found)) == (("name", "mass"), 2)
 
 
-def test_written_cells_keep_value_type_and_number_format(saved, tmp_path):
+def test_written_cells_keep_value_type_and_number_format(saved, written):
     def edit(book):
         book["Data"]["A3"].data_type = book["Data"]["B3"].data_type = "s"
         book["Data"]["C3"].number_format = "0.0%"
@@ -114,13 +113,15 @@ def test_written_cells_keep_value_type_and_number_format(saved, tmp_path):
     found = read(path := saved(_patched(content, "0.125", repr(0.1 + 0.2)), "a.xlsm"))
     header, _, last = stored(path)
     assert last[2] == (0.1 + 0.2, "n", "0.0%")
-    assert stored(found.write(np.array([1]), tmp_path / "part")) == [header, last]
-    assert stored(found.write(np.array([], np.intp), tmp_path / "none")) == [header]
+    assert stored(written(found, [1])) == [header, last]
+    assert stored(written(found, [])) == [header]
 
 
 def test_a_damaged_or_empty_workbook_is_named(rejection):
     assert "cut short" in rejection(_book(Data=ROWS)[:-50])
-    assert "cannot be read as a workbook" in rejection(_patched(_book(Data=ROWS), "</row>", ""))
+    assert "cannot be read as a workbook" in rejection(
+        _patched(_book(Data=ROWS), 'r="B3"', 'r="3B"')
+    )
     assert "no rows" in rejection(_book(Data=[]))
 
 
@@ -128,8 +129,8 @@ def test_a_workbook_past_a_limit_is_refused(rejection, monkeypatch):
     content = _book(Data=ROWS)
     bomb = _patched(content, "<sheetData>", "<sheetData>" + " " * limits.MAX_RECORD)
     assert "100 times its size" in rejection(bomb)
-    assert "rows in a sheet" in rejection(_patched(content, 'row r="3"', 'row r="9999999999"'))
+    assert "30,000,000 cells" in rejection(_patched(content, 'r="B3"', 'r="XFD1048576"'))
     monkeypatch.setattr(limits, "MAX_WORKBOOK_CELLS", 5)
-    assert "5 cells in a sheet" in rejection(content)
+    assert "5 cells" in rejection(content)
     monkeypatch.setattr(limits, "MAX_WORKBOOK_BYTES", 100)
     assert "100 bytes once unzipped" in rejection(content)

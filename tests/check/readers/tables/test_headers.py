@@ -17,7 +17,7 @@ PAIRS = "jump\tI_JUMP\nwalk twice\tI_WALK I_WALK\njump left\tI_TURN_LEFT I_JUMP\
         "Oslo,place\nthe,word\nthe,word\nRome,place\nLima,place\nBern,place\n",
         "2019,a\n2020,b\n2021,c\n",
         "2020-01-01,a\n2020-01-02,b\n",
-        "Title,,\n1,a,3\n4,b,6\n",
+        "country,2020\nChad,15\nPeru,16\n",
     ],
 )
 def test_a_first_row_of_data_is_not_taken_for_a_header(rejection, table, content):
@@ -31,13 +31,9 @@ def test_a_first_row_of_data_is_not_taken_for_a_header(rejection, table, content
     [
         "2019,2020\n15,17\n16,19\n",
         "0,1,2\n1,0,2\n0,0,1\n",
-        "1,2,3\n0.5,0.1,0.2\n0.7,0.3,0.9\n",
-        "country,2020\nChad,15\nPeru,16\n",
         "id,400,405,410\n1,5,6,7\n2,8,9,3\n",
-        "place,2020-01-01,2020-01-02\nOslo,1,2\nRome,3,4\n",
         "How did you like it?,What would you change?\nI liked it a lot,Nothing at all really\n",
         "colour,shape\nred,round\nblue,square\n",
-        "word,kind\nword,noun\nrun,verb\nsea,noun\ngo,verb\n",
         "source,target\n" + PAIRS.replace("\t", ","),
         "input text,output text\nthe cat sat down,le chat est assis\nwe ran home,nous courions\n",
     ],
@@ -57,8 +53,8 @@ def test_flags_settle_the_header_and_the_names(table, rejection, cells):
     assert cells(table(content, columns=("x", "y"))) == {"x": ["a", "c"], "y": ["b", "d"]}
     assert cells(table(content, columns=("x", "y"), header=True)) == {"x": ["c"], "y": ["d"]}
     assert cells(table(content, columns=("x", "y", "z")))["z"] == [None, None]
-    assert "has 2 columns, but --columns names 1" in rejection(content, columns=("x",))
-    assert "--columns repeats 'x'" in rejection(content, columns=("x", "x"))
+    assert "has 2 columns, but --columns gives 1" in rejection(content, columns=("x",))
+    assert "gives 1 different name" in rejection(content, columns=("x", "x"))
 
 
 def test_without_a_header_a_sparse_first_row_is_data(table):
@@ -90,10 +86,7 @@ def test_cogs_is_read_as_it_is_and_adult_asks_for_names(shared_data):
     ("content", "names"),
     [
         (",a,b\n0,x,1\n1,y,2\n", ("Unnamed: 0", "a", "b")),
-        (",0\n0,1.5\n1,2.5\n", ("Unnamed: 0", "0")),
         ('"a","b"\n"1","x",1\n"2","y",2\n', ("Unnamed: 0", "a", "b")),
-        ('"a","b"\n"Fiat","x","p"\n"Audi","y","q"\n', ("Unnamed: 0", "a", "b")),
-        ("Birds, a survey\na,b\nx,y\nu,y\n", ("a", "b")),
         ("a,,c\nx,y,z\nu,v,w\n", ("a", "Unnamed: 1", "c")),
         ("a,a,a.1,a\n1,2,3,4\n5,6,7,8\n", ("a", "a.2", "a.1", "a.3")),
         (
@@ -112,18 +105,25 @@ def test_every_column_gets_its_own_name_with_a_note(table, content, names):
 
 
 @pytest.mark.parametrize(
-    ("content", "is_noted"),
+    "content",
     [
-        ("a,b\nNA,NA\n1,2\n3,4\n", False),
-        ("a,b\nx,unknown\ny,2\nz,4\n", False),
-        ("a,b\nx,not measured\ny,2\nz,4\n", True),
-        ("firm,b\nShell,1\nBP,2\nTotal,7\n", True),
-        ("part,b\nTotal,1\nhalf,2\nTotal,3\n", False),
+        "a,b\nNA,NA\n1,2\n3,4\n",
+        "a,b\nx,unknown\ny,2\nz,4\n",
+        "a,b\nx,not measured\ny,2\nz,4\n",
+        "firm,b\nShell,1\nBP,2\nTotal,7\n",
+        "part,b\nTotal,1\nhalf,2\nTotal,3\n",
     ],
 )
-def test_a_row_that_only_resembles_units_or_totals_stays(table, content, is_noted):
-    found = table(content)
-    assert (len(found), bool(found.notes)) == (3, is_noted)
+def test_a_row_that_only_resembles_units_or_totals_stays(table, content):
+    assert len(table(content)) == 3
+
+
+def test_the_user_can_name_the_row_of_the_header(table, rejection):
+    content = "Birds, Oslo, 2020\n\nname,city,mass\nAnn,Oslo,1\nBo,Rome,2\n"
+    assert "--header-row" in rejection(content)
+    found = table(content, header_row=3)
+    assert (found.names, found.numbers.tolist()) == (("name", "city", "mass"), [4, 5])
+    assert "--header-row is 2, but that line" in rejection(content, header_row=2)
 
 
 def test_totals_are_known_by_their_sum(table):

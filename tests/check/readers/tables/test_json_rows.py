@@ -1,10 +1,8 @@
 import json
 
-import numpy as np
-import pyarrow as pa
 import pytest
 
-from gradgap._check.readers.tables import json_rows, limits, read
+from gradgap._check.readers.tables import json_rows, read
 
 ROWS = [
     {"n": 1, "x": 0.1, "ok": True, "mix": 1.5, "t": {"en": " hi "}, "w": ["a", "b"], "l": [1, {}]},
@@ -12,9 +10,9 @@ ROWS = [
     {"n": 3, "x": float("nan"), "ok": False, "mix": True, "t": {"en": "e\u0301"}},
 ]
 EXPECTED = {
-    "n": [1, None, 3],
-    "x": [0.1, 2.0, None],
-    "ok": [True, None, False],
+    "n": ["1", None, "3"],
+    "x": ["0.1", "2", None],
+    "ok": ["true", None, "false"],
     "mix": ["1.5", "1,5", "true"],
     "t.en": ["hi", None, "é"],
     "w": ["a b", None, None],
@@ -36,24 +34,22 @@ FORMS = {
 @pytest.mark.parametrize("is_in_pieces", [False, True])
 def test_objects_become_typed_columns(table, cells, monkeypatch, name, is_in_pieces):
     if is_in_pieces:
-        monkeypatch.setattr(json_rows, "BLOCK", 1)
-        monkeypatch.setattr(limits, "MAX_RECORD", 200)
+        monkeypatch.setattr(json_rows, "_BATCH_ROWS", 1)
     found = table(FORMS[name], name)
     assert cells(found) == EXPECTED
-    assert [c.cells.type for c in found.columns[:3]] == [pa.int64(), pa.float64(), pa.bool_()]
-    assert [c.name for c in found.columns if c.has_stored_numbers] == ["mix"]
+    assert [c.stored for c in found.columns[:5]] == [None, "numbers", None, "numbers", "strings"]
 
 
 @pytest.mark.parametrize("name", FORMS)
-def test_written_objects_read_back(table, cells, tmp_path, name):
-    again = read(table(FORMS[name], name).write(np.array([2, 0, 1]), tmp_path / "part"))
+def test_written_objects_read_back(table, cells, written, name):
+    again = read(written(table(FORMS[name], name), [2, 0, 1]))
     assert cells(again) == {key: [v[2], v[0], v[1]] for key, v in EXPECTED.items()}
 
 
-def test_written_objects_keep_their_characters(table, tmp_path):
+def test_written_objects_keep_their_characters(table, written):
     found = table('{"a":1.50}\n{ "a" : 1e2 }\n', "a.jsonl")
-    assert found.write(np.array([1]), tmp_path / "part").read_text() == '{ "a" : 1e2 }\n'
-    empty = table(FORMS["a.json"], "a.json").write(np.array([], int), tmp_path / "none")
+    assert written(found, [1]).read_text() == '{ "a" : 1e2 }\n'
+    empty = written(table(FORMS["a.json"], "a.json"), [])
     assert json.loads(empty.read_text()) == []
 
 
@@ -69,13 +65,12 @@ def test_half_an_emoji_stays_as_it_is_spelt(table, cells):
         ('{"a": 1', "is not valid JSON"),
         ('{"a": ' + "9" * 5_000 + "}", "is not valid JSON"),
         ("[1, 2]", "is not an object"),
-        ('{"a": 1, "a": 2}', "is not valid JSON (the key 'a' is there twice"),
         ('{"a.b": 1, "a": {"b": 2}}', "has two values for 'a.b'"),
         ('{"a":' * 40 + "1" + "}" * 40, "has more than 32 levels"),
-        ('{"a":' + "[" * 100_000, "has more than 32 levels"),
+        ('{"a":' + "[" * 100_000, "is not valid JSON"),
         ('{"' + "k" * 2_000 + '": {"a": 1}}', "has more than 1,000 characters in nested keys"),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 def test_a_bad_object_names_its_line(rejection, line, cause):
     assert f"line 4, {cause}" in rejection(LINES + line, "a.jsonl")

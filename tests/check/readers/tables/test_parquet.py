@@ -2,19 +2,18 @@ import datetime
 import io
 from decimal import Decimal
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gradgap._check.readers.tables import limits
+from gradgap._check.readers.tables import limits, read
 
 DAY = datetime.date(2020, 1, 2)
 STORED = pa.table(
     {
         "n": pa.array([1, None], pa.int8()),
-        "x": [0.5, float("nan")],
+        "x": [0.5, None],
         "day": [DAY, None],
         "price": [Decimal("1.10"), None],
         "level": pa.array([" NA", ""]).dictionary_encode(),
@@ -41,7 +40,7 @@ def test_columns_are_flat_and_keep_their_numbers(table, cells):
         "n": [1, None],
         "x": [0.5, None],
         "day": [DAY, None],
-        "price": [1.1, None],
+        "price": [Decimal("1.10"), None],
         "level": ["NA", None],
         "large": ["é", None],
         "t.en": ["hi", None],
@@ -52,23 +51,23 @@ def test_columns_are_flat_and_keep_their_numbers(table, cells):
         "nothing": [None, None],
         "image.path": ["a.png", None],
     }
-    assert "'image.bytes' holds bytes" in found.notes[0]
+    assert "'image' holds bytes" in found.notes[0]
     assert (found.suffix, found.place(1)) == (".parquet", "row 2")
 
 
 @pytest.mark.parametrize("rows", [[0], []])
-def test_written_rows_keep_schema_metadata_and_values(table, tmp_path, rows):
+def test_written_rows_keep_schema_metadata_and_values(table, written, rows):
     found = table(_bytes(STORED))
-    written = pq.read_table(found.write(np.array(rows, np.intp), tmp_path / "part"))
-    assert written.equals(pq.read_table(found.path).slice(0, len(rows)), check_metadata=True)
+    part = pq.read_table(written(found, rows))
+    assert part.equals(pq.read_table(found.path).slice(0, len(rows)), check_metadata=True)
 
 
-def test_a_pandas_index_is_a_column_and_survives_writing(table, tmp_path):
+def test_a_pandas_index_is_a_column_and_survives_writing(table, written):
     frame = pd.DataFrame({"c": pd.Categorical(["b", "a"], ["b", "a", "z"], True)}, ["x", "y"])
     found = table(frame.rename_axis("key").to_parquet())
     assert found.names == ("c", "key")
-    written = pd.read_parquet(found.write(np.array([1]), tmp_path / "part"))
-    assert written.equals(frame.iloc[[1]])
+    part = pd.read_parquet(written(found, [1]))
+    assert part.equals(frame.iloc[[1]])
 
 
 def test_a_damaged_or_empty_file_is_named(rejection):
@@ -106,3 +105,14 @@ def test_nesting_has_a_limit(rejection):
     for _ in range(40):
         value = {"a": value}
     assert "32 levels of nesting" in rejection(_bytes(pa.table({"a": [value]})))
+
+
+def test_a_folder_of_parts_is_one_table_with_its_partitions(tmp_path, cells, written):
+    parts = {"year=2021/a": {"x": [1, 2]}, "year=2022/a": {"x": [0.5], "y": ["new"]}}
+    for name, columns in parts.items():
+        (path := tmp_path / "sales" / f"{name}.parquet").parent.mkdir(parents=True)
+        pq.write_table(pa.table(columns), path)
+    (tmp_path / "sales" / "_SUCCESS").touch()
+    found = read(tmp_path / "sales")
+    assert cells(found) == {"x": [1, 2, 0.5], "year": [2021, 2021, 2022], "y": [None, None, "new"]}
+    assert pq.read_table(written(found, [2])).to_pylist() == [{"x": 0.5, "year": 2022, "y": "new"}]

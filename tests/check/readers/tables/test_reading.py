@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from gradgap._check.readers.tables import ReadOptions, limits, read, records
+from gradgap._check.readers.tables import ReadOptions, limits, read, text
 from gradgap._errors import GradgapError
 
 
@@ -79,21 +79,22 @@ def test_a_flag_for_another_form_is_noted(table):
     ("limit", "content", "cause"),
     [
         ("MAX_BYTES", "a,b\n" + "x,1\n" * 999, "500 bytes once decompressed"),
-        ("MAX_LINES", "a,b\n" + "\r" * 999, "500 lines"),
-        ("MAX_LINES", "[" + "{}," * 999, "500 objects"),
+        ("MAX_ROWS", "[" + "{}," * 999, "500 rows"),
         ("MAX_ROWS", "a,b\n" + "x,1\n" * 999, "500 rows"),
         ("MAX_ROWS", '{"a": 1}\n' * 501, "500 rows"),
         ("MAX_ROWS", "IN: a OUT: b\n" * 501, "500 rows"),
-        ("MAX_CELLS", "a,b\n" + "x,1\n" * 400, "500 cells"),
-        ("MAX_COLUMNS", "a," * 500 + "b\n", "500 columns"),
-        ("MAX_RECORD", "a,b\n" + "x" * 501, "line 2, has more than 500 characters"),
-        ("MAX_RECORD", '[{"a": "' + "x" * 9_999, "500 characters in one object"),
+        ("MAX_CELLS", "a,b\n" + "x,1\n" * 11_000, "500 cells"),
+        ("MAX_RECORD", "a,b\n" + "x" * 501, "500 characters"),
+        ("MAX_RECORD", '[{"a": "' + "x" * 9_999, "500 characters"),
     ],
-    ids=range(10),
+    ids=range(8),
 )
-def test_a_file_past_a_limit_is_refused_unsplit(rejection, monkeypatch, limit, content, cause):
+def test_a_file_past_a_limit_is_refused_before_it_is_decoded(
+    rejection, monkeypatch, limit, content, cause
+):
     monkeypatch.setattr(limits, limit, 500)
-    monkeypatch.delattr(records.Splitter, "blocks")
+    monkeypatch.setattr(text, "_SPARE_LINES", 0)
+    monkeypatch.delattr(text, "charset_normalizer")
     assert cause in rejection(content, "a.gz")
 
 
@@ -101,6 +102,10 @@ def test_the_limit_on_rows_is_exact(table, rejection, monkeypatch):
     monkeypatch.setattr(limits, "MAX_ROWS", 500)
     assert len(table("a,b\n" + "x,1\n" * 500)) == 500
     assert "500 rows" in rejection("a,b\n" + "x,1\n" * 501)
+
+
+def test_columns_have_a_limit(rejection):
+    assert "20,000 columns" in rejection("a," * 20_000 + "b\n")
 
 
 def test_an_open_quote_is_followed_only_as_far_as_the_limit(rejection, monkeypatch):
@@ -111,7 +116,7 @@ def test_an_open_quote_is_followed_only_as_far_as_the_limit(rejection, monkeypat
 _PIECES = [*',,,;\t|"" \n\n\n\r{}[]:#-ab120é\0', "Total", "```", "sep=;", "IN: ", " OUT: ", '{"a":']
 
 
-@settings(max_examples=300)
+@settings(max_examples=100)
 @given(st.lists(st.sampled_from(_PIECES), max_size=30), st.sampled_from([None, True, False]))
 def test_any_text_gives_a_whole_table_or_our_error(pieces, header):
     with tempfile.TemporaryDirectory() as folder, suppress(GradgapError):

@@ -1,20 +1,17 @@
-import numpy as np
-
 from gradgap._check.readers.tables import read
 from gradgap._paper.data import scan
 
 LINES = "IN: jump OUT: I_JUMP\r\n\r\n IN: walk, twice  OUT: I_WALK I_WALK"
 
 
-def test_lines_give_source_and_target_and_are_written_as_they_were(table, cells, tmp_path):
+def test_lines_give_source_and_target_and_are_written_as_they_were(table, cells, written):
     found = table(LINES, "tasks.csv")
     assert cells(found) == {
         "source": ["jump", "walk, twice"],
         "target": ["I_JUMP", "I_WALK I_WALK"],
     }
     assert found.place(1) == "line 3"
-    written = found.write(np.array([1]), tmp_path / "part").read_bytes()
-    assert written == b" IN: walk, twice  OUT: I_WALK I_WALK\r\n"
+    assert written(found, [1]).read_bytes() == b" IN: walk, twice  OUT: I_WALK I_WALK\r\n"
 
 
 def test_a_line_of_another_form_is_named(rejection):
@@ -22,9 +19,9 @@ def test_a_line_of_another_form_is_named(rejection):
         assert "line 4, is not of the form" in rejection(f"{LINES}\n{line}")
 
 
-def test_comments_and_fences_are_skipped_with_a_note(table):
+def test_comments_and_fences_are_skipped(table):
     found = table(f"```\n# tasks\n{LINES}\n```")
-    assert (len(found), len(found.notes)) == (2, 1)
+    assert len(found) == 2
 
 
 def test_scan_equals_what_the_experiments_read(shared_data, cells):

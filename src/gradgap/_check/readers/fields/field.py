@@ -143,7 +143,7 @@ class Field:
         if strays.any():
             problem = "is not a date" if self.holds == "dates" else "is not a number"
             if (strays <= self.is_number).all():
-                problem = "has another decimal mark than the column is read with (see --decimal)"
+                problem = "has another decimal mark than the column, or than --decimal"
             raise GradgapError(
                 f"{self._cell(strays)}, which {problem} ({counted(self.rows(strays), 'such cell')})"
                 f". Correct it, or count it as missing with --missing. {_IGNORE}"
@@ -189,6 +189,8 @@ class Field:
                 f"{self._cell(is_open)}, and its day and month cannot be told apart. "
                 f"Write the dates like 2024-01-31. {_IGNORE}"
             )
+        if matches(self.texts, r"^\d\d?[-/.]\d\d?[-/.]\d\d\b").any():
+            self._note("dates are read with the year last, between 1969 and 2068.")
         return self.days
 
     def _checked_floats(self) -> Floats:

@@ -51,7 +51,7 @@ def kind_of(field: Field) -> Kind:
         return Kind("empty")
     different = len(values)
     all_numbers = field.holds == "numbers" and bool(field.is_number[field.is_present].all())
-    if all_numbers and different == len(field.parts):  # each file may spell the one number anew
+    if all_numbers and different == 2:  # such as 1 and 1.0
         different = len(np.unique(field.floats[field.is_present]))
     # One value in some rows and none in the others still tells the rows apart.
     if different == 1 and rows == len(field.codes):

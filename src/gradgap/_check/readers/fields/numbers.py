@@ -116,9 +116,9 @@ def _decimal_mark(
     # Semicolons are what a spreadsheet writes where the comma is decimal.
     if separator == ";":
         return "," if has_comma else None
-    if not has_comma or unit.endswith(("$", "£", "¥", "₹")):
-        return "."
-    return None
+    if has_comma:
+        return "." if unit.endswith(("$", "£", "¥", "₹")) else None
+    return "." if separator == "," or not hundreds else None
 
 
 def _join(*parts: pa.Array) -> pa.Array:

@@ -4,6 +4,7 @@ import json
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
 import pyarrow as pa
@@ -46,6 +47,8 @@ def spell(value: object) -> str | None:
         return spell(json.dumps(value, ensure_ascii=False, default=str))
     if value is None or value != value:
         return None
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
     if isinstance(value, bool | float):
         return str(value).lower().removesuffix(".0")
     return str(value)

@@ -90,7 +90,7 @@ def _read(text: Text, options: ReadOptions) -> Table:
         numbers=grid.numbers[found.rows],
         write=write,
         suffix=text.suffix(f".{kind.lower()}"),
-        separator=separator,
+        separator=None if separator == _ONE_COLUMN else separator,
         notes=(*notes, *found.notes),
         has_names=bool(found.header_rows),
     )

@@ -3,6 +3,7 @@
 import re
 import warnings
 import zipfile
+import zlib
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
@@ -24,6 +25,7 @@ _BARE_FORMULA = re.compile(
     rb'<c r="(\w+)"(?![^>]*t="str")[^>]*+><f[^<]*+</f>(?:<v ?/>|<v></v>)?</c>'
 )
 _FIX = "Save the data as CSV or Parquet."
+_DAMAGE = (CalamineError, zipfile.BadZipFile, zlib.error, ValueError, OverflowError, OSError)
 
 Merged = dict[tuple[int, int], int]
 """For the row and column of a cell below the top of a merged range, the top's row. All from 0."""
@@ -36,7 +38,7 @@ def read(path: Path, options: ReadOptions) -> Table:
             title, notes = _choose_sheet(path, book, options.sheet)
             sheet = book.get_sheet_by_name(title)
             values = sheet.to_python(skip_empty_area=False)
-    except (CalamineError, zipfile.BadZipFile, ValueError, OverflowError, OSError) as error:
+    except _DAMAGE as error:
         raise streams.damaged(path, f"cannot be read as a workbook ({describe(error)})") from None
     if cell := bare_formulas.get(book.sheet_names.index(title) + 1):
         raise GradgapError(

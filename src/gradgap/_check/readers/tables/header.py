@@ -5,6 +5,8 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
+import numpy as np
+
 from gradgap._check.readers.tables import cells
 from gradgap._check.readers.tables.grid import Grid, Row
 from gradgap._check.readers.tables.table import ReadOptions
@@ -142,12 +144,19 @@ def find(grid: Grid, sample: Sample, options: ReadOptions) -> Header:
             "these are their names, pass --header, and if the names are elsewhere, --header-row."
         )
 
-    def rank(index: int) -> tuple[int, bool]:
-        row = rows[index]
-        is_names = any(sample.over_numbers(row))
-        return is_names * sum(map(bool, row[-sample.width + 1 :])), len(row) >= len(sample.used)
+    best = max(above_data, key=lambda index: _rank(grid, sample, index), default=wide[0])
+    return _header_at(grid, sample, best)
 
-    return _header_at(grid, sample, max(above_data, key=rank, default=wide[0]))
+
+def _rank(grid: Grid, sample: Sample, index: int) -> tuple[int, bool, bool, bool]:
+    """Rank a row as the header, against titles and export details that are just as wide."""
+    row = sample.rows[index]
+    is_above_numbers = any(sample.over_numbers(row))
+    names = sum(map(bool, row[1 - sample.width :]))  # an index has no name
+    is_detail = row[0].startswith("#") or row[0].endswith(":")
+    steps = np.diff(grid.numbers[max(index - 1, 0) : index + 2])
+    is_set_off = is_above_numbers and len(steps) == 2 and steps[0] > steps[1]
+    return is_above_numbers * names, len(row) >= len(sample.used), not is_detail, bool(is_set_off)
 
 
 def _is_comment(row: Row, width: int) -> bool:
@@ -158,18 +167,25 @@ def _is_comment(row: Row, width: int) -> bool:
 
 def _are_labels(numbers: Row) -> bool:
     """Whether these numbers name their columns: pandas' 0, 1, 2, or years in even steps."""
-    if len(numbers) < 3 or not all(cell.isdecimal() and len(cell) < 5 for cell in numbers):
+    if len(numbers) < 2 or not all(cell.isdecimal() and len(cell) < 5 for cell in numbers):
         return False
     steps = {int(after) - int(before) for before, after in pairwise(numbers)}
+    is_year = 1800 <= int(numbers[0]) <= 2100
     if numbers[0] == "0":
-        return steps == {1}
-    return len(steps) == 1 and min(steps) > 0 and (int(numbers[0]) >= 1800 or len(numbers) > 4)
+        return steps == {1} and len(numbers) > 2
+    return (
+        len(steps) == 1 and min(steps) > 0 and (len(numbers) > 4 or (is_year and min(steps) == 1))
+    )
 
 
 def _header_at(grid: Grid, sample: Sample, index: int) -> Header:
     names = grid.row(index)
-    if len(names) == sample.width - 1 and len(names) in sample.used:
-        return Header(["", *names], range(index, index + 1))  # R gives row names no header cell
+    below = [row for row in sample.rows[index + 1 :] if len(row) == sample.width]
+    is_short = len(names) == sample.width - 1 and 2 * sum(bool(row[-1]) for row in below) > len(
+        below
+    )
+    if is_short and len({row[0] for row in below}) == len(below):  # as R writes row names
+        return Header(["", *names], range(index, index + 1))
     if index + 2 >= len(sample.rows) or not sample.is_units(index + 1):
         return Header(names, range(index, index + 1))
     # The second row is part of a name only where the first does not tell the columns apart.

@@ -145,7 +145,7 @@ def _check_widths(grid: Grid, rows: Indices, names: Row, texts: list[pa.Array], 
     if is_ragged.any():
         first = is_ragged.argmax()
         raise GradgapError(
-            f"{grid.path}, {grid.quote(rows[first])}, has {counted(widths[first], 'cell')}, but "
-            f"the table has {counted(len(names), 'column')}. Complete or delete the {grid.unit}, "
-            "quote a cell that holds the separator, or name the right --separator or --header-row."
+            f"{grid.path}, {grid.quote(rows[first])}, has {counted(int(widths[first]), 'cell')}, "
+            f"but the table has {counted(len(names), 'column')}. Complete or delete it, quote a "
+            "cell that holds the separator, or name the right --separator or --header-row."
         )

@@ -49,7 +49,7 @@ def read(path: Path, options: ReadOptions = ReadOptions()) -> Table:  # noqa: B0
     is_array = bool(is_json and is_json["array"])
     content = text.read(path, options.encoding, is_json_array=is_array)
     foreign.check_text(path, content.content[:_START])
-    if is_json:
+    if is_json or (path.suffix.lower() in (".jsonl", ".ndjson") and not plain[:1].isalpha()):
         return _noting(json_rows.read(content, options, is_array=is_array), options, "encoding")
     if options.separator is None and scan_lines.START.match(plain):
         return _noting(scan_lines.read(content, options), options, "encoding")

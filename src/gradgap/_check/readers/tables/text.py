@@ -88,7 +88,7 @@ def read(path: Path, encoding: str | None, *, is_json_array: bool) -> Text:
     # With no chunk to score, the first encoding in which every byte is valid wins. The scores
     # are made for prose: in tables, they take "€5" in UTF-8 for mojibake and "España" for Polish.
     match = charset_normalizer.from_bytes(
-        raw, chunk_size=0, cp_isolation=candidates, preemptive_behaviour=False
+        raw, steps=1, chunk_size=0, cp_isolation=candidates, preemptive_behaviour=False
     ).best()
     if match is None:
         tried = encoding or "UTF-8, UTF-16 or Windows-1252"

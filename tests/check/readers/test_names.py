@@ -1,7 +1,7 @@
 import pytest
 
 from gradgap import GradgapError
-from gradgap._check.readers.fields import match
+from gradgap._check.readers.names import match
 
 SPECIES = ["Adelie Penguin (Pygoscelis adeliae)", "Gentoo penguin (Pygoscelis papua)"]
 
