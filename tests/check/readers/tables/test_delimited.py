@@ -44,6 +44,7 @@ NOTED = {
     "source line": CLEAN + "Bird Office\n",
     "padded source line": CLEAN + "Source: Bird Office,,\n",
     "source lines after a gap": CLEAN + "\nBird Office, Yearbook, May\n* rounded\n",
+    "a source with a year": CLEAN + "\nBird Office, 2020\n",
     "totals and a source": CLEAN + "Total,,7\n\nSource: Bird Office\n",
     "title with commas above semicolons": "Birds, Oslo, 2020\n" + CLEAN.replace(",", ";"),
     "quoted title": '"Birds, Oslo",,\n' + CLEAN,
@@ -176,7 +177,7 @@ def test_sentences_of_equal_length_are_one_column(table):
 
 
 def test_a_last_row_that_lacks_values_is_no_source_line(table):
-    assert len(table(CLEAN + "Di,,\n")) == len(table(CLEAN + "\nDi,Rome,NA\n")) == 4
+    assert len(table(CLEAN + "Di Lee,,\n")) == len(table(CLEAN + "\nDi,Rome,NA\n")) == 4
 
 
 def _written(rows, **dialect):

@@ -34,6 +34,7 @@ def test_a_first_row_of_data_is_not_taken_for_a_header(rejection, table, content
         "id,400,405,410\n1,5,6,7\n2,8,9,3\n",
         "How did you like it?,What would you change?\nI liked it a lot,Nothing at all really\n",
         "colour,shape\nred,round\nblue,square\n",
+        "question,answer\nwhat question is it,an answer it is\nis it so,it is so\n",
         "source,target\n" + PAIRS.replace("\t", ","),
         "input text,output text\nthe cat sat down,le chat est assis\nwe ran home,nous courions\n",
     ],

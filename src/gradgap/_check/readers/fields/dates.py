@@ -33,7 +33,9 @@ _RESPELLINGS = [
 
 def read(texts: pa.Array) -> tuple[Floats, Floats]:
     """Return each text's days, or NaN, in both readings of 01/02/2024: day first, month first."""
-    texts = pc.if_else(matches(texts, r"^.{0,30}\d\d.{0,40}$"), texts, None)
+    texts = pc.if_else(matches(texts, r"^[\w ,./:+年月日년월일-]{6,50}$"), texts, None)
+    if not matches(texts, r"\d\d").any():
+        return np.full(len(texts), np.nan), np.full(len(texts), np.nan)
     for pattern, replacement in _RESPELLINGS:
         texts = pc.replace_substring_regex(texts, pattern, replacement)
     day_first = pc.replace_substring_regex(

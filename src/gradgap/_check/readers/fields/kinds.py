@@ -71,7 +71,7 @@ def kind_of(field: Field) -> Kind:
             return Kind("category")
         return Kind("id", "by its name", all_numbers=all_numbers)
     # Measurements have no leading zeros, and fewer digits than a float can hold.
-    is_codes = matches(values, r"^(?:0\d{2,}|\+\d{9,}|\d{16,})$").any() and not has_fractions
+    is_codes = matches(values, r"^(?:0\d+|\+\d{9,}|\d{16,})$").any() and not has_fractions
     if field.holds == "words" or is_codes:
         return _kind_of_words(values, rows)
     if not has_fractions and not field.units and _counts_rows(field, name):

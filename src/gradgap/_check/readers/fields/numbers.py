@@ -15,7 +15,7 @@ _CURRENCY = r"[A-Z]{0,2}\$|[€£¥￥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CNY|I
 # Any word after a space is a unit. Without the space, 3D, 4WD and 2nd are no measurements.
 _UNIT = (
     rf" ?(?:{_CURRENCY}|[%‰℃円元]|°[CF]?|[kcmµμn]?m[²³]?|[kmµμ]?g|[mµμ][lLs]|s|min|h|lbs?"
-    r"|oz|ft|[kMGT]B|[kMG]?Hz|kWh?|km/h|mph|px)| \pL[\pL/.]{0,11}"
+    r"|oz|ft|[kMGT]B|[kMG]?Hz|kWh?|km/h|mph|px)| [a-zA-Zµ-\x{ffff}][a-zA-Z/.µ-\x{ffff}]{0,11}"
 )
 _EXPONENT = r"(?:[eE][-+]?\d{1,3})?"
 _NUMERAL = (
@@ -30,6 +30,7 @@ _ASCII = str.maketrans("−–’\xa0\u2009\u202f", "--'   ") | {
     wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)
 }
 _FEW = 3
+_LONGEST = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,11 +58,15 @@ def read(texts: pa.Array, mark: str | None, separator: str | None) -> Numbers:
     """Read the different texts of one column. ``mark`` is its decimal mark, if that is known."""
     is_plain = matches(texts, rf"^-?\d{{1,40}}(?:\.\d+)?{_EXPONENT}$")
     if is_plain.sum() == len(texts) - texts.null_count:
-        has_three_decimals = matches(texts, r"^-?[1-9]\d{0,2}\.\d{3}$").any()
-        if mark == "." or (mark is None and not has_three_decimals):
+        has_point = matches(texts, r"\.")
+        is_open = has_point.any() and matches(texts, r"^-?[1-9]\d{0,2}\.\d{3}$")[has_point].all()
+        if mark == "." or (mark is None and not is_open):
             return Numbers(texts, _floats(texts), is_plain)
 
-    texts = pc.if_else(matches(texts, r"^\D{0,8}\pN.{0,99}$"), texts, None)
+    is_short = np.asarray(pc.binary_length(texts).fill_null(0)) <= _LONGEST
+    texts = pc.if_else(is_short & matches(texts, r"^\D{0,8}[\d０-９]"), texts, None)
+    if texts.null_count == len(texts):
+        return Numbers(texts, _floats(texts), is_plain)
     if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
         texts = pa.array([text and text.translate(_ASCII) for text in texts.tolist()], texts.type)
     sign, before, late_sign, digits, minus, after = pc.extract_regex(texts, _NUMERAL).flatten()

@@ -44,8 +44,9 @@ class Grid:
             numbers += [number for number, _ in batch]
             lengths += [len(row) for _, row in batch]
             limits.check_size(path, 1, max(lengths[-_BATCH_ROWS:]))
-            chunks.append(pa.array(chain.from_iterable(row for _, row in batch), cells.TEXT))
-        flat = cells.clean(pa.chunked_array(chunks, cells.TEXT).combine_chunks())
+            chunk = pa.array(chain.from_iterable(row for _, row in batch), cells.TEXT)
+            chunks.append(cells.clean(chunk))
+        flat = pa.chunked_array(chunks, cells.TEXT).combine_chunks()
         if flat.null_count == len(flat):
             raise GradgapError(f"{path} holds no rows. Export the data again.")
         widths = np.array(lengths)

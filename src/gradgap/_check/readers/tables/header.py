@@ -16,6 +16,7 @@ _NUMBER = re.compile(r"[-+−(]?[$€£]?[.,]?\d[\d\s.,:/'’+TZ-]*(?:[eE][-+]?\
 """A number, a date or a time, roughly."""
 _GAP = re.compile(r"(?i)|na|n/a|nan|null|none|missing|unknown|-?inf|[?.]|[-–—]+|#.*[!?]|#n/a")
 _NO_NAME = re.compile(r"|:?[-–—]+:?|\[.*\]|\(.*\)")
+_PAIR_NAMES = {"source", "target", "input", "output", "question", "answer", "text", "sentence"}
 _MAX_TITLES = 100
 _SAMPLE_ROWS = 1_000
 _SAMPLE_CELLS = 50_000
@@ -80,7 +81,11 @@ class Sample:
         row = self.rows[index]
         if len(row) < 2 or {0, 1} & set(self.numeric) or self.over_numbers(row)[1]:
             return False
+        if _PAIR_NAMES.intersection(" ".join(row[:2]).lower().split()) and len(row[0].split()) < 3:
+            return False
         for position, cell in enumerate(row[:2]):
+            if position == 0 and len(cell.split()) == 1 and len(row[1].split()) > 9:
+                continue  # COGS pairs a few single words with their logical forms
             below = self._below(index, position)
             tokens = " ".join(below).split()
             if len(tokens) <= 1.5 * len(below) or 2 * len(set(self._below(index, 0))) < len(below):
@@ -88,10 +93,7 @@ class Sample:
             own = cell.split()
             known = set(tokens)
             is_sentence = cell.endswith((".", "!")) or (len(own) > 3 and not cell.endswith("?"))
-            # In a large vocabulary, a name such as "question" is a known token too.
-            is_known = known.issuperset(own) and (
-                len(known) <= 100 or len(" ".join(row).split()) > 4
-            )
+            is_known = known.issuperset(own) and (len(known) <= 100 or len(own) > 2)
             if not is_sentence and not is_known:
                 return False
         return True
@@ -174,7 +176,7 @@ def _are_labels(numbers: Row) -> bool:
     if numbers[0] == "0":
         return steps == {1} and len(numbers) > 2
     return (
-        len(steps) == 1 and min(steps) > 0 and (len(numbers) > 4 or (is_year and min(steps) == 1))
+        len(steps) == 1 and 0 not in steps and (len(numbers) > 4 or (is_year and steps <= {-1, 1}))
     )
 
 

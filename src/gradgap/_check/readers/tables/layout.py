@@ -16,6 +16,7 @@ from gradgap._check.readers.tables.table import Column, Indices, ReadOptions
 from gradgap._errors import GradgapError, counted
 
 _TOTAL = re.compile(r"(?i)(?:(?:grand )?totals?|sum|summe|gesamt|totale|totaal):?")
+_PROSE = re.compile(r": |^[*©]|( \S+){3}")
 _MAX_FOOTER = 50
 
 
@@ -98,13 +99,12 @@ def _footer_start(grid: Grid, sample: Sample, first: int) -> int:
         row = grid.row(index)
         numbers, words = sample.over_numbers(row)
         is_narrow = len(row) < len(sample.used)
-        is_remark = is_narrow or not sample.is_wide(row) or len(words) == len(sample.numeric) > 0
-        if numbers or not is_remark:
+        if not (is_narrow or words or not (numbers or sample.is_wide(row))):
             break
-        is_lone = grid.filled[index] == 1
-        is_prose = len(sample.used) > 2 and " " in row[sample.used[0] if not is_narrow else 0]
         follows_gap = grid.numbers[index] - grid.numbers[index - 1] > 1
-        if (follows_gap and (sample.numeric or is_narrow)) or (is_lone and (is_narrow or is_prose)):
+        is_prose = len(sample.used) > 2 and _PROSE.search("".join(row))
+        is_lone = grid.filled[index] == 1 and not numbers and (is_narrow or is_prose)
+        if is_lone or (follows_gap and (sample.numeric or is_narrow)):
             start = index
     return start
 
