@@ -103,7 +103,8 @@ def _digest(path: Path) -> bytes:
 def _hashed(ids: Ids, seed: int) -> _Hashes:
     """Give each value 64 random bits, so that a sum over columns stands for their combination."""
     rng = np.random.default_rng(seed)
-    return rng.integers(2**64, size=ids.max() + 2, dtype=np.uint64)[ids]
+    bits: _Hashes = rng.integers(2**64, size=ids.max() + 2, dtype=np.uint64)
+    return bits[ids]
 
 
 def _sum(columns: list[_Hashes]) -> _Hashes:

@@ -241,7 +241,8 @@ def _split_as_given(
         # This rule leaves out one side of each cluster that has rows on both.
         sides = splits.named([is_held_out], {0: True}, clusters=clusters, seed=seed)
         kept = np.setdiff1d(kept, sides.left_out)
-        notes = sides.notes[: len(kept) < len(rows)]
+        if len(sides.left_out):
+            notes = sides.notes[:1]  # the others are about our made-up factor
     data, settings = _data_to_split(user_data, task, rows[kept])
     split = splits.given(data, is_held_out[kept], clusters=clusters[kept], seed=seed, **settings)
 

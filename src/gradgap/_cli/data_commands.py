@@ -58,7 +58,7 @@ ColumnsOption = Annotated[
 Separator = Annotated[str | None, option("MARK", "Between cells, if it is not detected.")]
 Encoding = Annotated[str | None, option("NAME", "If not UTF-8, UTF-16 or Windows-1252.")]
 Sheet = Annotated[str | None, option("NAME", "Of an Excel file.")]
-Decimal = Annotated[str | None, option(".|,", "The decimal mark, if it is not detected.")]
+Decimal = Annotated[str | None, option(".|,", "The decimal mark, where a column leaves it open.")]
 Missing = Annotated[
     str | None, option("A,B", "Exactly these spellings mean a missing value; '' for none.")
 ]

@@ -104,7 +104,7 @@ def test_stored_numbers_among_text_keep_their_point(table):
 
 
 def test_each_file_has_its_own_mark(fields):
-    read = fields(["1,5", "3"], ["1.5", "3.0"])
+    read = fields(["1,5", "3"], ["1.5", "3.0"], decimal=",")
     assert read.numbers("x").tolist() == [1.5, 3, 1.5, 3]
     assert read.levels("x").codes.tolist() == [0, 1, 0, 1]
 

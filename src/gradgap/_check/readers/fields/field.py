@@ -49,10 +49,14 @@ class Field:
         self.texts = pa.concat_arrays([part.texts for part in parts])
         offsets = np.cumsum([0, *(len(part.texts) for part in parts)])
         pairs = zip(parts, offsets, strict=False)
-        self.codes = np.concatenate([np.where(p.codes < 0, -1, p.codes + at) for p, at in pairs])
+        self.codes: NDArray[np.intp] = np.concatenate(
+            [np.where(p.codes < 0, -1, p.codes + at) for p, at in pairs]
+        )
         self._counts = np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:]
-        self._is_marker = np.concatenate([part.is_marker for part in parts])
-        self._is_value = ~np.concatenate([part.is_missing for part in parts]) & ~self._is_marker
+        self._is_marker: Mask = np.concatenate([part.is_marker for part in parts])
+        self._is_value: Mask = (
+            ~np.concatenate([part.is_missing for part in parts]) & ~self._is_marker
+        )
         self.is_number = np.concatenate([part.numbers.is_number for part in parts]) & self._is_value
         self.floats = np.concatenate([part.numbers.values for part in parts])
         self.units = list(dict.fromkeys(part.numbers.unit for part in parts if part.numbers.unit))
@@ -143,7 +147,7 @@ class Field:
         if strays.any():
             problem = "is not a date" if self.holds == "dates" else "is not a number"
             if (strays <= self.is_number).all():
-                problem = "has another decimal mark than the column, or than --decimal"
+                problem = "has another decimal mark than the rest of the column"
             raise GradgapError(
                 f"{self._cell(strays)}, which {problem} ({counted(self.rows(strays), 'such cell')})"
                 f". Correct it, or count it as missing with --missing. {_IGNORE}"

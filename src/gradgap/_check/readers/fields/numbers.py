@@ -1,6 +1,7 @@
 """Reading text as numbers: with a decimal point or comma, thousands marks, and one unit."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,43 +55,29 @@ def matches(texts: pa.Array, pattern: str) -> Mask:
     return np.asarray(pc.match_substring_regex(texts, pattern).fill_null(False))
 
 
-def read(texts: pa.Array, mark: str | None, separator: str | None) -> Numbers:
-    """Read the different texts of one column. ``mark`` is its decimal mark, if that is known."""
+def read(
+    texts: pa.Array, decimal: str | None, separator: str | None, *, is_stored: bool
+) -> Numbers:
+    """Read the different texts of one column.
+
+    ``decimal`` is the mark to take if the texts leave it open. Stored numbers have a point.
+    """
     is_plain = matches(texts, rf"^-?\d{{1,40}}(?:\.\d+)?{_EXPONENT}$")
     if is_plain.sum() == len(texts) - texts.null_count:
         has_point = matches(texts, r"\.")
         is_open = has_point.any() and matches(texts, r"^-?[1-9]\d{0,2}\.\d{3}$")[has_point].all()
-        if mark == "." or (mark is None and not is_open):
+        if is_stored or not is_open:
             return Numbers(texts, _floats(texts), is_plain)
 
     is_short = np.asarray(pc.binary_length(texts).fill_null(0)) <= _LONGEST
     texts = pc.if_else(is_short & matches(texts, r"^\D{0,8}[\d０-９]"), texts, None)
     if texts.null_count == len(texts):
         return Numbers(texts, _floats(texts), is_plain)
-    if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
-        texts = pa.array([text and text.translate(_ASCII) for text in texts.tolist()], texts.type)
-    sign, before, late_sign, digits, minus, after = pc.extract_regex(texts, _NUMERAL).flatten()
-    signs = _join(sign, late_sign, minus)
-    is_number = matches(signs, "^.?$") & (matches(signs, r"\(") == matches(texts, r"\)$"))
-    if matches(signs, r"\(")[is_number].all():
-        is_number[:] = False  # labels such as (1) and (2)
-
-    # "1 year" and "2 years" have one unit.
-    units = pc.replace_substring_regex(pc.utf8_ltrim(_join(before, after), " "), "(..)s$", r"\1")
-    counts = units.filter(is_number).value_counts().tolist()
-    counts = [each for each in counts if re.fullmatch(_CURRENCY, each["values"])] or counts
-    unit = max(counts, key=lambda each: each["counts"], default={"values": ""})["values"]
-    # A bare 900 among 12 k and 15 k is on another scale. A bare 0, or a price, is not.
-    has_unit = np.asarray(pc.equal(units, unit).fill_null(False)) | matches(texts, "^0$")
-    if re.fullmatch(_CURRENCY, unit):
-        has_unit |= matches(units, "^$")
-    is_number &= has_unit
-
+    signs, digits, unit, is_number = _take_apart(texts)
     fits = {each: matches(digits, _WITH_MARK[each]) & is_number for each in ".,"}
     is_number = fits["."] | fits[","]
     doubt = None
-    if mark is None:
-        mark = _decimal_mark(digits, fits, unit, separator)
+    mark = "." if is_stored else _decimal_mark(digits, fits, unit, decimal, separator)
     if mark is None:
         mark = "."
         doubt = texts.filter(is_number & matches(digits, "[.,]"))[0].as_py()
@@ -102,8 +89,31 @@ def read(texts: pa.Array, mark: str | None, separator: str | None) -> Numbers:
     return Numbers(digits, _floats(digits), is_number, unit, mark, has_thousands, doubt)
 
 
+def _take_apart(texts: pa.Array) -> tuple[pa.Array, pa.Array, str, Mask]:
+    """Return each text's sign and digits, the column's unit, and which texts have that form."""
+    if not pc.all(pc.string_is_ascii(texts)).as_py():
+        texts = pa.array([text and text.translate(_ASCII) for text in texts.tolist()], texts.type)
+    sign, before, late_sign, digits, minus, after = pc.extract_regex(texts, _NUMERAL).flatten()
+    signs = _join(sign, late_sign, minus)
+    has_bracket = matches(signs, r"\(")
+    is_number = matches(signs, "^.?$") & (has_bracket == matches(texts, r"\)$"))
+    if has_bracket[is_number].all():
+        is_number[:] = False  # labels such as (1) and (2)
+
+    units = pc.utf8_ltrim(_join(before, after), " ")
+    units = pc.replace_substring_regex(units, "(..)s$", r"\1")  # 1 year, 2 years
+    counts = Counter(units.filter(is_number).tolist())
+    currencies = [unit for unit in counts if re.fullmatch(_CURRENCY, unit)]
+    unit = max(currencies or counts, key=counts.__getitem__, default="")
+    # A bare 900 among 12 k and 15 k is on another scale. A bare 0, or a price, is not.
+    has_unit = np.asarray(pc.equal(units, unit).fill_null(False)) | matches(texts, "^0$")
+    if currencies:
+        has_unit |= matches(units, "^$")
+    return signs, digits, unit, is_number & has_unit
+
+
 def _decimal_mark(
-    digits: pa.Array, fits: dict[str, Mask], unit: str, separator: str | None
+    digits: pa.Array, fits: dict[str, Mask], unit: str, decimal: str | None, separator: str | None
 ) -> str | None:
     """Return the mark that the column's own cells need, or ``None`` if they leave it open."""
     points = (fits["."] & ~fits[","]).sum()
@@ -114,6 +124,8 @@ def _decimal_mark(
     marked = digits.filter(fits["."] & matches(digits, "[.,]"))
     if not len(marked):
         return "."
+    if decimal is not None:
+        return decimal
     has_comma = matches(marked, ",").any()
     hundreds = (fits["."] & matches(digits, r"^\d{3}$")).sum()
     if min(hundreds, len(marked)) >= _FEW:  # as in 950 and 1,020

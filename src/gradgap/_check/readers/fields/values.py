@@ -41,8 +41,8 @@ class Values:
             spellings = pa.array([tidy(spell(text) or "") for text in missing], TEXT)
             self.is_missing = np.asarray(pc.is_in(self.texts, spellings))
         self._candidates = pc.if_else(self.is_missing | self.is_marker, None, self.texts)
-        mark = "." if self.stored == "numbers" else decimal
-        self.numbers = numbers.read(self._candidates, mark, table.separator)
+        is_stored = self.stored == "numbers"
+        self.numbers = numbers.read(self._candidates, decimal, table.separator, is_stored=is_stored)
         codes = [float(code) for code in map(typed_number, missing or ()) if code is not None]
         self.is_missing = self.is_missing | np.isin(self.numbers.values, codes)  # -999 is -999.0
         self.is_marker = (self.is_marker | np.isinf(self.numbers.values)) & ~self.is_missing

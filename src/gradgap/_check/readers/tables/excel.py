@@ -46,8 +46,8 @@ def read(path: Path, options: ReadOptions) -> Table:
             "file. Open it in Excel or LibreOffice and save it."
         )
     merged = _merged_cells(sheet, values)
-    for (row, column), top in merged.items():
-        values[row][column] = values[top][column]
+    for (row, position), top in merged.items():
+        values[row][position] = values[top][position]
 
     rows = ((number, list(map(cells.spell, row))) for number, row in enumerate(values, 1))
     grid = Grid.of(path, "row", rows)

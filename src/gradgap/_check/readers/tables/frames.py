@@ -19,7 +19,7 @@ def from_frame(frame: pd.DataFrame, name: str = "the DataFrame") -> Table:
     levels = [level for level in frame.index.names if level is not None and level not in frame]
     if levels:
         frame = frame.reset_index(levels)
-    found = []
+    found: list[Column] = []
     for label, series in frame.items():
         parts = label if isinstance(label, tuple) else (label,)
         found += _columns(" ".join(map(str, parts)), series)
