@@ -4,7 +4,7 @@
 
 A small CNN trains on 4,096 images of Fashion-MNIST at 14×14, with SGD and batches of 128. The
 gradient that training follows is the mean over four shuffled epochs of such batches, in train mode.
-Probes read every row. docs/measurements.md has the results.
+Probes read every row. docs/research/measurements.md has the results.
 """
 
 import argparse

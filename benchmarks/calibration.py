@@ -3,9 +3,9 @@
     python benchmarks/calibration.py [--runs 50] [--only PATTERN] [--jobs 2] [--sketch LENGTH]
 
 A run trains a two-layer network on 20,000 images of Fashion-MNIST × 10 colours at 7×7, with the
-paper's optimizer and length. One Monitor per setting watches it, with default options. Exact
-values come from float64 autograd over the whole data sets, and the true drop from all 40,000 other
-images. A setting is a row of the tables, and `--only` picks rows by name. docs/measurements.md has
+paper's optimizer and length. One Monitor per setting watches it, with default options. Exact values
+come from float64 autograd over the whole data sets, and the true drop from all 40,000 other images.
+A setting is a row of the tables, and `--only` picks rows by name. docs/research/measurements.md has
 the results.
 """
 

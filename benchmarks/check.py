@@ -1,12 +1,12 @@
 """Is what `gradgap check` says true, and how long does it take?
 
     python benchmarks/check.py planted   # generated tables with a known truth
-    python benchmarks/check.py random    # false alarms on random splits of diamonds
+    python benchmarks/check.py shifts    # false alarms of the shifts, on random splits
     python benchmarks/check.py real      # the public data sets, as a user would run them
     python benchmarks/check.py scaling   # diamonds, and ten times diamonds
 
-All but the first need --data: a folder with tables/, scan/, cogs/ and omniglot/. docs/check.md has
-the results. Needs Linux or macOS.
+All but the first need --data: a folder with tables/, scan/, cogs/ and omniglot/.
+docs/research/check-results.md has the results. Needs Linux or macOS.
 """
 
 import argparse
@@ -21,56 +21,69 @@ import zipfile
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
+
+import gradgap
 from gradgap._check.options import Options
+from gradgap._check.problem import Problem
+from gradgap._check.shifts import find_shifts
+from gradgap._check.splitting import cluster_ids
+from gradgap._check.user_data import read_user_data
 
 import planted
 
 DIAMONDS = ["--target", "price", "--factors", "cut,color"]
 
 
-def check(options, out):
-    """Run a check in this process, and return its JSON result."""
-    # Imported late, since a child process's peak memory is never below what its parent held.
-    from gradgap._check.check import check
-
-    return check(options, out).to_dict()
-
-
-def planted_truths(arguments, scratch):
+def planted_truths(arguments, _scratch):
     """Count how often the finding is right, on generated tables with a known truth."""
-    held_out = ",".join(f"{name}={level}" for name, level in planted.HELD_OUT.items())
-    print("| target | planted | right | other findings | systematic |\n|---|---|---|---|---|")
-    for task in arguments.only or ("regression", "classification"):
-        for truth, right_finding in planted.TRUTHS.items():
-            findings = Counter()
-            verdicts = Counter()
+    print("| planted | target | right | otherwise | boosting is right | a column is named |")
+    print("|---|---|---|---|---|---|")
+    for truth in arguments.only or planted.TRUTHS:
+        hold_out, right_finding = planted.TRUTHS[truth]
+        for task in planted.tasks_of(truth):
+            results = []
             for seed in arguments.seeds or range(10):
-                path = scratch / f"{task}-{truth}-{seed}.csv"
-                planted.table(truth, task, seed, arguments.rows).to_csv(path, index=False)
-                options = Options(path, target="y", hold_out=[held_out], seed=seed)
-                result = check(options, path.with_suffix(""))
-                findings[result["finding"]] += 1
-                verdicts[result["verdict"]] += 1
+                table = planted.table(truth, task, seed, arguments.rows)
+                results.append(gradgap.check(table, target="y", hold_out=hold_out, seed=seed))
+            findings = Counter(result.finding for result in results)
             right = findings.pop(right_finding, 0)
-            print(
-                f"| {task} | {truth} | {right} of {verdicts.total()} | {dict(findings)} "
-                f"| {verdicts['systematic']} |",
-                flush=True,
+            by_boosting = sum(result.boosting["finding"] == right_finding for result in results)
+            named = Counter(shift["column"] for result in results for shift in result.shifts)
+            cells = (
+                truth,
+                task,
+                f"{right} of {len(results)}",
+                dict(findings),
+                by_boosting,
+                dict(named),
             )
+            print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def random_splits(arguments, scratch):
-    """Count the false alarms on random splits of diamonds."""
-    path = arguments.data / "tables/diamonds.csv.gz"
-    verdicts = Counter()
-    findings = Counter()
-    for seed in arguments.seeds or range(20):
-        options = Options(path, target="price", factors=["cut,color"], rule="random", seed=seed)
-        result = check(options, scratch / str(seed))
-        verdicts[result["verdict"]] += 1
-        findings[result["finding"]] += 1
-        print(f"seed {seed}: p = {result['p_value']:.3f}, {result['headline']}", flush=True)
-    print(dict(verdicts), dict(findings))
+def false_shifts(arguments, _scratch):
+    """Count the random splits in which any column is said to have shifted. Nothing is trained."""
+    tables = arguments.data / "tables"
+    cases = {
+        "generated": Options(planted.table("neither", "regression", 0), target="y"),
+        "penguins": Options(tables / "penguins_raw.csv", target="Sex"),
+        "adult": Options(tables / "adult.data.gz", header=False, target="column15"),
+        "bikes": Options(tables / "bike_hours.csv.gz", target="cnt"),
+    }
+    seeds = arguments.seeds or range(200)
+    for name, options in cases.items():
+        problem = Problem.of(read_user_data(options), options.target, options)
+        clusters = cluster_ids(problem.user_data, problem.usable)
+        for rows in (300, len(problem.usable.rows)):
+            named = 0
+            for seed in seeds:
+                drawn = np.random.default_rng(seed).permutation(problem.usable.rows)[:rows]
+                held_out, seen = np.split(drawn, [rows // 5])
+                fields, columns = problem.user_data.fields, problem.compared_columns
+                named += bool(
+                    find_shifts(fields, columns, options.target, seen, held_out, clusters)
+                )
+            print(f"{name}, {rows:,} rows: {named} of {len(seeds)}", flush=True)
 
 
 def real_data(arguments, scratch):
@@ -89,6 +102,7 @@ def real_data(arguments, scratch):
             *(tables / "adult.data.gz", "--no-header"),
             *("--target", "column15", "--factors", "column9,column10"),
         ],
+        "bikes": [tables / "bike_hours.csv.gz", "--target", "cnt", "--hold-out", "yr=1"],
         "diamonds": [tables / "diamonds.csv.gz", *DIAMONDS],
         "omniglot": [scratch / "omniglot", "--factors", "alphabet,character"],
         "scan": [
@@ -100,9 +114,10 @@ def real_data(arguments, scratch):
     for name in arguments.only or cases:
         result, seconds, peak = command("check", *cases[name], "--out", scratch / f"{name}-run")
         scores = result["scores"][0]
+        boosting = result["boosting"] and result["boosting"]["finding"]
         numbers = ("control", "held_out", "model_on_half", "twin_on_half")
         print(
-            f"{name}: {result['headline']}; {result['verdict']}; {scores['measure']}",
+            f"{name}: {result['headline']}; boosting {boosting}; {scores['measure']}",
             *(f"{key} {scores[key]:.4g}," for key in numbers),
             f"{seconds:.0f} s, {peak:,.0f} MiB",
             flush=True,
@@ -146,7 +161,7 @@ def command(*words):
 
 STUDIES = {
     "planted": planted_truths,
-    "random": random_splits,
+    "shifts": false_shifts,
     "real": real_data,
     "scaling": scaling,
 }

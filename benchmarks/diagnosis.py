@@ -2,7 +2,7 @@
 
     python benchmarks/diagnosis.py [--rounds 3]
 
-Needs Linux and an idle machine. docs/diagnose-results.md has the method and the results.
+Needs Linux and an idle machine. docs/research/diagnose-results.md has the method and the results.
 """
 
 import argparse

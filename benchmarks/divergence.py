@@ -5,7 +5,7 @@
 
 DATA_DIR holds SCAN's simple split and its three MCD splits. Our rows give the lowest and the
 highest value over the seeds, and the mean processor time. With --sizes, it times the rules on
-generated data instead. docs/splits.md has the results.
+generated data instead. docs/research/splits.md has the results.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python benchmarks/min_norm.py [--rows 2000] [--features 50000] [--rounds 2]
 
-docs/implicit-bias-results.md has the results.
+docs/research/implicit-bias.md has the results.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Print the tables of docs/paper.md, and redraw its figures, from the summaries in results/paper/.
+"""Print the tables of docs/research/paper.md, and redraw its figures, from results/paper/.
 
     python benchmarks/paper.py [FOLDER]
 

@@ -2,9 +2,9 @@
 
     python benchmarks/readers.py [--scale 1]
 
-Each reader runs in a fresh process with an empty cache, on generated data and on ten times as
-much. The text readers are asked for the same number of examples both times. docs/data.md has
-the results. Needs Linux or macOS.
+Each reader runs in a fresh process with an empty cache, on generated data and on ten times as much.
+The text readers are asked for the same number of examples both times. docs/research/data.md has the
+results. Needs Linux or macOS.
 """
 
 import argparse

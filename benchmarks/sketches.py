@@ -2,8 +2,8 @@
 
     python benchmarks/sketches.py [--draws 40] [--cogs DIR]
 
-Each sample is probed twice, with sketches and with whole gradients. docs/performance.md has the
-results. With COGS's folder, distilgpt2 is measured too, whose whole gradients take 8 GB.
+Each sample is probed twice, with sketches and with whole gradients. docs/research/performance.md
+has the results. With COGS's folder, distilgpt2 is measured too, whose whole gradients take 8 GB.
 """
 
 import argparse

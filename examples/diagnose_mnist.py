@@ -2,8 +2,9 @@
 
     python examples/diagnose_mnist.py --data-dir DIR
 
-DIR holds MNIST's test images and labels, and QMNIST's list of their writers (see docs/data.md).
-The script then follows the advice, retrains, and scores on students whom nothing has seen.
+DIR holds MNIST's test images and labels, and QMNIST's list of their writers (see
+docs/research/data.md). The script then follows the advice, retrains, and scores on students whom
+nothing has seen.
 """
 
 import argparse

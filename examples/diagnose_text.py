@@ -3,8 +3,8 @@
     python examples/diagnose_text.py sentences --data-dir DIR
 
 "sentences" trains on Amazon's reviews, and holds out those of Yelp and IMDb. "imdb-edits" trains on
-film reviews, and holds out ones that people edited to flip the sentiment. docs/data.md has both.
-The script then follows the advice, retrains, and scores on rows that nothing has seen.
+film reviews, and holds out ones that people edited to flip the sentiment. docs/research/data.md has
+both. The script then follows the advice, retrains, and scores on rows that nothing has seen.
 """
 
 import argparse

@@ -1,10 +1,12 @@
 """Made-up results per layer, group and source, for the code that shows them, and stored runs."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from gradgap import Estimate, load
 from gradgap._report.where import Breakdown
+from gradgap._results import Outcome, Overview
 from gradgap._results.where import Group, Layer, Source
 from gradgap._runs import subject
 
@@ -61,6 +63,15 @@ def source(value):
 
 TINY_GROUP = Group(UNDEFINED, "too_small", None, (), None, 3)
 TINY_SOURCE = Source(UNDEFINED, None, 3, "too_small")
+
+
+def scored_run(*fired, drop=(0.0, 0.02), probe=(), **parts):
+    """A run of one probe. ``drop`` is one of accuracy, and its margin."""
+    outcome = Outcome("systematic" if fired else "not_detected", 0.001 if fired else 0.6, fired)
+    scores = {"held_out": 0.87 - drop[0], "control": 0.87}
+    scored = {"drop": cosine(*drop), "metric": "right", "rate": True, "scores": scores}
+    last = replace(stored("v1").overview.succeeded[-1], **scored | parts | dict(probe))
+    return Overview((last,), outcome, cosine(0.3), cosine(0.8), **parts)
 
 
 def where(layers=(), groups=(), sources=(), verdict="systematic", pooled=False, **more):

@@ -24,38 +24,58 @@ from gradgap._paper.reproduce.request import Request
 import samples
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+LINKED_PAGES = [*PAGES, ROOT / "CHANGELOG.md", ROOT / "results" / "README.md"]
+TESTED_APART = ("README", "api", "recipes", "trainers")
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
-def test_the_readmes_three_lines_make_a_run_that_its_commands_show(command):
+def test_the_readmes_code_runs_and_its_commands_show_the_results(command, monkeypatch):
     (diff,) = blocks(ROOT / "README.md", "diff")
     assert sum(line.startswith("+") for line in diff.splitlines()) == 3
     train_set, test_set, val_set = (TensorDataset(*data) for data in samples.data_sets().values())
     model = samples.network()
     names = {"F": F, "model": model, "optimizer": torch.optim.Adam(model.parameters())}
     names |= {"train_set": train_set, "test_set": test_set, "val_set": val_set}
-    exec(
-        "\n".join(line[1:] for line in diff.splitlines()),
-        names | {"loader": DataLoader(train_set, 30)},
-    )
+    names["loader"] = DataLoader(train_set, 30)
+    exec("\n".join(line[1:] for line in diff.splitlines()), names)
+    monkeypatch.setattr("gradgap._diagnose.look_ahead.USUAL_STEPS", 2)
+    exec(blocks(ROOT / "README.md", "python")[0], names)
+    assert command("show", "runs/why", "--max-drop", "5%")[0] in (0, 1)
     assert gradgap.load("runs/baseline").probes[-1].step == 3
     shown = [words for words in commands("gradgap ") if words[1:] == ["runs/baseline"]]
     assert [command(*words)[0] for words in shown] == [0, 0]
 
 
+def test_the_readmes_check_finds_its_file(command):
+    (line,) = re.findall(
+        r"^gradgap (check .*)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE
+    )
+    name, file, *flags = shlex.split(line, comments=True)
+    assert command(name, ROOT / file, *flags, "--dry-run")[0] == 0
+
+
 def test_the_api_pages_examples_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(ROOT / "docs" / "api.md", "python")), {})
-    assert "\n\nSystematic: " in capsys.readouterr().out
+    assert "What helps  gradgap.diagnose" in capsys.readouterr().out
+
+
+def test_the_recipes_run_and_their_gate_fails_the_faulty_camera(command):
+    page = ROOT / "docs" / "recipes.md"
+    exec("\n".join(blocks(page, "python")), {})
+    _, *words = shlex.split(blocks(page, "sh")[0])
+    status, text, _ = command(*words)
+    assert status == 1
+    assert 'The gate fails: the drop on group "yard"' in text
 
 
 @pytest.mark.parametrize(
     "page",
-    [p for p in PAGES if blocks(p, "python") and p.stem not in ("api", "trainers", "processes")],
+    [p for p in PAGES if blocks(p, "python") and p.stem not in TESTED_APART],
     ids=lambda page: page.stem,
 )
 def test_a_pages_examples_run(page, tmp_path, monkeypatch):
@@ -111,22 +131,45 @@ def test_the_docstrings_examples_run():
     assert sum(result.failed for result in results) == 0
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
+def anchors(page):
+    """Those that GitHub gives to the page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(target, page):
+    path, _, anchor = target.partition("#")
+    file = page.parent / path if path else page
+    return file.exists() and (not anchor or anchor in anchors(file))
+
+
+@pytest.mark.parametrize("page", LINKED_PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+def test_links_lead_to_files_and_headings(page):
+    targets = re.findall(r"\]\(([^)]+)\)", prose(page))
+    assert [target for target in targets if not leads_somewhere(target, page)] == []
+
+
+@pytest.mark.parametrize("folder", ["src", "benchmarks", "examples"])
+def test_the_pages_that_the_code_names_exist(folder):
+    code = "".join(file.read_text(encoding="utf-8") for file in (ROOT / folder).rglob("*.py"))
+    targets = set(re.findall(r"docs/[\w/-]+\.md(?:#[\w-]+)?", code))
+    assert [target for target in targets if not leads_somewhere(target, ROOT / "README.md")] == []
 
 
 def test_the_table_of_what_is_supported_names_real_tests():
-    table = (ROOT / "docs" / "supported.md").read_text(encoding="utf-8")
+    table = (ROOT / "docs" / "research" / "tested.md").read_text(encoding="utf-8")
     files = re.findall(r"`([\w/]+\.py)`", table)
     assert len(files) > 20
     assert [file for file in files if not (ROOT / "tests" / file).is_file()] == []
 
 
 def test_every_public_name_imports_and_is_in_the_manual():
-    pages = {gradgap: "api", gradgap.theory: "api", gradgap.splits: "splits"}
-    for module, page in (pages | {gradgap.implicit_bias: "implicit-bias"}).items():
+    pages = {gradgap: "api", gradgap.theory: "api", gradgap.splits: "more-tools"}
+    for module, page in (pages | {gradgap.implicit_bias: "more-tools"}).items():
         manual = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
         for name in set(module.__all__) - {"__version__"}:
             assert getattr(module, name)

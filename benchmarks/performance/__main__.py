@@ -2,7 +2,8 @@
 
     python benchmarks/performance [PART ...] [--models NAME ...] [--device cuda] [--rounds 5]
 
-Needs the benchmarks extra, and an idle machine. docs/performance.md has the method and the results.
+Needs the benchmarks extra, and an idle machine. docs/research/performance.md has the method and the
+results.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Compare a model's training gradient with its held-out gradient while it trains."""
+"""Find out whether a PyTorch model is worse on other data, where, why, and what helps."""
 
 import random as _random
 from importlib import import_module as _import_module
@@ -9,6 +9,7 @@ from gradgap._version import __version__
 
 if _TYPE_CHECKING:
     from gradgap import implicit_bias, splits, theory
+    from gradgap._check import check
     from gradgap._datasets import Batches, Clustered
     from gradgap._diagnose import diagnose
     from gradgap._monitor import Monitor, measure
@@ -32,6 +33,7 @@ __all__ = [
     "Run",
     "Sum",
     "__version__",
+    "check",
     "check_structure",
     "diagnose",
     "implicit_bias",
@@ -52,6 +54,7 @@ _HOMES = {
     "Monitor": "_monitor",
     "Run": "_runs",
     "Sum": "_session",
+    "check": "_check",
     "check_structure": "_remedies.structure",
     "diagnose": "_diagnose",
     "load": "_runs",

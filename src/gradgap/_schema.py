@@ -125,6 +125,16 @@ def validate(schema: type[_Schema], fields: Any) -> _Schema:
     return valid
 
 
+def validate_dataclass(schema: type[_Schema], fields: Any) -> _Schema:
+    """Return the nested dataclasses that ``fields`` were encoded from, as strictly as that."""
+    try:
+        # Only in JSON may an object stand for a dataclass, and an array for a tuple.
+        valid: _Schema = _adapter(schema).validate_json(json.dumps(fields), strict=True)
+    except ValidationError as error:
+        raise Damaged(_first_problem(error)) from None
+    return valid
+
+
 # Building an adapter takes milliseconds, so each is built once, when it is first needed.
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 

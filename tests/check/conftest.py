@@ -1,13 +1,13 @@
 import json
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 
-from gradgap._check import check, combinations, training
-from gradgap._check.result import CheckResult
+from gradgap._check import boosting, combinations, gradients
+from gradgap._diagnose import case, rate
+from gradgap._report.result_page import ResultPage
 
 from file_fixtures import cache_dir, data, refusal, write  # noqa: F401
 
@@ -39,21 +39,21 @@ def refused_command(command, tmp_path):
 
 
 @pytest.fixture
-def few_probes(monkeypatch):
-    """Makes a check quick where only its numbers matter: two probes, and no page."""
-
-    def small_budget(*arguments):
-        return replace(training.default_budget(*arguments), probes=1, blind_spot_rows=8)
-
-    monkeypatch.setattr(check, "default_budget", small_budget)
-    monkeypatch.setattr(CheckResult, "html", lambda self, grid: "")
+def numbers_only(monkeypatch):
+    """Makes a check quick where only its finding matters: no groups, slices, page or remedies."""
+    nothing = combinations.NamedCombinations({}, ())
+    monkeypatch.setattr(gradients, "name_combinations", lambda *_: nothing)
+    monkeypatch.setattr(gradients, "blind_spot", lambda *_: "not measured")
+    monkeypatch.setattr(case.Case, "_slices", lambda *_: ())
+    monkeypatch.setattr(case, "_try_remedies", lambda _, ahead, *__: {"add_held_out": ahead.last})
+    monkeypatch.setattr(ResultPage, "html", lambda self: "")
 
 
 @pytest.fixture
-def no_groups(monkeypatch):
-    """Makes a check quicker still: it measures neither groups nor sources."""
-    nothing = combinations.NamedCombinations({}, ())
-    monkeypatch.setattr(check, "name_combinations", lambda *_: nothing)
+def brief(monkeypatch):
+    """Makes a check quick where its numbers do not matter."""
+    monkeypatch.setattr(rate, "_MOST_RATES", 1)
+    monkeypatch.setattr(boosting, "second_opinion", lambda *_: None)
 
 
 @pytest.fixture

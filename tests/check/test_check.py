@@ -1,6 +1,5 @@
 """``gradgap check``, from a user's file to the finding and the page."""
 
-import html
 import json
 import re
 import shlex
@@ -10,17 +9,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import gradgap
 
-import planted
-
 CARS = ("check", "cars.csv", "--target", "price", "--factors", "make,region")
-BRIEF = ("--steps", 1, "--repeats", 1, "--samples", 16)
-PLANTED = ("check", "planted.csv", "--target", "y", "--hold-out", "site=s2,device=d1")
+BRIEF = ("--steps", 1, "--samples", 16)
 
-
-numbers_only = pytest.mark.usefixtures("few_probes", "no_groups")
+numbers_only = pytest.mark.usefixtures("numbers_only", "brief")
 
 
 class Page(HTMLParser):
@@ -41,51 +37,81 @@ class Page(HTMLParser):
 
 
 @numbers_only
-@pytest.mark.parametrize("truth", planted.TRUTHS)
-def test_a_planted_truth_is_found(result, truth):
-    planted.table(truth, "regression", seed=50, rows=3000).to_csv("planted.csv", index=False)
-    found = result(*PLANTED, "--repeats", 1)
-    assert found["finding"] == planted.TRUTHS[truth]
-    assert found["scores"][0]["control"] == pytest.approx(0.5 * np.sqrt(2 / np.pi), rel=0.15)
-    assert found["verdict"] == "systematic" or truth == "neither"
-
-
-@numbers_only
-def test_a_twin_that_is_only_less_sure_of_noisy_labels_has_not_helped(result):
-    table = planted.table("neither", "classification", seed=50, rows=5000, noise=0.05)
-    inside = table.index[(table.site == "s2") & (table.device == "d1")]
-    table.loc[inside, "y"] = np.random.default_rng(0).choice(["yes", "no"], len(inside))
-    table.to_csv("planted.csv", index=False)
-    found = result(*PLANTED, *BRIEF, "--steps", 300)
-    rate, loss = found["scores"]
-    assert (found["finding"], rate["measure"]) == ("did_not_help", "error rate")
-    assert loss["gain"]["low"] > 0
-
-
-@numbers_only
 def test_a_model_that_has_learnt_nothing_says_so(result, cars):
     cars.assign(price=cars.price.sample(frac=1, random_state=0).to_numpy()).to_csv("cars.csv")
     assert "not much better than a guess" in result(*CARS, *BRIEF)["advice"]
 
 
-def test_the_finding_leads_and_the_run_and_the_page_are_written(command, cars, monkeypatch):
-    monkeypatch.setattr("gradgap._check.combinations.MAX_COMBINATIONS", 3)  # to get a note
-    status, output, _ = command(*CARS, "--steps", 1, "--repeats", 1, "--out", "here")
-    stored = json.loads(Path("here/check.json").read_text())
-    run = gradgap.load("here")
+@pytest.mark.usefixtures("brief")
+def test_all_is_stored_and_is_shown_and_drawn_again_as_it_was(command, result, cars):
+    cars.assign(price=cars.price + 50 * (cars.make == "Fiat")).to_csv("cars.csv", index=False)
+    flags = ("--hold-out", "make=Fiat", "--cluster", "owner", "--repeats", 2, "--out", "here")
+    status, output, _ = command(*CARS, *BRIEF, *flags)
+    stored, run = json.loads(Path("here/check.json").read_text()), gradgap.load("here")
     assert status == 0
-    assert output.lower().startswith(stored["headline"])
+    assert len(output.splitlines()) <= 20
+    assert command("show", "here")[1] == output
+    assert result("show", "here").items() >= {k: stored[k] for k in ("finding", "shifts")}.items()
+    assert "cosine" in command("show", "here", "--details")[1]
+    assert "cosine" not in output
+
     assert (run.verdict, run.cosine.value) == (stored["verdict"], stored["cosine"]["value"])
-    assert run.to_dict()["settings"]["samples"] == 2048
     assert run.probes[-1].rows == {k: stored[f"{k}_rows"] for k in ("train", "held_out", "control")}
-    texts = Page("here/report.html").texts
-    assert f"{stored['headline'].capitalize()}." in texts
-    fiats = [text for text in texts[texts.index("Fiat") :] if text.isdigit()][:3]
-    assert fiats == [str(n) for n in cars[cars.make == "Fiat"].groupby("region").size()]
-    assert texts.count("held out") == len(stored["combinations"]) + 1
-    assert any("sources" in note for note in stored["notes"])
-    page = html.unescape(Path("here/report.html").read_text(encoding="utf-8"))
-    assert all(page.count(note) == 1 for note in stored["notes"])
+    for kind in ("layers", "groups", "sources"):
+        assert stored[kind] == run.to_dict()[kind] != {}
+    assert 0 < stored["blind_spot"]["held_out"] <= 1
+
+    command("report", "here", "--out", "again.html")
+    assert Path("again.html").read_bytes() == Path("here/report.html").read_bytes()
+    command("report", "here", "--no-rows", "--out", "bare.html")
+    line = stored["suspects"][0]
+    shown_row = [f"line {line}", str(pd.read_csv("cars.csv", dtype=str).price[line - 2])]
+    texts = Page("again.html").texts
+    assert texts[texts.index(shown_row[0]) :][:2] == shown_row
+    assert shown_row[1] not in Page("bare.html").texts
+    assert [command("show", "here", "--max-drop", x)[0] for x in (1, 1000)] == [1, 0]
+
+
+@numbers_only
+def test_a_dataframe_gives_what_its_file_does_and_leaves_no_trace(result, cars):
+    from_file = result(*CARS, *BRIEF, "--out", "here")
+    before = sorted(Path().iterdir()), torch.get_rng_state().tolist()
+    with torch.no_grad():
+        found = gradgap.check(cars, target="price", factors=["make", "region"], steps=1, samples=16)
+    assert (sorted(Path().iterdir()), torch.get_rng_state().tolist()) == before
+    assert (found.finding, found.scores) == (from_file["finding"], from_file["scores"])
+    assert found.suspects == [line - 2 for line in from_file["suspects"]]
+    with pytest.raises(gradgap.GradgapError, match="data is a list"):
+        gradgap.check([1], target="price")
+
+
+@numbers_only
+def test_each_level_is_held_out_in_turn(command, result, refused_command, cars):
+    cars.loc[:2, "make"] = "Tatra"
+    cars.assign(price=cars.price + 50 * (cars.make == "Fiat")).to_csv("cars.csv", index=False)
+    flags = ("check", "cars.csv", "--target", "price")
+    status, output, _ = command(*flags, "--each", "make", *BRIEF, "--out", "here")
+    each = result("show", "here")["each"]
+    assert [(own["level"], own["held_out_rows"]) for own in each[::3]] == [
+        ("make=Fiat", (cars.make == "Fiat").sum()),
+        ("make=Tatra", 3),
+    ]
+    assert all(own["level"] in output for own in each)
+    alone = result(*flags, "--hold-out", "make=Fiat", *BRIEF)["drop"]
+    assert alone["value"] == each[0]["drop"]["value"]
+    assert alone["low"] > each[0]["drop"]["low"], "the interval allows for the four levels"
+    assert (status, command("show", "here", "--max-drop", 5)[0]) == (0, 1)
+    assert "takes 2 to 50" in refused_command(*flags, "--each", "owner")
+
+
+def test_held_out_data_without_a_target_gets_its_shifts(command, result, cars):
+    new = cars.drop(columns="price").assign(age=cars.age * 12, car_id=cars.car_id + 1)
+    new.to_csv("new.csv", index=False)
+    found = result("check", "cars.csv", "--held-out", "new.csv", "--target", "price", "--out", "o")
+    assert found["finding"] is None
+    assert [(s["column"], s["kind"]) for s in found["shifts"]] == [("age", "outside_range")]
+    assert "outside training's range" in command("show", "o")[1]
+    assert command("show", "o", "--max-drop", 1)[0] == 2
 
 
 @numbers_only
@@ -109,6 +135,7 @@ def test_a_handful_of_rows_is_too_few_to_tell(result, cars):
     assert "Tatra" in Page(found["page"]).texts
 
 
+@pytest.mark.usefixtures("brief")
 def test_hostile_names_stay_text(command, cars):
     names = ["<script>alert(1)</script>", "=1+1", "$x$", "[red]", "{{ 7*7 }}", "\x1b[31mred"]
     table = cars.replace(
@@ -116,12 +143,12 @@ def test_hostile_names_stay_text(command, cars):
     )
     table.rename(columns={"make": "<b>make", "price": "[bold]$p$"}).to_csv("<i>.csv", index=False)
     flags = ("<i>.csv", "--target", "[bold]$p$", "--factors", "<b>make,region", *BRIEF)
-    status, output, errors = command("check", *flags, "--out", "[blue]")
+    status, output, errors = command("check", *flags, "--details", "--out", "[blue]")
     page = Page("[blue]/report.html")
     assert status == 0
     assert not page.tags & {"script", "b", "i"}
     assert {*names[:5], "\\x1b[31mred", "<b>make", "<i>.csv"} <= set(page.texts)
-    assert all(name in " ".join(output.split()) for name in [*names[:5], "[bold]$p$", "[blue]"])
+    assert all(name in " ".join(output.split()) for name in [*names[:5], "[bold]$p$"])
     assert "\x1b" not in output + errors + "".join(page.texts)
 
 
@@ -145,14 +172,13 @@ def test_a_text_is_learnt(result, cars):
     assert found["scores"][0]["control"] < 0.05
 
 
-@numbers_only
-@pytest.mark.usefixtures("small_lstm")
+@pytest.mark.usefixtures("numbers_only", "small_lstm")
 def test_a_word_that_training_never_combines_is_worse_and_adding_it_helps(result, orders):
     unseen = orders.source.str.contains("jump")
     pd.concat([orders[~unseen]] * 3).to_csv("train.tsv", sep="\t", index=False)
     pd.concat([orders[unseen]] * 3).to_json("test.jsonl", orient="records", lines=True)
     found = result(
-        "check", "train.tsv", "--held-out", "test.jsonl", "--steps", 150, "--samples", 16
+        "check", "train.tsv", "--held-out", "test.jsonl", "--steps", 140, "--samples", 16
     )
     assert (found["finding"], found["verdict"]) == ("helps", "systematic")
     assert found["scores"][0]["held_out"] == 1

@@ -23,24 +23,21 @@ def changed(**changes):
     return json.dumps(json.loads(WHOLE) | changes)
 
 
-def with_errors(**changes):
-    return changed(scores=[json.loads(WHOLE)["scores"][0] | changes])
-
-
-def test_show_begins_as_the_check_did(command, cars):
-    flags = ("--steps", 4, "--repeats", 1, "--samples", 16, "--out", "here")
-    _, checked, _ = command(
-        "check", "cars.csv", "--target", "price", "--factors", "make,region", *flags
-    )
-    _, shown, _ = command("show", "here")
-    lead = "\n\n".join(checked.split("\n\n")[:2])
-    assert shown == f"{lead}\n\n{gradgap.load('here')}\n"
-
-
 def test_a_stored_check_of_version_1_gives_its_finding_beside_the_whole_run(result, folder):
     expected = {key: json.loads(WHOLE)[key] for key in WORDS} | gradgap.load(folder).to_dict()
     assert result("show", folder) == expected
     assert expected["finding"] == "too_few_rows"
+
+
+def test_a_stored_check_of_version_2_opens_whole(command, result):
+    folder = STORED.with_name("stored_checks") / "v2"
+    stored = json.loads((folder / "check.json").read_text("utf-8"))
+    shown = result("show", folder)
+    own_keys = {"format", "format_version", "run_created", "shown"}
+    assert all(shown[key] == stored[key] for key in stored.keys() - own_keys)
+    page = Path(result("report", folder)["page"]).read_text(encoding="utf-8")
+    assert stored["shown"]["page"]["galleries"][0]["rows"][0]["name"] in page
+    assert stored["shifts"][0]["column"] in command("show", folder)[1]
 
 
 def test_a_time_that_a_json_tool_wrote_in_another_zone_still_names_the_run(result, folder):
@@ -50,13 +47,12 @@ def test_a_time_that_a_json_tool_wrote_in_another_zone_still_names_the_run(resul
     assert result("show", folder)["finding"] == "too_few_rows"
 
 
-def test_a_report_gives_the_finding_and_the_twin_of_the_check_alone(result, folder):
+def test_a_report_gives_the_finding_of_the_check_alone(result, folder):
     (folder / "check.json").write_text(changed(reason="<b>Why</b>"))
     found = result("report", folder, STORED / "v1")
     assert ["finding" in run for run in found["runs"]] == [True, False]
     page = Path(found["page"]).read_text(encoding="utf-8")
     assert page.count("too few rows to tell. &lt;b&gt;Why") == 1
-    assert page.count("A twin of the model also trained") == 1
 
 
 @pytest.mark.parametrize(
@@ -74,13 +70,10 @@ def test_the_file_of_another_run_or_program_is_ignored(result, folder, text):
         "[" * 100_000,
         changed(finding="other"),
         changed(reason=None),
-        changed(scores=[]),
-        with_errors(gain=1),
-        with_errors(control="nan"),
-        with_errors(held_out="inf"),
-        with_errors(held_out=True),
+        changed(format_version=2),
+        changed(format_version=2, shown={"page": 1}),
     ],
-    ids=range(9),
+    ids=range(6),
 )
 def test_a_damaged_file_is_named_and_the_run_still_opens(result, folder, text):
     (folder / "check.json").write_text(text)
@@ -91,7 +84,7 @@ def test_a_damaged_file_is_named_and_the_run_still_opens(result, folder, text):
 
 
 def test_a_file_of_a_newer_version_asks_for_an_upgrade_and_the_run_still_opens(result, folder):
-    (folder / "check.json").write_text(changed(format_version=2))
+    (folder / "check.json").write_text(changed(format_version=3))
     found = result("show", folder)
     assert "finding" not in found
     assert "check.json is from a newer gradgap" in found["notes"][0]

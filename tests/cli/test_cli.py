@@ -43,6 +43,7 @@ def no_figures(monkeypatch):
 def test_show_prints_the_run_with_the_drop_first(command):
     assert command("show", STORED) == (0, f"{gradgap.load(STORED)}\n", "")
     assert command("show", STORED)[1].startswith("At step 3, the loss is 1.40 on the held-out")
+    assert command("show", STORED, "--details")[1] == f"{gradgap.load(STORED).details()}\n"
     assert strict(command("show", STORED, "--json")[1]) == gradgap.load(STORED).to_dict()
 
 
@@ -72,7 +73,8 @@ def test_the_page_leads_with_the_answers_and_needs_nothing_else(command):
     page, run = Page("gradgap-report/report.html"), gradgap.load(STORED)
     text = " ".join(page.text.split())
     assert text.startswith("v1 At step 3, the loss is 1.40 on the held-out data")
-    assert "Is there a gap? Yes, a loss higher by 0.177 Is it systematic? Yes" in text
+    summary, _ = " ".join(str(run).split()).split(" For the gradients")
+    assert text.startswith(f"v1 {summary}")
     assert "Systematic: " in page.text
     for expected in (str(run.cosine), str(run.control_cosine), "not a forecast", "1 of 4 probes"):
         assert expected in page.text
@@ -81,6 +83,17 @@ def test_the_page_leads_with_the_answers_and_needs_nothing_else(command):
     images = [base64.b64decode(link.split(",")[1]) for link in page.links if "svg" in link]
     assert len(set(images)) == 4
     assert not any(re.search(rb'href="[^#]', image) for image in images)
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_check_of_version_1_gives_its_finding_reason_and_advice(command):
+    folder = STORED.with_name("v1-check")
+    stored = json.loads((folder / "check.json").read_text())
+    command("report", folder, "--out", "page.html")
+    texts = [command("show", folder, *flags)[1] for flags in ([], ["--details"])]
+    for text in (*texts, Page("page.html").text):
+        for key in ("headline", "reason", "advice"):
+            assert stored[key].lower() in " ".join(text.lower().split())
 
 
 @pytest.mark.usefixtures("no_figures")

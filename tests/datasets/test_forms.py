@@ -234,7 +234,7 @@ def test_a_stream_is_read_once_up_to_its_limit_and_its_size_is_unknown():
             result = gradgap.measure(model, loss_fn, train=train, held_out=held_out)
     assert len(read) == 5
     assert result.rows["train"] == 50
-    assert "equally large" in " ".join(str(result).split())
+    assert "equally large" in " ".join(result.details().split())
     # With n = m, uddr_all follows from the cosine and uddr_train alone.
     ratio = result.uddr_train.value
     hh_over_gg = (ratio / result.cosine.value) ** 2

@@ -141,6 +141,9 @@ def test_influence_and_gain_are_those_of_two_plain_training_loops(monkeypatch):
     light_losses, _ = trained_on(drawn[True], added_weight=0.1)
     for column, losses in [("influence", light_losses), ("agreement", added_losses)]:
         assert found.rows[column].to_numpy() == pytest.approx(plain_losses - losses, abs=1e-7)
+    path = found.paths["add_held_out"]
+    assert path.train[-1] == pytest.approx(added_losses.mean())
+    assert path.train[0] == found.paths["plain"].train[0]
     gain = (added - plain)[drawn["confirming"]].mean()
     assert found.remedies["add_held_out"].gain.value == pytest.approx(gain)
     trained_on_rows = np.concatenate([selections[1].rows for selections in drawn[True]])

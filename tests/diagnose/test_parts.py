@@ -1,15 +1,19 @@
 """The halves, the draws of the twins' rows, and the rules on metadata."""
 
+import base64
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 import gradgap
 from gradgap._datasets import as_rows
-from gradgap._diagnose import draws
+from gradgap._diagnose import draws, examples
 from gradgap._diagnose.halves import Halves
 from gradgap._diagnose.rules import RuleSearch
 
@@ -51,7 +55,7 @@ COLUMNS = {
     "lists": (pd.Series([[1], [2], [3], [4]] * 100), "x = [2]"),
     "dates": (
         pd.Series(pd.to_datetime(["2024-01-01", "2025-06-01", "2023-01-01", None] * 100)),
-        "x = 2025-06-01 00:00:00",
+        "x = 2025-06-01",
     ),
 }
 
@@ -74,3 +78,19 @@ def test_a_rule_has_the_conditions_that_matter_and_no_others():
     errors = generator.random(2000) < np.where(planted, 0.9, 0.1)
     assert str(search.best(1.0 * errors, every_row)) == "hour >= 12 and camera = cam3"
     assert search.best(1.0 * (generator.random(2000) < 0.3), every_row) is None
+
+
+@pytest.mark.parametrize(
+    ("batch", "label", "text", "size"),
+    [
+        ((torch.rand(1, 3, 200, 100), torch.tensor([7])), "7", "", (48, 96)),
+        ({"x": torch.randn(1, 8, 12, 1), "y": torch.tensor([0.25])}, "0.25", "", (12, 8)),
+        ((["<b>good</b>"], torch.tensor([True])), "True", "<b>good</b>", None),
+        ({"mask": torch.ones(1, 2).long(), "ids": torch.tensor([[104, 105]])}, "", "hi", None),
+        ((torch.tensor([[0.5, 2.0]]), torch.tensor([1])), "1", "0.5, 2", None),
+    ],
+)
+def test_a_row_is_shown_as_an_image_a_text_or_numbers(batch, label, text, size):
+    *words, image = examples._describe(batch, lambda ids: "".join(map(chr, ids)))
+    assert words == [label, text]
+    assert (Image.open(io.BytesIO(base64.b64decode(image))).size if image else None) == size

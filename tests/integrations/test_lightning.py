@@ -498,6 +498,29 @@ class Talkative(Classifier):
         self.log_dict(totals, sync_dist=True)
 
 
+def test_a_logger_gets_the_metric_and_each_groups_and_sources_numbers():
+    def correct(module, batch):
+        return module.net(batch[0]).argmax(1) == batch[1]
+
+    data, logger = data_sets(), CSVLogger("csv")
+    groups = {"near": samples.columns(200), "far, away": samples.columns(200, 2.0)}
+    options = {"train": {"all": data["train"]}, "held_out": groups, "control": samples.columns(200)}
+    callback = callback_of(data, metric=correct, **options)
+    with_loader(trainer_of(callback, logger=logger, max_steps=1), Classifier(), data)
+    *_, row = (row for row in csv_rows(logger) if "gradgap/failed" in row)
+    scalars = callback.run.probes[-1].scalars()
+    (far,) = (key for key in scalars if key.startswith("groups/far") and key.endswith("/drop"))
+    for key in (
+        "drop",
+        "loss_train",
+        "metric_control",
+        "groups/near/metric",
+        "sources/all/loss",
+        far,
+    ):
+        assert float(row[f"gradgap/{key}"]) == pytest.approx(scalars[key])
+
+
 def test_what_training_step_logs_in_a_probe_is_dropped_and_ours_is_added():
     loggers = []
 

@@ -23,11 +23,9 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:GPU available but not used",
 )
 
-DOCS = Path(__file__).parents[2] / "docs"
-LIGHTNING, TRANSFORMERS, ACCELERATE, RESUMING, DDP = (
-    fragment
-    for page in ("trainers.md", "processes.md")
-    for fragment in re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
+PAGE = Path(__file__).parents[2] / "docs" / "trainers.md"
+LIGHTNING, TRANSFORMERS, ACCELERATE, RESUMING, DDP = re.findall(
+    r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL
 )
 
 

@@ -690,6 +690,8 @@ def test_the_main_numbers_reach_tensorboard_and_the_history(tmp_path, monkeypatc
     cosines = {probe.step: probe.cosine.value for probe in callback.run.probes}
     history = trainer.state.log_history
     assert {row["step"]: row["gradgap/cosine"] for row in history if ours(row)} == cosines
+    losses = [probe.losses["held_out"] for probe in callback.run.probes]
+    assert [row["gradgap/loss_held_out"] for row in history if ours(row)] == losses
     assert [row["step"] for row in history if "loss" in row] == [1, 2, 3]
     assert "train_loss" in history[-1]
     assert [line["Step"] for line in parse_log_history(history)[1]] == [1, 2, 3]

@@ -46,7 +46,8 @@ def test_the_headline_is_that_of_all_rows_together():
     data = samples.named_sets()
     whole = data | {side: samples.joined(data[side]) for side in ("train", "held_out")}
     named, plain = measure(data, samples=48), measure(whole, samples=48)
-    assert named.scalars() == pytest.approx(plain.scalars())
+    of_whole = {key: value for key, value in named.scalars().items() if "/" not in key}
+    assert of_whole == pytest.approx(plain.scalars())
     assert not plain.groups
     assert not plain.sources
 

@@ -214,7 +214,7 @@ def test_a_learning_rate_of_zero_gives_no_gap():
     optimizer = AdamW(model.parameters(), lr=0.0)
     result = gradgap.measure(model, loss_fn, **data_sets(), optimizer=optimizer)
     assert result.optimizer == UpdateComparison(0, 0, None, None)
-    assert "does not lower the training loss" in str(result)
+    assert "does not lower the training loss" in result.details()
     assert "optimizer_gap" not in result.scalars()
 
 
@@ -356,5 +356,5 @@ def test_the_numbers_show_in_every_output_and_are_stored(tmp_path):
     assert flat.items() <= probe.scalars().items()
     assert flat.items() <= run.to_frame().iloc[0].to_dict().items()
     assert run.to_dict()["settings"]["optimizer"] == "Adam"
-    for text in (str(probe), str(run)):
+    for text in (probe.details(), run.details()):
         assert f"{probe.optimizer.gap:.3f} (condition 1, biased)" in text

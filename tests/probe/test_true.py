@@ -183,7 +183,7 @@ def test_a_zero_gradient_has_no_cosine():
     assert result.cosine == gradgap.Estimate(None, -1, 1, resolved=False)
     assert (result.uddr_train.value, result.plain.case) == (0, 3)
     assert result.to_dict()["uddr_all"]["value"] == "inf"
-    assert "not resolved" in str(result)
+    assert "not resolved" in result.details()
 
 
 def test_adapters_that_eval_has_merged_away_get_a_warning():

@@ -13,17 +13,19 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 from playwright.sync_api import sync_playwright
-from ranked import ODD_NAMES, UNDEFINED, named, stored
+from ranked import ODD_NAMES, UNDEFINED, named, scored_run, stored
 
+import gradgap
 from gradgap._report import figures
-from gradgap._report.answers import QUESTIONS
+from gradgap._report.diagnosis import diagnosis_page
 from gradgap._report.page import page
+from gradgap._report.result_page import Gallery, ShownRow
+from gradgap._report.thumbnail import thumbnail
 from gradgap._results.overview import Overview
 from gradgap._results.verdict import Outcome
 
-import planted
-
-PHONE, DESKTOP = 390, 1280
+TESTS = Path(__file__).parents[1]
+PHONE, DESKTOP = 390, 1200
 SMALLEST_TEXT = 11.5
 """In pixels."""
 
@@ -35,6 +37,12 @@ STICKING_OUT = """[...document.querySelectorAll("body *")]
 FONT_SIZES = """[...document.querySelectorAll("body *")]
     .filter(each => [...each.childNodes].some(node => node.nodeType == 3 && node.data.trim()))
     .map(each => parseFloat(getComputedStyle(each).fontSize))"""
+# A chart needs a picture, a bar or a dot.
+EMPTY_CHARTS = """[...document.querySelectorAll("figure")]
+    .filter(each => each.querySelector("svg, .track"))
+    .filter(each => ![...each.querySelectorAll("svg g, .track div")]
+        .some(mark => mark.getBoundingClientRect().width > 1))
+    .map(each => each.outerHTML.slice(0, 80))"""
 IMAGES = "[...document.images].map(each => [each.src, each.width, each.naturalWidth])"
 
 
@@ -54,30 +62,37 @@ def tab(browser):
         yield context.new_page()
 
 
-def look_at(tab, path, runs):
-    """All that every page must do, at both widths. Leaves the tab at a desktop's."""
+def look_at(tab, folder, subjects):
+    return look_at_page(tab, folder, page(subjects))
+
+
+def look_at_page(tab, folder, html):
+    """All that every page must do, at both widths. Leaves the tab at a desktop's.
+
+    Returns the text that shows before anything is unfolded.
+    """
+    (path := folder / "report.html").write_text(html, encoding="utf-8")
     requests, errors = [], []
     tab.on("request", lambda request: requests.append(request.url))
     tab.on("console", lambda message: errors.append(message.text))
     tab.on("pageerror", errors.append)
     tab.goto(address := path.resolve().as_uri())
+    shown = tab.locator("body").inner_text()
     tab.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
     for width in (PHONE, DESKTOP):
         tab.set_viewport_size({"width": width, "height": 900})
         assert tab.evaluate(STICKING_OUT) == []
+        assert tab.evaluate(EMPTY_CHARTS) == []
         assert tab.evaluate("document.documentElement.scrollWidth") <= width
         assert min(tab.evaluate(FONT_SIZES)) >= SMALLEST_TEXT
-        for source, shown, natural in tab.evaluate(IMAGES):
+        for source, drawn, natural in tab.evaluate(IMAGES):
             assert natural > 0
-            assert smallest_text(source, shown) >= SMALLEST_TEXT
+            assert "/png;" in source or smallest_text(source, drawn) >= SMALLEST_TEXT
     assert [url for url in requests if not url.startswith("data:")] == [address]
     assert errors == []
     assert tab.locator("script").count() == 0
-    headings = tab.locator("h2[id]").all_inner_texts()
-    assert headings == [f"{number}. {text}" for number, text in enumerate(QUESTIONS, 1)]
-    for part in (".answer", ".next"):
-        texts = tab.locator(f"article {part}").all_inner_texts()
-        assert [len(text) > 20 for text in texts] == [True] * 4 * runs
+    assert not re.search("cosine|UDDR|layer |Yes", shown)
+    return shown
 
 
 def smallest_text(source, width):
@@ -87,38 +102,45 @@ def smallest_text(source, width):
     return min(sizes) * width / float(re.search(r'viewBox="0 0 ([\d.]+)', svg)[1])
 
 
-def every_answer_has_a_picture(tab):
-    return all(each.locator("figure").count() for each in tab.locator("article").all())
-
-
-def test_one_run_with_odd_names(tab, tmp_path):
+def test_one_run_with_a_finding_and_odd_names(tab, tmp_path):
     run, odd = stored("v1-where"), named(ODD_NAMES)
-    overview = replace(run.overview, layers=odd.layers, groups=odd.groups, sources=odd.sources)
-    text = page([replace(run, name="a" * 200, overview=overview)])
-    (path := tmp_path / "report.html").write_text(text, encoding="utf-8")
-    look_at(tab, path, runs=1)
-    assert every_answer_has_a_picture(tab)
-    assert ODD_NAMES[0] in tab.locator(".next").nth(2).inner_text()
+    parts = {"layers": odd.layers, "groups": odd.groups, "sources": odd.sources}
+    first, last = run.overview.probes
+    overview = replace(run.overview, probes=(first, replace(last, **parts)), **parts)
+    shown = look_at(tab, tmp_path, [replace(run, name="a" * 200, overview=overview)])
+    assert tab.locator("h2").all_inner_texts() == ["Where", "Why", "What helps"]
+    assert tab.locator(".alarm").count() == 1
+    assert ODD_NAMES[0] in shown
+
+
+def test_one_probe_without_a_finding_has_no_answer_no_curve_and_no_alarm(tab, tmp_path):
+    overview = replace(scored_run("direction"), cosine=UNDEFINED, control_cosine=UNDEFINED)
+    assert "no clear drop" in look_at(tab, tmp_path, [replace(stored("v1"), overview=overview)])
+    assert tab.locator("h2, img, svg, .alarm").count() == 0
+    assert "#d55e00" not in tab.locator("body").inner_html().lower()
 
 
 def test_runs_lie_side_by_side_though_one_is_old_and_one_has_only_failed(tab, tmp_path):
     old = stored("v1")
     probes = tuple(probe for probe in old.overview.probes if probe.failure)
     failed = replace(old, name="東" * 90, overview=Overview(probes, Outcome(None), UNDEFINED, None))
-    text = page([stored("v1-where"), old, failed])
-    (path := tmp_path / "report.html").write_text(text, encoding="utf-8")
-    look_at(tab, path, runs=3)
-    for question in tab.locator(".answers").all():
-        boxes = [each.bounding_box() for each in question.locator(".figures").all()]
-        assert len({box["y"] for box in boxes}) == 1 < len({box["x"] for box in boxes})
+    look_at(tab, tmp_path, [stored("v1-where"), old, failed])
+    boxes = [each.bounding_box() for each in tab.locator("article").all()]
+    assert (len({box["y"] for box in boxes}), len({box["x"] for box in boxes})) == (1, 3)
+    assert tab.locator("article").last.locator("figure").count() == 0
 
 
-def test_the_page_of_a_check(tab, command):
-    planted.table("interaction", "regression", seed=50, rows=600).to_csv("t.csv", index=False)
-    flags = ("--target", "y", "--factors", "site,device", "--steps", 4, "--repeats", 1)
-    assert command("check", "t.csv", *flags, "--samples", 16, "--out", "here")[0] == 0
-    look_at(tab, Path("here/report.html"), runs=1)
-    assert every_answer_has_a_picture(tab)
+def test_a_diagnosis_shows_images_texts_and_lines_of_a_table(tab, tmp_path):
+    contents = diagnosis_page(gradgap.load(TESTS / "runs/stored_diagnoses/v1"), "a" * 200)
+    image = thumbnail(np.zeros((8, 8, 3), np.uint8))
+    galleries = [
+        Gallery("Where", "images", (ShownRow("a/" * 50, "7", image=image),) * 8),
+        Gallery("Why", "texts", (ShownRow("row 1", ODD_NAMES[0], "x" * 400),)),
+        Gallery("Why", "lines", (ShownRow("line 2", cells=("y" * 300,) * 12),), ("c",) * 12),
+    ]
+    look_at_page(tab, tmp_path, replace(contents, galleries=tuple(galleries)).html())
+    assert tab.locator("h2").all_inner_texts() == ["Where", "Why", "What helps"]
+    assert (tab.locator("img").count(), tab.locator(".gains circle").count()) == (9, 8)
 
 
 def test_the_colours_of_each_panel_stay_apart_for_the_colour_blind(tab, tmp_path):

@@ -81,12 +81,13 @@ def test_without_a_control_none_is_drawn_or_spoken_of(shown):
     groups = {"north": group(0.1, verdict="no_control")}
     text = shown(where({"head": layer(0.2, None)}, groups, verdict="no_control"))
     assert [[len(marks(row)) for row in rows.values()] for rows in tables(text)] == [[1], [1]]
-    assert "blue" not in text[text.index("Where is it?") :].lower()
+    assert "blue" not in text[text.index("All layers") :].lower()
 
 
-def test_a_run_without_such_results_says_so_and_has_no_chart(shown):
-    assert tables(text := shown(where())) == []
-    assert "holds no results per layer" in text
+def test_what_is_not_there_or_not_resolved_gets_no_chart(shown):
+    assert tables(shown(where())) == []
+    ((row,),) = (rows.values() for rows in tables(shown(where({"head": layer(None, None)}))))
+    assert row.find(".//svg") is None
 
 
 def test_bars_start_at_zero_on_an_axis_that_holds_their_reach():

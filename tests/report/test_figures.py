@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from ranked import stored
+from ranked import UNRESOLVED, stored
 
 from gradgap._report import figures
 from gradgap._runs import subject
@@ -88,6 +88,20 @@ def test_runs_that_are_compared_share_every_axis(factor):
     assert scales(first, [first, other]) == scales(other, [first, other]) != scales(first, [])
     bottom, top = scales(first, [first, other])[2][1]
     assert all(bottom < loss < top for p in probes for loss in p.losses.values())
+
+
+def test_a_page_gets_only_the_panels_that_have_a_curve():
+    run = stored("v1")
+    assert set(figures.panels_with_a_curve(run)) == {"drops", "cosines", "uddr", "losses"}
+    probes = run.overview.probes
+    one_that_succeeded = replace(run, overview=replace(run.overview, probes=probes[1:3]))
+    assert figures.panels_with_a_curve(one_that_succeeded) == {}
+    unresolved = replace(
+        run,
+        overview=replace(run.overview, probes=[replace(p, drop=UNRESOLVED) for p in probes]),
+        windows=[replace(window, cosine=UNRESOLVED) for window in run.windows],
+    )
+    assert set(figures.panels_with_a_curve(unresolved)) == {"uddr", "losses"}
 
 
 def test_each_colour_of_a_panel_has_its_own_dashes_and_marks():

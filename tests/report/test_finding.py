@@ -24,6 +24,8 @@ def errors(control, excess, gain=(0, 0.01), measure=ABSOLUTE_ERROR):
         (errors(1, (0.05, 0.01)), "no worse than the control", "a little higher"),
         (errors(1, (0, 0.1), (0.7, 0.1)), "no worse than the control", "Even so"),
         (errors(0.1, (0.5, 0.1), (0.04, 0.19), ERROR_RATE), "too few rows to tell", "it is open"),
+        (errors(1, (0.3, 0.4), (0.5, 0.1)), "worse, and adding such rows helps", "Even so"),
+        (errors(0.01, (0.04, 0.05), measure=ERROR_RATE), "too few rows to tell", "9.0 points"),
         (errors(1, (0, 0.4)), "too few rows to tell", "as much as 0.400"),
         (errors(1, (0.5, 0.6)), "too few rows to tell", "as much as 1.10"),
         (errors(1, (1, 0.1), (0.5, 0.1)), "worse, and adding such rows helps", "[0.400, 0.600]"),
@@ -43,7 +45,8 @@ def errors(control, excess, gain=(0, 0.01), measure=ABSOLUTE_ERROR):
     ],
 )
 def test_a_finding_needs_a_difference_that_is_both_clear_and_large(given, headline, words):
-    finding = explain(given, guessing=0.5 if given.measure == ERROR_RATE else 3)
+    guessing = 0.5 if given.measure == ERROR_RATE else 3
+    finding = explain(decide(given, guessing), given, guessing)
     assert finding.headline == headline
     assert words in finding.reason
 

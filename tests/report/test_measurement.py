@@ -55,8 +55,8 @@ def test_the_sentence_says_which_statistic_fired(fired, held_out, finding):
     assert finding in sentence
 
 
-def test_print_and_notebook_lead_with_the_drop_and_end_with_the_caveat(result):
-    for text in (str(result), result._repr_html_()):
+def test_details_and_notebook_lead_with_the_drop_and_end_with_the_caveat(result):
+    for text in (result.details(), result._repr_html_()):
         assert text.index("The loss is") < text.index("Systematic")
         assert text.index("Systematic") < text.index(str(result.cosine)) < text.index("forecast")
         assert str(result.control_cosine) in text
@@ -75,8 +75,8 @@ def test_a_runs_sentence_compares_losses_over_the_run_and_not_at_its_last_probe(
 
 def test_the_table_says_how_many_rows_the_test_used_and_train_mode_is_not_exact(result):
     assert result.tested == 43 // 8 * 8
-    assert "40 rows from each side" in str(result)
-    assert "exact" not in str(dataclasses.replace(result, mode="train"))
+    assert "40 rows from each side" in result.details()
+    assert "exact" not in dataclasses.replace(result, mode="train").details()
 
 
 def test_a_users_text_stays_text(result):

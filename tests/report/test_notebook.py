@@ -132,6 +132,9 @@ def test_a_run_shows_its_table_and_the_figure_of_plot_whatever_the_notebooks_sty
     assert np.array_equal(shown.pixels(), np.asarray(Image.open(plotted)))
     assert shown.pixels()[0, 0].tolist() == [255, 255, 255, 255]
     assert f"cosine, held-out{run.cosine}" in shown.text
+    summary, _ = shown.html.split("<details>")
+    assert "At step 6, the loss is" in summary
+    assert "cosine" not in summary
 
 
 def test_a_long_run_stays_small(tmp_path):
@@ -156,7 +159,7 @@ def test_users_text_stays_text_in_tags_that_an_untrusted_notebook_keeps(kind, tm
     probe = dataclasses.replace(record.measurement, notes=(note,))
     shown = show(Run(header, [Record(probe, record.evidence)], None) if kind == "run" else probe)
     assert note in shown.text
-    tags = {"div", "p", "strong", "img", "table", "tr", "th", "td", "small"}
+    tags = {"div", "p", "strong", "img", "table", "tr", "th", "td", "small", "details", "summary"}
     assert {tag for tag, _ in shown.tags} == tags
     assert "mathjax_ignore" in shown.tags[0][1]["class"].split()
 

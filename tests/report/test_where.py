@@ -151,7 +151,7 @@ def test_a_measurement_and_a_run_show_the_tables_that_they_have():
     probe = dataclasses.replace(plain, **results)
     outcome = Outcome("systematic", 0.01, ("loss",))
     run = run_card(Overview((plain, probe), outcome, plain.cosine, plain.control_cosine, **results))
-    for text in (str(probe), probe._repr_html_(), run.text(), run.html()):
+    for text in (probe.details(), probe._repr_html_(), run.text(), run.html()):
         assert text.index("north") < text.index("web") < text.index("forecast")
         assert "layers" not in text.lower()
     # Only one of the two probes measured the groups, and the control's cosine pools both.

@@ -3,9 +3,10 @@
 import dataclasses
 import json
 import math
+import re
 
 import pytest
-from ranked import cosine, stored
+from ranked import ODD_NAMES, TINY_GROUP, cosine, group, scored_run, source, stored
 
 from gradgap import Estimate
 from gradgap._results.measurement import has_clear_drop, rules_out_drop
@@ -33,6 +34,26 @@ def test_scalars_are_flat_floats_without_what_is_unresolved(result):
     assert scalars["loss_held_out"] == result.losses["held_out"]
     unresolved = dataclasses.replace(result, gap=Estimate(None, 0.0, math.inf, False, 64))
     assert set(scalars) - set(unresolved.scalars()) == {"gap", "gap_low", "gap_high"}
+
+
+def test_scalars_hold_each_group_and_source_in_order_of_name():
+    groups = {"night": group(0.2, drop=0.3), "few": TINY_GROUP, "day": group(0.7)}
+    scalars = scored_run(groups=groups, sources={"web": source(-0.4)}).probes[0].scalars()
+    night = [
+        scalars[f"groups/night/{key}"] for key in ("loss", "metric", "drop", "worse", "cosine")
+    ]
+    assert night == pytest.approx([0.5, 0.57, 0.3, 1, 0.2])
+    assert [scalars[f"sources/web/{key}"] for key in ("loss", "harms", "cosine")] == [0.25, 1, -0.4]
+    names = [key.split("/")[1] for key in scalars if "/" in key]
+    assert list(dict.fromkeys(names)) == ["day", "night", "web"]
+
+
+def test_any_name_gives_a_key_of_its_own_that_loggers_accept():
+    names = [*ODD_NAMES, "a b", "a/b", "a_b", "..", "\udc80"]
+    scalars = scored_run(groups=dict.fromkeys(names, group(0.2))).probes[0].scalars()
+    keys = [key for key in scalars if key.endswith("/drop")]
+    assert len(keys) == len(names)
+    assert all(re.fullmatch(r"groups/[\w-]{1,80}/drop", key) for key in keys)
 
 
 def test_a_measurement_is_frozen(result):

@@ -94,7 +94,7 @@ def test_version_1_is_pooled_without_step_0():
 def test_a_run_stored_without_an_optimizer_shows_none():
     run = gradgap.load(STORED / "v1")
     assert {probe.optimizer for probe in run.probes} == {None}
-    assert "optimizer" not in f"{run} {list(run.to_frame())} {run.probes[0].scalars()}"
+    assert "optimizer" not in f"{run.details()} {list(run.to_frame())} {run.probes[0].scalars()}"
 
 
 def test_version_1_with_an_optimizer_opens_whole():
@@ -210,7 +210,7 @@ def test_a_log_cut_at_any_byte_gives_the_probes_before_the_cut(tmp_path):
     for cut in [*range(0, len(LOG), 1999), *(end + d for end in ends for d in (-2, -1, 0, 1))]:
         run = gradgap.load(folder_with(tmp_path, log=LOG[:cut]))
         assert run.probes == whole[: sum(end - 1 <= cut for end in ends)]
-        assert ("Systematic" in str(run)) == bool(run.probes and not run.probes[-1].failure)
+        assert ("Systematic" in run.details()) == bool(run.probes and not run.probes[-1].failure)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from gradgap._runs import stored_diagnosis
 import samples
 from diagnosed import quick, with_a_slice
 
-SAMPLE = Path(__file__).with_name("stored") / "diagnosis-v1"
+SAMPLE = Path(__file__).with_name("stored_diagnoses") / "v1"
 
 
 @pytest.fixture(scope="module")
@@ -31,10 +31,19 @@ def folder(stored, tmp_path):
 def test_it_opens_as_it_was(folder, command):
     found = with_a_slice()[2]
     assert gradgap.load(folder) == gradgap.load(folder / "diagnosis.json") == found
-    assert command("show", folder)[1].strip() == str(found)
+    assert command("show", folder)[1].startswith(str(found))
     assert json.loads(command("show", folder, "--json")[1]) == found.to_dict()
     assert command("report", folder, "--out", "page.html")[0] == 0
-    assert Path("page.html").read_bytes().count(b"<img") == 2
+    assert Path("page.html").read_bytes() == (folder / "report.html").read_bytes()
+
+
+def test_the_page_shows_the_rows_and_says_so_unless_they_are_left_out(folder, command):
+    _, data, found = with_a_slice()
+    x, y = (column[found.slices[0].typical[0]] for column in data["held_out"])
+    command("report", folder, "--no-rows", "--out", "bare.html")
+    page, bare = (Path(f).read_text("utf-8") for f in (folder / "report.html", "bare.html"))
+    for text in (f"{x[0]:.3g}, {x[1]:.3g}", f"label {y}", "holds rows of your data"):
+        assert (text in page, text in bare) == (True, False)
 
 
 def test_users_text_stays_text(folder):

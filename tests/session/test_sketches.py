@@ -132,7 +132,7 @@ def test_a_run_of_exact_probes_pools_the_exact_gradients():
         a, b, _ = pooling.scales(found)
         pooled += np.multiply(products.plain(whole, "held_out"), [a * a, a * b, b * b])
     assert runs[1].cosine.value == pytest.approx(pooled[1] / np.sqrt(pooled[0] * pooled[2]))
-    assert "for the test only" in str(runs[1].probes[0])
+    assert "for the test only" in runs[1].probes[0].details()
 
 
 @pytest.mark.parametrize("length", [None, 16])
@@ -209,7 +209,7 @@ def test_a_large_model_is_sketched_unasked_and_its_run_says_so(tmp_path):
     with gradgap.Monitor(model, samples.loss_fn, **data, samples=32, out=tmp_path) as monitor:
         (probe,) = monitor.run.probes
     assert probe.sketch == 2**15
-    assert "32,768 numbers per chunk" in str(probe)
+    assert "32,768 numbers per chunk" in probe.details()
     assert gradgap.load(tmp_path).to_dict() == monitor.run.to_dict()
     assert gradgap.load(tmp_path).probes == monitor.run.probes
     exact = gradgap.measure(model, samples.loss_fn, **data, samples="all")

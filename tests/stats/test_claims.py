@@ -8,8 +8,8 @@ import pytest
 
 from gradgap import _stats
 from gradgap._evidence import CONTROL, HELD_OUT, TRAIN, Contrast, Member, Scores
-from gradgap._report.answers import answers
 from gradgap._report.page import page
+from gradgap._report.run_summary import run_summary
 from gradgap._runs import Record, Run, decode_record, encode_record, new_header, subject
 from gradgap._stats import estimates, where
 from gradgap._stats.pooling import pool
@@ -78,8 +78,7 @@ def test_every_view_of_a_run_leads_with_the_drop_of_its_latest_weights():
     lead = 'the metric "correct" is 35.0% on the held-out data and 87.0% on the control: a drop'
     assert " ".join(str(run).split()).startswith(f"At step 1, {lead} of 52.0 points [48")
     text = page([subject(run)])
-    assert text.index("a drop of 52.0 points") < text.index("Is there a gap?")
-    assert "None found" not in text
+    assert text.index("a drop of 52.0 points") < text.index("What helps") < text.index("<details")
 
 
 def test_step_0_stands_apart_once_there_are_later_probes():
@@ -88,15 +87,15 @@ def test_step_0_stands_apart_once_there_are_later_probes():
     assert run.cosine == estimates.cosines(pool(later))[0]
     assert run.layers == where.layers(later)
     assert run.before_training.cosine.high < -0.9
-    assert "BEFORE TRAINING" in str(run)
+    assert "BEFORE TRAINING" in run.details()
     assert run_of(untrained).cosine.high < -0.9
 
 
 def test_one_look_at_a_model_is_not_called_before_training():
     run = run_of(probe(0, **accuracy(350)), every=None)
     assert run.before_training is None
-    assert "before training" not in str(run).lower()
-    assert answers(run._overview)[3].short.startswith("Perhaps more such data")
+    assert "before training" not in f"{run} {run.details()}".lower()
+    assert "gradgap.diagnose" in str(run)
 
 
 def test_a_run_whose_last_probe_failed_says_so_first_and_has_no_verdict():
@@ -105,7 +104,7 @@ def test_a_run_whose_last_probe_failed_says_so_first_and_has_no_verdict():
     first = "The last probe, at step 2, failed: The loss is nan."
     assert str(run).startswith(first)
     assert run.to_dict()["summary"].startswith(first)
-    assert all(answer.short.startswith("Unknown") for answer in answers(run._overview))
+    assert run_summary(run._overview).answers == ()
     assert run_of(probe(0), None, probe(1)).verdict == "not_detected"
 
 
@@ -118,8 +117,10 @@ def test_an_unfit_control_is_named_in_place_of_every_claim():
     for result in (run, run.probes[0]):
         assert (result.verdict, result.p_value, result.fired) == ("unfit_control", None, ())
         assert (result.groups["all"].verdict, result.groups["all"].worse) == (result.verdict, False)
-        assert str(result).startswith(f"No verdict: the control is unfit. {FAULT}")
-    assert all(answer.short.startswith("Unknown") for answer in answers(run._overview))
+        assert result.details().startswith(f"No verdict: the control is unfit. {FAULT}")
+        assert str(result).startswith("The control is unfit")
+        assert FAULT in str(result)
+        assert "drop" not in str(result)
 
 
 def test_a_resolved_interval_covers_at_most_half_of_its_range():
@@ -134,7 +135,7 @@ def test_a_random_gradient_is_never_exact():
     random = with_flags(whole, HELD_OUT, random=True)
     assert measured(whole).exact
     assert not measured(random).exact
-    assert "exact" not in str(measured(random))
+    assert "exact" not in measured(random).details()
     for cosine in (measured(random).cosine, estimates.cosines(pool([whole, random]))[0]):
         assert cosine.low < measured(whole).cosine.value < cosine.high
 

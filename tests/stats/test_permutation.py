@@ -20,7 +20,7 @@ def contrast(vectors, losses):
 
 
 def brute_force(probes):
-    """The test as docs/methods.md states it, on the vectors themselves."""
+    """The test as docs/research/methods.md states it, on the vectors themselves."""
     units = np.hstack([v / np.linalg.norm(v, axis=1, keepdims=True) for v, _ in probes])
     losses = sum(loss / np.abs(loss).mean() for _, loss in probes)
     first, second = HELD_OUT @ units, ~HELD_OUT @ units

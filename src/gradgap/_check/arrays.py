@@ -40,7 +40,8 @@ def to_arrays(user_data: UserData, task: PredictionTask, usable: Indices) -> Mod
     ]
     category_columns = task.features_of_kind("category") + numeric_factors
     categories = [fields.levels(name).codes + 1 for name in category_columns]
-    numbers = [_numbers(fields, name) for name in task.features_of_kind("number", "date")]
+    number_columns = task.features_of_kind("number", "date")
+    numbers = [_numbers(fields, name) for name in number_columns]
     target: NDArray[Any]
     if task.name == REGRESSION:
         target = _numbers(fields, task.target)
@@ -55,6 +56,9 @@ def to_arrays(user_data: UserData, task: PredictionTask, usable: Indices) -> Mod
         categories=_stack_columns(categories, len(fields), np.int32),
         texts=tuple(texts),
         images=tuple(images),
+        number_columns=tuple(number_columns),
+        category_columns=tuple(category_columns),
+        date_columns=tuple(task.features_of_kind("date")),
     )
 
 

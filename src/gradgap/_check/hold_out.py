@@ -1,6 +1,7 @@
 """The conditions of ``--hold-out``, such as ``site=a|b,year>=2022``, and the rows they match."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -10,10 +11,13 @@ from numpy.typing import NDArray
 from gradgap._check.readers import lists, names
 from gradgap._check.readers.fields import Fields
 from gradgap._check.readers.fields.dates import days_of
-from gradgap._errors import GradgapError
+from gradgap._errors import GradgapError, counted
 from gradgap._files.streams import excerpt
 
 Mask = NDArray[np.bool_]
+
+MAX_EACH = 50
+"""The most levels that ``--each`` holds out. A model is trained for each."""
 
 _MAX_CONDITIONS = 200
 _OPERATOR = re.compile(r"<=|>=|!=|<|>|=")
@@ -82,6 +86,26 @@ def parse(typed: str, fields: Fields) -> HoldOut:
     if conditions is None:
         raise errors[max(errors)]
     return HoldOut(typed, tuple(conditions))
+
+
+def each_level(fields: Fields, columns: Sequence[str], rows: NDArray[np.intp]) -> list[HoldOut]:
+    """Return a flag for each level of a column, or each combination of several, in these rows."""
+    levels = [fields.levels(column) for column in columns]
+    combinations = np.unique(np.stack([own.codes[rows] for own in levels], axis=1), axis=0)
+    if not 1 < len(combinations) <= MAX_EACH:
+        raise GradgapError(
+            f"--each {excerpt(','.join(columns))} makes {counted(len(combinations), 'part')}, and "
+            f"a check takes 2 to {MAX_EACH}. Name other columns, or use --hold-out."
+        )
+    flags = []
+    for codes in combinations:
+        chosen = list(zip(columns, levels, codes, strict=True))
+        typed = ",".join(f"{column}={own.names[code]}" for column, own, code in chosen)
+        conditions = [
+            Condition(column, own.codes == code, False, {}) for column, own, code in chosen
+        ]
+        flags.append(HoldOut(typed, tuple(conditions)))
+    return flags
 
 
 def matching_rows(hold_outs: tuple[HoldOut, ...], rows: NDArray[np.intp]) -> Mask:

@@ -1,4 +1,4 @@
-"""The flags of ``gradgap check`` and ``gradgap split`` that say how to read and split the data."""
+"""The flags of ``gradgap check`` and ``gradgap split``."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,6 +27,7 @@ class Options:
     target: str | None = None
     factors: Sequence[str] = ()
     hold_out: Sequence[str] = ()
+    each: Sequence[str] = ()
     rule: str | None = None
     share: float | None = None
     cluster: str | None = None
@@ -37,6 +38,10 @@ class Options:
     features: Sequence[str] = ()
     ignore: Sequence[str] = ()
     image_dir: Path | None = None
+    metric: str | None = None
+    steps: int | None = None
+    repeats: int | None = None
+    samples: int | None = None
 
     header: bool | None = None
     header_row: int | None = None
@@ -54,7 +59,12 @@ class Options:
         if self.header is False and self.header_row is not None:
             raise GradgapError("--header-row and --no-header contradict each other. Pass only one.")
         has_held_out = self.held_out is not None
-        flags = {"--held-out": has_held_out, "--hold-out": self.hold_out, "--rule": self.rule}
+        flags = {
+            "--held-out": has_held_out,
+            "--hold-out": self.hold_out,
+            "--each": self.each,
+            "--rule": self.rule,
+        }
         given = [flag for flag, value in flags.items() if value]
         if len(given) > 1:
             raise GradgapError(
@@ -62,7 +72,7 @@ class Options:
             )
         if self.share is None:
             return
-        if has_held_out or self.hold_out:
+        if has_held_out or self.hold_out or self.each:
             raise GradgapError(
                 f"{given[0]} says which rows to hold out, so --share has no effect. Leave it out."
             )

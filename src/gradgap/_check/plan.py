@@ -1,5 +1,7 @@
 """Summing up how the data was understood and split."""
 
+import re
+
 import numpy as np
 
 from gradgap import splits
@@ -11,6 +13,7 @@ from gradgap._report.check_plan import many_levels_note, unseen_classes_note
 from gradgap._results.check import CheckPlan, FileSummary, PredictionTask, SplitSummary
 
 _MANY_LEVELS = 50
+_BY_DESIGN = re.compile("Training never sees .* of the factor ")
 
 
 def make_plan(
@@ -47,6 +50,7 @@ def make_plan(
         notes += table.notes
     notes += [*fields.notes, *usable.notes, *warnings]
 
+    is_named = bool(user_data.hold_out)
     return CheckPlan(
         files=tuple(files),
         columns=fields.names,
@@ -62,6 +66,7 @@ def make_plan(
         rows_lacking=usable.lacking,
         split=split_summary,
         notes=tuple(dict.fromkeys(notes)),
+        split_notes=tuple(note for note in warnings if _BY_DESIGN.match(note) and is_named),
     )
 
 

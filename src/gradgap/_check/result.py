@@ -1,92 +1,148 @@
-"""The result of ``gradgap check``."""
+"""Gathers what a check has found, for the JSON, the terminal and the page."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from gradgap._files.output import PAGE
-from gradgap._report.check import blind_spot_failure, check_html, check_notes, check_text
+from gradgap._report import check as words
+from gradgap._report.card import Card
 from gradgap._report.finding import Finding
 from gradgap._report.grid import Grid
-from gradgap._report.run import Subject
-from gradgap._results.check import CheckPlan, CheckTraining
+from gradgap._report.measurement import measurement_card
+from gradgap._report.numbers import Unit, error_unit
+from gradgap._report.remedies import gains
+from gradgap._report.result_page import Gallery, ResultPage
+from gradgap._results import Estimate
+from gradgap._results.check import CheckPlan, CheckTraining, Shift
 from gradgap._results.strict_json import encode
-from gradgap._runs import Run, subject
+from gradgap._runs import Run
+from gradgap._runs.stored_check import OVERALL, StoredCheck
+
+_RUN_KEYS = ("verdict", "p_value", "fired", "cosine", "control_cosine")
+_RUN_TABLES = ("layers", "groups", "sources")
+_TRAINING_KEYS = ("drop", "worse_than_guess", "signed_error", "best", "boosting")
+_TRAINING_LISTS = ("left_out", "slices", "suspects")
+_BUDGET_KEYS = ("model", "steps", "repeats", "added_rows", "scored_rows")
+_MOST_LEVELS_SHOWN = 13
 
 
 @dataclass(frozen=True, eq=False)
-class CheckResult:
-    """All that a check found. If it had too few rows to train, it has no training and no run."""
+class Findings:
+    """All that was found on one split. Without enough rows or a target, nothing was trained."""
 
     plan: CheckPlan
     finding: Finding
-    folder: Path
+    shifts: Sequence[Shift]
+    unit_of_rows: str
+    grid: Grid | None = None
     training: CheckTraining | None = None
     run: Run | None = None
+    galleries: tuple[Gallery, ...] = ()
 
-    def to_dict(self) -> dict[str, Any]:
-        """Return the result for strict JSON, with the same keys whether or not it trained."""
-        notes = list(check_notes(self.plan, self.training, self._subject()))
-        if self.training is not None and isinstance(self.training.blind_spot, str):
-            notes.append(blind_spot_failure(self.training.blind_spot))
-        run_folder = None
-        if self.run is not None:
-            run_folder = str(self.folder)
-        return {
-            **self.finding.to_dict(),
-            **_run_dict(self.run),
-            **_training_dict(self.training),
-            **self.plan.to_dict(),
-            "notes": notes,
-            "run": run_folder,
-            "page": str(self.folder / PAGE),
-        }
 
-    def html(self, grid: Grid | None) -> str:
-        """Return the page, which shows the combinations of the factors if ``grid`` is given."""
-        return check_html(self.plan, self.finding, self.training, self._subject(), grid)
+def result_of(found: Findings, folder: Path | None) -> StoredCheck:
+    """Return the result of one split, which is stored in ``folder`` if there is one."""
+    training, run = found.training, found.run
+    gradients = None if run is None else measurement_card(run.probes[-1])
+    summary = words.check_summary(
+        found.plan, found.finding, found.shifts, training, found.unit_of_rows
+    )
+    page = ResultPage(
+        _name(found.plan),
+        summary,
+        details=words.check_details(found.plan, training, gradients),
+        grid=found.grid,
+    )
+    notes = [*summary.notes, *found.plan.notes]
+    drops = {}
+    if training is not None and run is not None:
+        if summary.tone == "alarm" or training.best is not None:
+            unit = words.difference_unit(training.errors[0].measure)
+            remedies = gains(training.remedies, unit)
+            page = replace(page, galleries=found.galleries, gains=remedies, paths=training.paths)
+        notes += [*run.probes[-1].notes, *training.gradient_notes]
+        if isinstance(training.blind_spot, str):
+            notes.append(words.blind_spot_failure(training.blind_spot))
+        drops[OVERALL] = training.drop
+        for place, own in enumerate(training.slices, start=1):
+            drops[f"slice {place} ({own.description})"] = own.drop
 
-    def __str__(self) -> str:
-        page = self.folder / PAGE
-        return check_text(self.plan, self.finding, self.training, self._subject(), page)
+    values = {
+        **found.finding.to_dict(),
+        "shifts": encode(found.shifts),
+        **_training_dict(training),
+        **_run_dict(run),
+        **found.plan.to_dict(),
+        "notes": list(dict.fromkeys(notes)),
+        "run": None if folder is None or run is None else str(folder),
+    }
+    return _stored(values, page, drops, [training], folder)
 
-    def _subject(self) -> Subject | None:
-        if self.run is None:
-            return None
-        return subject(self.run)
+
+def result_of_each(
+    plan: CheckPlan,
+    columns: Sequence[str],
+    checks: Mapping[str, tuple[Findings, StoredCheck]],
+    folder: Path | None,
+) -> StoredCheck:
+    """Return the result of ``--each``. ``checks`` has that of each level, by its name."""
+
+    def badness(name: str) -> float:
+        training = checks[name][0].training
+        return float("-inf") if training is None else training.drop.low
+
+    ranked = {name: checks[name] for name in sorted(checks, key=badness, reverse=True)}
+    rows = {
+        name: (check.values["held_out_rows"], found.finding, found.training)
+        for name, (found, check) in ranked.items()
+    }
+    summary = replace(words.each_summary(columns, rows, _MOST_LEVELS_SHOWN), notes=plan.notes)
+    details: dict[str, Card] = {
+        name: own.contents.summary.card() for name, (_, own) in ranked.items()
+    }
+    page = ResultPage(_name(plan), summary, details=details | words.check_details(plan, None, None))
+    each = [{"level": name, **check.values} for name, (_, check) in ranked.items()]
+    trainings = [found.training for found, _ in ranked.values()]
+    drops = {name: found.training.drop for name, (found, _) in ranked.items() if found.training}
+    return _stored({"each": each, **plan.to_dict()}, page, drops, trainings, folder)
+
+
+def _stored(
+    values: dict[str, Any],
+    page: ResultPage,
+    drops: Mapping[str, Estimate],
+    trainings: Sequence[CheckTraining | None],
+    folder: Path | None,
+) -> StoredCheck:
+    unit = next((error_unit(own.errors[0]) for own in trainings if own is not None), Unit())
+    file = folder and folder / PAGE
+    return StoredCheck(values | {"page": file and str(file)}, page, drops, unit, file)
+
+
+def _name(plan: CheckPlan) -> str:
+    return plan.files[0].path.absolute().name
 
 
 def _run_dict(run: Run | None) -> dict[str, Any]:
-    without_run: dict[str, Any] = {
-        "verdict": None,
-        "p_value": None,
-        "fired": None,
-        "cosine": None,
-        "control_cosine": None,
-        "layers": {},
-        "groups": {},
-        "sources": {},
-    }
     if run is None:
-        return without_run
+        return dict.fromkeys(_RUN_KEYS) | {key: {} for key in _RUN_TABLES}
     values = run.to_dict()
-    return {key: values[key] for key in without_run}
+    return {key: values[key] for key in _RUN_KEYS + _RUN_TABLES}
 
 
 def _training_dict(training: CheckTraining | None) -> dict[str, Any]:
+    """The keys are the same whether or not a model was trained."""
     if training is None:
-        return {"blind_spot": None, "scores": [], "training": None}
-    blind_spot = None
-    if not isinstance(training.blind_spot, str):
-        blind_spot = training.blind_spot.to_dict()
+        nothing = dict.fromkeys(("metric", *_TRAINING_KEYS, "blind_spot", "training"))
+        return nothing | {key: [] for key in ("scores", *_TRAINING_LISTS)} | {"remedies": {}}
+    spot = training.blind_spot
     return {
-        "blind_spot": blind_spot,
+        "metric": words.score_name(training.errors[0].measure),
+        **{key: encode(getattr(training, key)) for key in _TRAINING_KEYS + _TRAINING_LISTS},
+        "remedies": encode(training.remedies),
         "scores": encode(training.errors),
-        "training": {
-            "model": training.model,
-            "steps": training.steps,
-            "repeats": training.repeats,
-            "added_rows": training.added_rows,
-            "scored_rows": training.scored_rows,
-        },
+        "blind_spot": None if isinstance(spot, str) else spot.to_dict(),
+        "training": {key: getattr(training, key) for key in _BUDGET_KEYS},
     }

@@ -1,8 +1,7 @@
 """Finding the rows that can be used, and splitting them as the flags say."""
 
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,28 +34,6 @@ class UsableRows:
     duplicates: NDArray[np.intp]
     """For each of ``rows``, a number that only its duplicates share."""
     notes: tuple[str, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class Partition:
-    """The rows that a check trains on and scores: a split, with its held-out rows in two halves."""
-
-    train: Indices
-    control: Indices
-    added: Indices
-    """The half of the held-out rows that the twin also trains on."""
-    scored: Indices
-    """The half that neither the model nor the twin trains on."""
-    clusters: NDArray[np.intp]
-    """The cluster id of every row of the data."""
-    groups: Mapping[str, Indices] = field(default_factory=dict)
-    """The held-out rows by their combination of the factors. Only the probes use this."""
-    sources: Mapping[str, Indices] = field(default_factory=dict)
-    """The training rows by their combination of the factors. Only the probes use this."""
-
-    @property
-    def held_out(self) -> Indices:
-        return np.union1d(self.added, self.scored)
 
 
 def usable_rows(user_data: UserData, task: PredictionTask | None) -> UsableRows:
@@ -154,21 +131,6 @@ def rows_by_part(split: splits.Split) -> dict[str, Indices]:
         "held_out": split.held_out,
         "left_out": split.left_out,
     }
-
-
-def halve_held_out(split: splits.Split, clusters: NDArray[np.intp], seed: int) -> Partition:
-    """Divide the held-out rows into two random halves, keeping each cluster whole."""
-    rng = np.random.default_rng([seed, *b"halves"])
-    held_out_clusters = clusters[split.held_out]
-    shuffled = rng.permutation(np.unique(held_out_clusters))
-    is_added = np.isin(held_out_clusters, shuffled[: len(shuffled) // 2])
-    return Partition(
-        train=split.train,
-        control=split.control,
-        added=split.held_out[is_added],
-        scored=split.held_out[~is_added],
-        clusters=clusters,
-    )
 
 
 def _needed_columns(user_data: UserData, task: PredictionTask | None) -> list[str]:

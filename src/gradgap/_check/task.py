@@ -37,7 +37,7 @@ def choose_task(user_data: UserData, target: str, options: Options) -> Predictio
     if user_data.is_folder:
         path_column = user_data.fields.names[-1]
         return PredictionTask(name, target, {path_column: "image"}, unused={})
-    features, unused = _choose_features(user_data, others)
+    features, unused = choose_features(user_data, others)
     return PredictionTask(name, target, features, unused)
 
 
@@ -135,7 +135,7 @@ def _infer_source_column(user_data: UserData, others: list[str]) -> str:
     return candidates[0]
 
 
-def _choose_features(
+def choose_features(
     user_data: UserData, columns: list[str]
 ) -> tuple[dict[str, str], dict[str, str]]:
     """Return the kind of each feature, and the reason why each other column is not used."""

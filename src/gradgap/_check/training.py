@@ -1,41 +1,47 @@
-"""Training and scoring the standard model, and a twin that also gets half of the held-out rows."""
+"""Training and evaluating the standard model."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import nn
 
+from gradgap._check.measures import RawValues
 from gradgap._check.models import features, sequences
 from gradgap._check.models.data import ModelData, SequenceData
 from gradgap._check.models.pipeline import Budget, Pipeline
-from gradgap._check.monitoring import Monitoring
+from gradgap._check.parts import Evaluation, Parts
 from gradgap._check.readers.tables import Indices
-from gradgap._check.splitting import Partition
 from gradgap._errors import GradgapError
-from gradgap._results.implicit_bias import BlindSpot
+from gradgap._results.errors import RELATIVE_ERROR
 from gradgap._training.objectives import mean_loss
 
 _WARM_UP_SHARE = 0.05
 
-RowErrors = dict[str, NDArray[np.float64]]
-"""For each measure, the errors of shape [repeats, all rows], with NaN for rows not scored."""
-
 
 @dataclass(frozen=True, eq=False)
-class ModelAndTwin:
-    """What was measured on the trained model and on its twin."""
+class Trained:
+    """A standard model after training."""
 
-    model_errors: RowErrors
-    twin_errors: RowErrors
-    blind_spot: BlindSpot | str
-    """That of the model's first training, or the reason why it could not be measured."""
+    data: ModelData
+    pipeline: Pipeline
+    model: nn.Module
+    evaluation: Evaluation
+
+
+class Ensemble(nn.Module):
+    """The mean of several networks' outputs."""
+
+    def __init__(self, networks: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.networks = nn.ModuleList(networks)
+
+    def forward(self, *inputs: Any) -> torch.Tensor:
+        return torch.stack([network(*inputs) for network in self.networks]).mean(dim=0)
 
 
 def default_budget(data: ModelData, train_rows: int) -> Budget:
@@ -45,75 +51,61 @@ def default_budget(data: ModelData, train_rows: int) -> Budget:
     return features.default_budget(data, train_rows)
 
 
-def fit_pipeline(data: ModelData, train: Indices) -> Pipeline:
-    """Return the pipeline of the standard model for this kind of data, fitted to ``train``."""
+def train(
+    data: ModelData, parts: Parts, budget: Budget, seed: int, on_share: Callable[[float], None]
+) -> Trained:
+    """Train for a fixed number of steps, since early stopping would flatter the control."""
+    pipeline: Pipeline
     if isinstance(data, SequenceData):
-        return sequences.SequencePipeline(data, train)
-    return features.FeaturePipeline(data, train)
+        pipeline = sequences.SequencePipeline(data, parts.train)
+    else:
+        is_relative = parts.measures.names[0] == RELATIVE_ERROR
+        pipeline = features.FeaturePipeline(data, parts.train, logarithmic=is_relative)
+
+    networks = []
+    for repeat in range(budget.repeats):
+        rng = np.random.default_rng([seed, repeat])
+        torch.manual_seed(int(rng.integers(2**62)))
+        networks.append(pipeline.new_model())
+        for progress in _steps(pipeline, networks[-1], budget, rng):
+            on_share((repeat + progress) / budget.repeats)
+    model = networks[0] if len(networks) == 1 else Ensemble(networks)
+
+    control, held_out = (raw_values(pipeline, model, r) for r in (parts.control, parts.held_out))
+    if not all(
+        np.isfinite(raw[name]).all() for raw in (control, held_out) for name in parts.measures.names
+    ):
+        raise GradgapError(
+            "Training diverged, so there is nothing to score. Look for extreme values in the "
+            "target, or try another --seed."
+        )
+    return Trained(data, pipeline, model, Evaluation(control, held_out))
 
 
-def train_model_and_twin(
-    data: ModelData,
-    partition: Partition,
-    budget: Budget,
-    *,
-    seed: int,
-    out: Path,
-    on_step: Callable[[], None],
-) -> ModelAndTwin:
-    """Train both ``budget.repeats`` times, and score each on the rows that it has not seen.
-
-    The model's first training is probed, and stored as a run in the folder ``out``.
-    """
-    model_pipeline = fit_pipeline(data, partition.train)
-    twin_pipeline = fit_pipeline(data, np.union1d(partition.train, partition.added))
-    unseen_by_model = np.union1d(partition.control, partition.held_out)
-    unseen_by_twin = np.union1d(partition.control, partition.scored)
-    model_errors = []
-    twin_errors = []
-    row_count = len(partition.clusters)
-
-    with _torch_threads(budget.threads), torch.random.fork_rng(devices=[]):
-        for repeat in range(budget.repeats):
-            monitoring = None
-            if repeat == 0:
-                monitoring = Monitoring(model_pipeline, partition, budget, seed, out)
-            model = _train(model_pipeline, budget, [seed, repeat], on_step, monitoring)
-            model_errors.append(_score(model_pipeline, model, unseen_by_model, row_count))
-            if monitoring is not None:
-                blind_spot = monitoring.blind_spot(model)
-
-            twin = _train(twin_pipeline, budget, [seed, repeat], on_step)
-            twin_errors.append(_score(twin_pipeline, twin, unseen_by_twin, row_count))
-    return ModelAndTwin(_concatenate(model_errors), _concatenate(twin_errors), blind_spot)
+@torch.no_grad()
+def raw_values(pipeline: Pipeline, model: nn.Module, rows: Indices) -> RawValues:
+    """Return each row's raw value in every measure."""
+    batches = np.array_split(rows, math.ceil(len(rows) / pipeline.max_batch_size))
+    found = [pipeline.raw_values(model, pipeline.batch(batch)) for batch in batches]
+    return {name: np.concatenate([raw[name] for raw in found]) for name in found[0]}
 
 
-def _train(
-    pipeline: Pipeline,
-    budget: Budget,
-    seed: list[int],
-    on_step: Callable[[], None],
-    monitoring: Monitoring | None = None,
-) -> nn.Module:
-    """Train a new model for a fixed number of steps. Early stopping would flatter the control."""
-    rng = np.random.default_rng(seed)
-    torch.manual_seed(int(rng.integers(2**62)))
-    model = pipeline.new_model()
+def _steps(
+    pipeline: Pipeline, model: nn.Module, budget: Budget, rng: np.random.Generator
+) -> Iterator[float]:
+    """Take each step, and yield the share that is done."""
     optimizer = pipeline.new_optimizer(model)
     batches = islice(_endless_batches(pipeline, budget.batch_size, rng), budget.steps)
-
-    with ExitStack() as stack:
-        callbacks = [on_step]
-        if monitoring is not None:
-            callbacks.append(stack.enter_context(monitoring.attach(model)))
-        for step, rows in enumerate(batches):
-            _set_learning_rate(optimizer, progress=(step + 0.5) / budget.steps)
-            optimizer.zero_grad()
-            mean_loss(pipeline.loss_fn(model, pipeline.batch(rows))).backward()
-            optimizer.step()
-            for callback in callbacks:
-                callback()
-    return model
+    for step, rows in enumerate(batches):
+        progress = (step + 0.5) / budget.steps
+        _set_learning_rate(optimizer, progress)
+        optimizer.zero_grad()
+        mean_loss(pipeline.loss_fn(model, pipeline.batch(rows))).mean().backward()
+        if pipeline.clipping:
+            nn.utils.clip_grad_norm_(model.parameters(), pipeline.clipping)
+        optimizer.step()
+        yield progress
+    optimizer.zero_grad()
 
 
 def _endless_batches(
@@ -129,37 +121,3 @@ def _set_learning_rate(optimizer: torch.optim.Optimizer, progress: float) -> Non
     decay = (1 - progress) / (1 - _WARM_UP_SHARE)
     for param_group in optimizer.param_groups:
         param_group["lr"] = optimizer.defaults["lr"] * min(warm_up, decay)
-
-
-@torch.no_grad()
-def _score(pipeline: Pipeline, model: nn.Module, rows: Indices, row_count: int) -> RowErrors:
-    """Return the model's errors on ``rows``, as one repeat."""
-    errors: RowErrors = {}
-    for batch_rows in np.array_split(rows, math.ceil(len(rows) / pipeline.max_batch_size)):
-        for measure, values in pipeline.errors(model, batch_rows).items():
-            if not values.isfinite().all():
-                raise GradgapError(
-                    "Training diverged, so there is nothing to score. Look for extreme values in "
-                    "the target, or try another --seed."
-                )
-            if measure not in errors:
-                errors[measure] = np.full((1, row_count), np.nan)
-            errors[measure][0, batch_rows] = values.numpy()
-    return errors
-
-
-def _concatenate(repeats: list[RowErrors]) -> RowErrors:
-    return {
-        measure: np.concatenate([errors[measure] for errors in repeats]) for measure in repeats[0]
-    }
-
-
-@contextmanager
-def _torch_threads(count: int | None) -> Iterator[None]:
-    before = torch.get_num_threads()
-    if count is not None:
-        torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

@@ -50,6 +50,8 @@ class UserData:
     factors: tuple[str, ...]
     """``--factors``, and the columns whose levels a ``--hold-out`` names."""
     hold_out: tuple[HoldOut, ...]
+    each: tuple[str, ...]
+    """The columns whose levels, or combinations of them, are held out in turn."""
     cluster: str | None
     features: tuple[str, ...]
     ignore: tuple[str, ...]
@@ -78,7 +80,8 @@ def read_user_data(options: Options) -> UserData:
 
     matcher = _NameMatcher(fields)
     hold_outs = tuple(matcher.hold_out(typed) for typed in options.hold_out)
-    factors = list(matcher.columns(options.factors))
+    each = matcher.columns(options.each)
+    factors = [*matcher.columns(options.factors), *each]
     for flag in hold_outs:
         factors += [each.column for each in flag.conditions if not each.is_comparison]
     target = matcher.optional_column(options.target)
@@ -102,6 +105,7 @@ def read_user_data(options: Options) -> UserData:
         source_column=source_column,
         factors=tuple(dict.fromkeys(factors)),
         hold_out=hold_outs,
+        each=each,
         cluster=cluster,
         features=matcher.columns(options.features),
         ignore=matcher.columns(options.ignore),

@@ -33,7 +33,7 @@ def _before_any_command(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
-    """Compare a model's training gradient with its held-out gradient."""
+    """Find out whether a model is worse on other data, where, why, and what helps."""
     if version:
         typer.echo(f"gradgap {__version__}")
         raise typer.Exit

@@ -16,7 +16,7 @@ def demo(
     seed: Annotated[int, typer.Option(min=0, max=2**32, help="For data, weights and probes.")] = 0,
     as_json: Json = False,
 ) -> None:
-    """Train three small networks on coloured digits, and compare them."""
+    """See a small model fail, be diagnosed, and be repaired. It needs no download."""
     from gradgap._cli.demo import run_demo
 
     print_result(run_demo(out, seed), as_json)
@@ -72,25 +72,40 @@ def reproduce(
 
 def show(
     run: Annotated[
-        Path, typer.Argument(metavar="RUN", help="The out folder of a run or a diagnosis.")
+        Path, typer.Argument(metavar="RUN", help="The out folder of a run, a diagnosis or a check.")
     ],
+    details: Annotated[
+        bool, typer.Option("--details", help="Print the gradients, layers and tests.")
+    ] = False,
+    max_drop: Annotated[
+        str | None,
+        option("X", "Exit with 1 if any drop is clearly over X, such as 0.05 or 5%."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Print a diagnosis, or a run's verdict and numbers. The run may still be training."""
-    from gradgap._cli.stored_runs import open_stored
+    """Print whether a model is worse, where, why, and what helps. It may still be training."""
+    from gradgap._cli.stored_runs import show_stored
 
-    print_result(open_stored(run), as_json)
+    shown = show_stored(run, details=details, max_drop=max_drop)
+    print_result(shown, as_json)
+    if shown.gate is not None and not shown.gate.passed:
+        raise typer.Exit(1)
 
 
 def report(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN", help="Runs, or one diagnosis.")],
+    runs: Annotated[
+        list[Path], typer.Argument(metavar="RUN", help="Runs, or one diagnosis or check.")
+    ],
     out: Out = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace an earlier page.")
+    ] = False,
+    no_rows: Annotated[
+        bool, typer.Option("--no-rows", help="Leave your data's images, texts and cells out.")
     ] = False,
     as_json: Json = False,
 ) -> None:
     """Write one self-contained HTML page. Several runs are compared."""
     from gradgap._cli.stored_runs import write_report
 
-    print_result(write_report(runs, out, overwrite=overwrite), as_json)
+    print_result(write_report(runs, out, overwrite=overwrite, rows=not no_rows), as_json)

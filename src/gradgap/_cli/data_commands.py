@@ -72,9 +72,16 @@ def check(
     held_out: Annotated[
         Path | None, option("FILE", "Held-out data that you already have.", callback=expand_tilde)
     ] = None,
+    each: Annotated[
+        list[str] | None, option("A,B", "Hold out every level, or every combination, in turn.")
+    ] = None,
     rule: Rule = None,
     share: Share = None,
     cluster: Cluster = None,
+    metric: Annotated[
+        str | None,
+        option("NAME", "accuracy, balanced-accuracy, auc, absolute-error or relative-error."),
+    ] = None,
     task: Annotated[
         str | None, option("classification|regression|sequence", "By default, by the target.")
     ] = None,
@@ -86,7 +93,7 @@ def check(
     image_dir: ImageDir = None,
     steps: Annotated[int | None, option("N", "Of each training.", min=1, max=10**8)] = None,
     repeats: Annotated[
-        int | None, option("N", "Trainings of the model and of its twin.", min=1, max=100)
+        int | None, option("N", "Networks to train and average.", min=1, max=100)
     ] = None,
     samples: Annotated[int, option("N", "Rows of each part in a probe.", min=8)] = 2048,
     header: Header = None,
@@ -99,30 +106,36 @@ def check(
     missing: Missing = None,
     seed: Seed = 0,
     dry_run: DryRun = False,
+    details: Annotated[
+        bool, typer.Option("--details", help="Also print the method and the gradients.")
+    ] = False,
     out: Out = None,
     as_json: Json = False,
 ) -> None:
-    """Will a model trained on some combinations in your data work on the others?
+    """Will a model trained on your data work on a new site, year or combination?
 
-    It splits the data, trains a standard model and a twin that also gets half of the held-out
-    rows, and says whether those rows are worse, and whether adding them helps.
+    It splits the data and trains a standard model. It then says whether the held-out rows are
+    worse, which of them, why, and what helps.
 
     \b
     gradgap check cars.csv --target price --factors make,fuel
     gradgap check cars.csv --target price --hold-out "make=Fiat,fuel=diesel"
     gradgap check cars.csv --target price --hold-out "year>=2022"
+    gradgap check cars.csv --target price --each make
     gradgap check photos/ --factors animal,background
     gradgap check train.txt --held-out test.txt
     """
     options = _options(locals())
+    from gradgap._check import running
+
     if dry_run:
-        from gradgap._check.dry_run import dry_run as plan
-
-        print_result(plan(options), as_json)
+        print_result(running.dry_run(options), as_json)
         return
-    from gradgap._check.check import check  # imports torch
-
-    print_result(check(options, out, steps=steps, repeats=repeats, samples=samples), as_json)
+    result = running.check(options, out)
+    if details and not as_json:
+        print(result.details())
+    else:
+        print_result(result, as_json)
 
 
 def split(

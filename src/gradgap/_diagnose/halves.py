@@ -1,6 +1,6 @@
 """Splits a data set into the half that finds and steers, and the half that confirms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -51,6 +51,10 @@ class Halves:
     def rows(self) -> Indices:
         """All rows: the finding half, and then the confirming one."""
         return np.concatenate([self.finding, self.confirming])
+
+    def weighted(self, weights: Floats | None) -> Self:
+        """Return the same halves, with rows that count by ``weights`` if those are given."""
+        return self if weights is None else replace(self, data=replace(self.data, weights=weights))
 
     def selection(self, rows: Indices) -> Selection:
         return Selection(self.name, self.data, rows)

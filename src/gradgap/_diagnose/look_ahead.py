@@ -13,7 +13,7 @@ from gradgap._results import Estimate
 from gradgap._results.errors import Difference, Errors
 from gradgap._results.finding import DID_NOT_HELP, TOO_FEW_ROWS, decide
 
-_USUAL_STEPS = 150
+USUAL_STEPS = 150
 
 # A model with more parameters gets only a few epochs of a small training set, as in fine-tuning.
 _LARGE_MODEL = 10_000_000
@@ -55,9 +55,9 @@ class LookAhead:
 def default_steps(twins: Twins) -> int:
     """Return the steps of each twin, if the user has not chosen them."""
     if sum(parameter.numel() for parameter in twins.session.model.parameters()) < _LARGE_MODEL:
-        return _USUAL_STEPS
+        return USUAL_STEPS
     per_epoch = len(twins.session.data[TRAIN]) / twins.rows_per_step
-    return min(max(round(_EPOCHS * per_epoch), _FEWEST_STEPS), _USUAL_STEPS)
+    return min(max(round(_EPOCHS * per_epoch), _FEWEST_STEPS), USUAL_STEPS)
 
 
 def look_ahead(twins: Twins, steps: int) -> LookAhead:

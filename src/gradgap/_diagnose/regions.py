@@ -161,7 +161,8 @@ def _threshold(held_out: Floats, control: Floats) -> float:
 def _of_unit_length(vectors: Vectors) -> Vectors:
     wide = vectors.astype(float)
     lengths = np.linalg.norm(wide, axis=1, keepdims=True)
-    return (wide / np.where(lengths > 0, lengths, 1)).astype(np.float32)
+    scaled: Vectors = (wide / np.where(lengths > 0, lengths, 1)).astype(np.float32)
+    return scaled
 
 
 def _scaled(view: Vectors, rows: Indices) -> Vectors:

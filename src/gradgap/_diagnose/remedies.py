@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 from torch import nn
 
-from gradgap._diagnose.errors import ErrorScale, as_estimate
 from gradgap._diagnose.halves import member_numbers
 from gradgap._diagnose.influence import Influence
 from gradgap._diagnose.rate import choose_rate
+from gradgap._diagnose.scoring import ErrorScale, as_estimate
 from gradgap._diagnose.twins import Change, Diverged, Scored, Twins
 from gradgap._evidence import TRAIN, Floats
 from gradgap._results.diagnosis import (

@@ -73,6 +73,8 @@ class Condition:
         value = self.value
         if isinstance(value, float) and value.is_integer():
             value = int(value)
+        if isinstance(value, pd.Timestamp):
+            value = str(value).removesuffix(" 00:00:00")
         return f"{self.name} {self.sign} {value}"
 
 

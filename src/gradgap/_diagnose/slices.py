@@ -6,16 +6,16 @@ because the control has hardly any.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from gradgap._datasets import Indices
-from gradgap._diagnose.errors import ErrorScale
 from gradgap._diagnose.halves import Halves
 from gradgap._diagnose.regions import Region, RegionSearch
 from gradgap._diagnose.rules import Mask, Rule, RuleSearch
+from gradgap._diagnose.scoring import ErrorScale
 from gradgap._evidence import CONTROL, HELD_OUT, Floats
 from gradgap._probe import scores_of_rows
 from gradgap._report.diagnosis import unnamed_slice
@@ -32,8 +32,8 @@ _TYPICAL_ROWS = 5
 
 _LEAST_OVERLAP = 0.5
 """A rule describes a region if this share of the rows in either of them is in both."""
-_MOST_REPEATED = 0.5
-"""A slice is left out if more of its rows than this are in the slices before it."""
+_LEAST_OWN = 0.5
+"""A slice is left out unless this share of its rows is in no slice before it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,9 +76,11 @@ def find_slices(
     slices = []
     taken = np.zeros(count, dtype=bool)
     for candidate in sorted(candidates, key=lambda candidate: candidate.rule is None):
-        if judge.fails(candidate) and taken[candidate.members].mean() <= _MOST_REPEATED:
+        # It must fail by itself, and not by the rows that it shares with the slices before it.
+        rest = replace(candidate, members=candidate.members & ~taken)
+        if rest.members.sum() >= _LEAST_OWN * candidate.members.sum() and judge.fails(rest):
             taken |= candidate.members
-            slices.append(judge.as_slice(candidate, positions))
+            slices.append(judge.as_slice(rest if candidate.rule is None else candidate, positions))
     return tuple(sorted(slices, key=lambda found: found.score))
 
 

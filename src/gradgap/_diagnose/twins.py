@@ -1,8 +1,9 @@
 """Trains twins, one at a time, and scores them. All that is kept of a twin is its scores."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -14,9 +15,11 @@ from gradgap._datasets import Examples, Indices, Rows, derived_generator, derive
 from gradgap._diagnose import draws
 from gradgap._diagnose.halves import Halves
 from gradgap._diagnose.optimizers import OptimizerMaker, set_rate
+from gradgap._diagnose.scoring import Scorer
 from gradgap._diagnose.workload import TRAINING_COST, Workload
 from gradgap._errors import CannotJoin, GradgapError, OutOfMemory
 from gradgap._evidence import HELD_OUT, TRAIN, Floats
+from gradgap._results.diagnosis import LossPath
 from gradgap._session import Selection, Session, Twin
 
 _Result = TypeVar("_Result")
@@ -32,6 +35,10 @@ _WARM_UP_SHARE = 1 / 15
 _MOST_CONFIRMING = 4096
 _MOST_FINDING = 2048
 _MOST_CONTROL = 2048
+
+_PATH_ROWS = 128
+_PATH_ENDS = (0.1, 0.25, 0.5, 1.0)
+"""The shares of its steps after which a twin's losses are taken, for the paper's Figure 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +64,9 @@ class Scored:
     control: Floats
     train_losses: Floats | None = None
     """The loss of every training row, if that was asked for."""
+    path: LossPath | None = None
+    by_measure: Mapping[str, "Scored"] = field(default_factory=dict)
+    """The scores in every measure that the scorer has."""
 
 
 class Diverged(Exception):
@@ -77,6 +87,7 @@ class Twins:
         control: Halves,
         optimizers: OptimizerMaker,
         workload: Workload,
+        scorer: Scorer,
         *,
         loss_scale: float,
         seed: int,
@@ -87,6 +98,7 @@ class Twins:
         self.optimizers = optimizers
         self.workload = workload
         self.seed = seed
+        self._scorer = scorer
         self._loss_scale = loss_scale
         self._joins_parts = True
 
@@ -109,11 +121,18 @@ class Twins:
     def run(
         self, activity: str, change: Change, *, rate: float, steps: int, train_losses: bool = False
     ) -> Scored:
-        """Train a twin and score it. Raises ``Diverged`` if there is nothing worth scoring."""
+        """Train a twin and score it. Raises ``Diverged`` if there is nothing worth scoring.
+
+        With ``train_losses``, it also gives the loss of every training row, and its path.
+        """
 
         def work(twin: Twin, optimizer: Optimizer) -> Scored:
-            self._train_to_the_end(twin, optimizer, change, rate, steps)
-            return self._score(twin, train_losses)
+            path = self._train_to_the_end(twin, optimizer, change, rate, steps, train_losses)
+            scored = self.score(twin)
+            if not train_losses:
+                return scored
+            losses = row_losses(twin, self.session, self.seed)
+            return replace(scored, train_losses=losses, path=path)
 
         return self.with_twin(activity, change, work)
 
@@ -121,10 +140,24 @@ class Twins:
         """Train a twin as ``run`` does, and return only the loss of every training row."""
 
         def work(twin: Twin, optimizer: Optimizer) -> Floats:
-            self._train_to_the_end(twin, optimizer, change, rate, steps)
+            self._train_to_the_end(twin, optimizer, change, rate, steps, with_path=False)
             return row_losses(twin, self.session, self.seed)
 
         return self.with_twin("measuring influence", change, work)
+
+    def score(self, weights: Session | Twin) -> Scored:
+        """Score the model's own weights, or a twin's."""
+        selections = [
+            self.held_out.selection(self.finding_rows),
+            self.held_out.selection(self.confirming_rows),
+            self.control.selection(self.control_rows),
+        ]
+        found = self._scorer(weights, selections)
+        by_measure = {name: Scored(own[0], own[1], own[2]) for name, own in found.items()}
+        scored = next(iter(by_measure.values()))
+        if not math.isfinite(scored.finding.sum() + scored.confirming.sum() + scored.control.sum()):
+            raise Diverged("its metric was not finite")
+        return replace(scored, by_measure=by_measure)
 
     def with_twin(
         self, activity: str, change: Change, work: Callable[[Twin, Optimizer], _Result]
@@ -162,9 +195,10 @@ class Twins:
         batches: Sequence[list[Selection]],
         rates: Floats,
         added_weight: float = 1.0,
+        first_step: int = 0,
     ) -> list[float]:
         """Take a step on each batch, at its rate, and return the steps' losses."""
-        started = 0
+        started = first_step
 
         def steps() -> Iterator[list[Selection]]:
             nonlocal started
@@ -176,7 +210,9 @@ class Twins:
         self.workload.row_cost = TRAINING_COST
         try:
             seed = derived_seed(self.seed, "twins")
-            losses = twin.train(steps(), optimizer, seed=seed, added_weight=added_weight)
+            losses = twin.train(
+                steps(), optimizer, seed=seed, added_weight=added_weight, first_step=first_step
+            )
         except (OutOfMemory, CannotJoin):
             raise
         except GradgapError as error:
@@ -227,11 +263,46 @@ class Twins:
         return len(data.parts) > 1 and not self._joins_parts and rows_interact
 
     def _train_to_the_end(
-        self, twin: Twin, optimizer: Optimizer, change: Change, rate: float, steps: int
-    ) -> None:
+        self,
+        twin: Twin,
+        optimizer: Optimizer,
+        change: Change,
+        rate: float,
+        steps: int,
+        with_path: bool,
+    ) -> LossPath | None:
         batches = self.batches(change, steps)
         rates = rate * _rate_schedule(steps)
-        losses = self.train(twin, optimizer, batches, rates, change.added_weight)
+        ends = {math.ceil(share * steps) for share in _PATH_ENDS} if with_path else {steps}
+        points = [self._mean_losses(twin)] if with_path else []
+        losses = []
+        for start, end in pairwise([0, *sorted(ends)]):
+            own = batches[start:end], rates[start:end]
+            losses += self.train(twin, optimizer, *own, change.added_weight, start)
+            if with_path:
+                points.append(self._mean_losses(twin))
+        self._require_settled(twin, losses)
+        if not points or not np.isfinite(points).all():
+            return None
+        return LossPath(*zip(*points, strict=True))
+
+    def _mean_losses(self, twin: Twin) -> tuple[float, float]:
+        """Return the twin's mean loss on a few training rows, and on a few confirming rows."""
+        train = self.session.data[TRAIN]
+        rows = derived_generator(self.seed, "path").permutation(len(train))[:_PATH_ROWS]
+        selections = [
+            Selection(TRAIN, train, rows),
+            self.held_out.selection(self.confirming_rows[:_PATH_ROWS]),
+        ]
+        on_train, on_held_out = (
+            float(np.nansum(losses) / max(int(np.isfinite(losses).sum()), 1))
+            for losses in twin.evaluate(selections, of="loss", seed=self.seed)
+        )
+        return on_train, on_held_out
+
+    def _require_settled(self, twin: Twin, losses: Sequence[float]) -> None:
+        if not all(bool(parameter.isfinite().all()) for parameter in twin.parameters):
+            raise Diverged("its weights were not finite")
         if not losses:
             raise Diverged("no batch had anything for the loss to count")
         tenth = max(len(losses) // 10, 1)
@@ -239,20 +310,6 @@ class Twins:
         last = float(np.median(losses[-tenth:]))
         if last > usual + max(abs(usual), float(np.std(losses[:2]))):
             raise Diverged(f"its loss rose from {losses[0]:.3g} to {last:.3g}")
-
-    def _score(self, twin: Twin, with_train_losses: bool) -> Scored:
-        selections = [
-            self.held_out.selection(self.finding_rows),
-            self.held_out.selection(self.confirming_rows),
-            self.control.selection(self.control_rows),
-        ]
-        if not all(bool(parameter.isfinite().all()) for parameter in twin.parameters):
-            raise Diverged("its weights were not finite")
-        finding, confirming, control = twin.evaluate(selections, of="metric", seed=self.seed)
-        if not math.isfinite(finding.sum() + confirming.sum() + control.sum()):
-            raise Diverged("its metric was not finite")
-        losses = row_losses(twin, self.session, self.seed) if with_train_losses else None
-        return Scored(finding, confirming, control, losses)
 
 
 def row_losses(weights: Session | Twin, session: Session, seed: int) -> Floats:

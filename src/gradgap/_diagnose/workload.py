@@ -7,6 +7,9 @@ from gradgap._session import Session
 
 _Result = TypeVar("_Result")
 
+Show = Callable[[str, float], None]
+"""Takes the present activity, and the share of all work that is done."""
+
 TRAINING_COST = 3.0
 """What training on a row takes, where a forward pass over it takes 1."""
 
@@ -14,7 +17,7 @@ TRAINING_COST = 3.0
 class Workload:
     """Runs the pieces of a diagnosis, and tells ``show(activity, share)`` how far it is."""
 
-    def __init__(self, session: Session, show: Callable[[str, float], None]) -> None:
+    def __init__(self, session: Session, show: Show) -> None:
         self._session = session
         self._show = show
         self.planned = 0.0
@@ -31,7 +34,7 @@ class Workload:
             nonlocal rows_before
             self._done += max(rows - rows_before, 0) * self.row_cost
             rows_before = rows
-            self._show(activity, min(self._done / max(self.planned, 1), 0.99))
+            self._show(activity, min(self._done / self.planned, 0.99) if self.planned else 0.0)
 
         self.row_cost = 1.0
         return self._session.attempt(work, step=0, on_progress=advance)

@@ -41,7 +41,7 @@ class Section:
     title: str
     sentence: str
     header: Row
-    """Empty if there is no table."""
+    """Empty if the rows explain themselves."""
     rows: tuple[Row, ...]
     """Each starts with a name. A row of one cell, such as "... and 5 more", spans the table."""
     remark: str
@@ -54,14 +54,14 @@ class Section:
     def html(self) -> str:
         sentence = f"<p><strong>{_escape(self.title)}.</strong> {_escape(self.sentence)}</p>"
         rows = [(shortened(name, _SECTION_WIDTH), *cells) for name, *cells in self.rows]
-        table = html_table(self.header, rows) if self.header else ""
+        table = html_table(self.header, rows) if self.header or rows else ""
         return sentence + table + _html_remark(self.remark)
 
     def _table_lines(self) -> list[str]:
         """A name too long for its column gets a line of its own, so that it stays whole."""
-        if not self.header:
+        rows = [row for row in (self.header, *self.rows) if row]
+        if not rows:
             return []
-        rows = [self.header, *self.rows]
         room = self._room_for_names()
 
         def fits(name: str) -> bool:
@@ -151,7 +151,13 @@ def html_table(header: Row, rows: Sequence[Row], *, right: Container[int] = ()) 
             return _html_cell(tag, row[0], columns=len(header))
         return "".join(_html_cell(tag, text, right=i in right) for i, text in enumerate(row))
 
-    return _html_rows([cells("th", header), *(cells("td", row) for row in rows)])
+    heading = [cells("th", header)] if header else []
+    return _html_rows([*heading, *(cells("td", row) for row in rows)])
+
+
+def folded(content: str) -> str:
+    """Wrap HTML so that a notebook shows it only once it is clicked."""
+    return f"<details><summary>Details</summary>{content}</details>"
 
 
 def without_formulas(content: str) -> str:

@@ -4,17 +4,20 @@ They are rows of an HTML table and not Matplotlib figures, since a browser can s
 script. Each row has its label and its numbers, so colour only repeats them.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from gradgap._report.card import Section
 from gradgap._report.gauge import CONTROL_COLOUR, HELD_OUT_COLOUR
+from gradgap._report.numbers import score_unit
+from gradgap._report.text import quoted
 from gradgap._report.where import Breakdown, sections
 from gradgap._results import Estimate, Overview
+from gradgap._results.measurement import group_score
 from gradgap._results.where import HARMS, HELPS
 
-_BAR_COLOURS = {"held-out": HELD_OUT_COLOUR, "control": CONTROL_COLOUR}
-_OTHER_BAR_COLOUR = "#555555"
+_BAR_COLOUR = "#777777"
+_MOST_GROUP_BARS = 5
 _SOURCE_COLOUR = "#333333"
 
 
@@ -62,6 +65,10 @@ class DotChart:
     """The control's interval, which is drawn behind every row."""
 
     @property
+    def has_dots(self) -> bool:
+        return any(self.dots)
+
+    @property
     def has_intervals(self) -> bool:
         return any(dot.low < dot.high for row in self.dots for dot in row)
 
@@ -72,11 +79,12 @@ def bar_chart(
     show: Callable[[float], str],
     *,
     reach: Sequence[float] = (),
+    failing: Container[str] = (),
 ) -> BarChart:
     """Place a bar from 0 to each amount.
 
     ``show`` formats an amount. The axis also holds the values in ``reach``, so that several charts
-    can share it.
+    can share it. The labels in ``failing`` get the colour of an alarm.
     """
     ends = [0.0, *amounts.values(), *reach]
     low = min(ends)
@@ -85,9 +93,43 @@ def bar_chart(
     for label, amount in amounts.items():
         start = _percent((min(amount, 0) - low) / span)
         length = _percent(abs(amount) / span)
-        colour = _BAR_COLOURS.get(label, _OTHER_BAR_COLOUR)
+        colour = HELD_OUT_COLOUR if label in failing else _BAR_COLOUR
         bars.append(Bar(label, show(amount), start, length, colour))
     return BarChart(title, tuple(bars))
+
+
+def score_chart(run: Overview, among: Sequence[Overview]) -> BarChart | None:
+    """Return the latest scores as bars, on an axis that the runs in ``among`` share."""
+    scores = _latest_scores(run)
+    if not any(scores.values()):
+        return None
+    last = run.probes[-1]
+    unit = score_unit(last)
+    reach = [1.0] if unit.rate else []
+    for other in among:
+        if other.probes and other.probes[-1].metric == last.metric:
+            reach += _latest_scores(other).values()
+    failing = set(scores) - {"control", "held-out"}
+    if run.is_worse and run.has_clear_drop:
+        failing.add("held-out")
+    better = "Higher" if last.metric else "Lower"
+    title = f"The mean {unit.name}. {better} is better."
+    return bar_chart(title, scores, unit.score, reach=reach, failing=failing)
+
+
+def _latest_scores(run: Overview) -> dict[str, float]:
+    """Those of the control, the held-out data and the worst groups. Empty without a fit control."""
+    if not run.probes or run.outcome.control_fault is not None:
+        return {}
+    last = run.probes[-1]
+    if not {"control", "held_out"} <= last.scores.keys():
+        return {}
+    scores = {"control": last.scores["control"], "held-out": last.scores["held_out"]}
+    for name in run.failing_groups[:_MOST_GROUP_BARS]:
+        score = group_score(last, last.groups[name])
+        assert score is not None
+        scores[quoted(name)] = score
+    return scores
 
 
 def dot_charts(where: Breakdown) -> list[DotChart]:
@@ -97,11 +139,11 @@ def dot_charts(where: Breakdown) -> list[DotChart]:
 
 
 def pooled_cosines(run: Overview) -> list[tuple[str, Estimate, tuple[Dot, ...]]]:
-    """Return the label, the estimate and the dot of each cosine of the whole model."""
+    """Return the label, the estimate and the dot of each resolved cosine of the whole model."""
     rows = [("held-out", run.cosine, _dot(run.cosine, HELD_OUT_COLOUR))]
     if run.control_cosine is not None:
         rows.append(("control", run.control_cosine, _control_dot(run.control_cosine)))
-    return rows
+    return [(label, cosine, dots) for label, cosine, dots in rows if dots]
 
 
 def _layers(where: Breakdown, section: Section) -> DotChart:

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from gradgap._errors import counted
 from gradgap._report.card import Card
 from gradgap._report.numbers import data_set_label
-from gradgap._report.text import printable
-from gradgap._results.check import CheckPlan, SplitSummary, WrittenSplit
+from gradgap._report.text import printable, quoted
+from gradgap._results.check import CheckPlan, Leak, SplitSummary, WrittenSplit
 
 _MAX_LISTED = 20
 _LONGEST_NAME = 60
@@ -56,6 +56,21 @@ def unseen_classes_note(classes: Sequence[str], rows: int) -> str:
         f"Training never sees the class of {counted(rows, 'held-out row')}, which the model "
         f"cannot get right: {_names(classes)}."
     )
+
+
+def leak_note(leak: Leak, target: str) -> str:
+    """Say which columns give the target away, and what was done about it."""
+    names = " and ".join(map(quoted, leak.columns))
+    relations = {
+        "sum": f"{names} add up to",
+        "product": f"{names} multiply to",
+        "recoding": f"{names} is another form of",
+        "rule": f"{names} alone gives away",
+    }
+    action = "If it is not known when you predict, pass it to --ignore."
+    if leak.left_out:
+        action = f"The model goes without {'them' if len(leak.columns) > 1 else 'it'}."
+    return f"{relations[leak.kind]} the target {quoted(target)}. {action}"
 
 
 def _task_lines(plan: CheckPlan) -> _Lines:

@@ -44,6 +44,7 @@ _STYLES = {
     "train": _Style("#555555", ":", "^"),
     "held_out": _Style(HELD_OUT_COLOUR, "-", "o"),
     "control": _Style(CONTROL_COLOUR, "--", "s"),
+    "drop": _Style("#333333", "-", "o"),
     "uddr_train": _Style("#555555", "--", "^"),
     "uddr_all": _Style("#009E73", "-", "o"),
 }
@@ -94,6 +95,23 @@ def figure(subject: Subject, panels: Sequence[Panel] = (), among: Sequence[Subje
     return drawing
 
 
+def panels_with_a_curve(subject: Subject) -> dict[str, Panel]:
+    """Return by name the panels that have at least two points to join."""
+    probes = subject.overview.succeeded
+    if len(probes) < 2:
+        return {}
+    panels: dict[str, Panel] = {"losses": losses}
+    own_drops = _drops_by_step(subject, probes[-1].metric).values()
+    is_fit = all(probe.control_fault is None for probe in probes)
+    if is_fit and sum(drop.resolved for drop in own_drops) > 1:
+        panels["drops"] = drops
+    if sum(window.cosine.resolved for window in subject.windows) > 1:
+        panels["cosines"] = cosines
+    if np.isfinite(_plain_uddr(subject, "uddr_train")).sum() > 1:
+        panels["uddr"] = efficiencies
+    return panels
+
+
 def svg(subject: Subject, panel: Panel, among: Sequence[Subject]) -> bytes:
     """Return one panel as an image for the page."""
     image = io.BytesIO()
@@ -127,20 +145,16 @@ def drops(axes: Axes, subject: Subject, among: Sequence[Subject]) -> None:
     """Draw the drops that are in the latest probe's metric, which a resumed run can change."""
     unit = score_unit(subject.overview.succeeded[-1])
 
-    def drops_by_step(run: Subject) -> dict[float, Estimate]:
-        probes = [probe for probe in run.overview.succeeded if probe.metric == unit.metric]
-        return {probe.step: probe.drop for probe in probes if probe.drop is not None}
-
     axes.set(title="Drop in the metric" if unit.metric else "Held-out loss minus the control's")
     _zero_line(axes)
-    own = drops_by_step(subject)
+    own = _drops_by_step(subject, unit.metric)
     series = _curve(list(own), list(own.values()))
-    _line(axes, series.steps, series.values, "held_out", label="drop")
-    _band(axes, series, "held_out")
+    _line(axes, series.steps, series.values, "drop")
+    _band(axes, series, "drop")
     is_last = np.arange(len(own)) == len(own) - 1
-    _error_bars(axes, series, "held_out", where=is_last)
+    _error_bars(axes, series, "drop", where=is_last)
     for run in among:
-        for drop in drops_by_step(run).values():
+        for drop in _drops_by_step(run, unit.metric).values():
             if drop.resolved:
                 axes.update_datalim([(0, drop.low), (0, drop.high)])
     if unit.rate:
@@ -218,6 +232,11 @@ def losses(axes: Axes, subject: Subject, among: Sequence[Subject]) -> None:
             axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.yaxis.set_major_formatter(FuncFormatter(_tick_label))
         axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def _drops_by_step(subject: Subject, metric: str | None) -> dict[float, Estimate]:
+    probes = [probe for probe in subject.overview.succeeded if probe.metric == metric]
+    return {probe.step: probe.drop for probe in probes if probe.drop is not None}
 
 
 def _plain_uddr(subject: Subject, name: str) -> NDArray[np.float64]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from gradgap._errors import counted
 from gradgap._report.card import Card
 from gradgap._report.numbers import error_unit
+from gradgap._report.text import quoted
 from gradgap._results.errors import Errors
 from gradgap._results.finding import (
     DID_NOT_HELP,
@@ -12,7 +13,6 @@ from gradgap._results.finding import (
     HELPS,
     NO_WORSE,
     TOO_FEW_ROWS,
-    decide,
     has_gained,
     is_worse,
     negligible_excess,
@@ -23,6 +23,7 @@ HEADLINES = {
     HELPS: "worse, and adding such rows helps",
     DID_NOT_HELP: "worse, and adding these rows did not help",
     TOO_FEW_ROWS: "too few rows to tell",
+    None: "the held-out data has no target",
 }
 
 
@@ -30,7 +31,7 @@ HEADLINES = {
 class Finding:
     """What ``gradgap check`` found, the numbers that it rests on, and what to do next."""
 
-    code: str
+    code: str | None
     """A key of ``HEADLINES``."""
     reason: str
     advice: str
@@ -46,7 +47,7 @@ class Finding:
     def card(self) -> Card:
         return Card(self.sentence.upper(), remarks=(self.reason, self.advice))
 
-    def to_dict(self) -> dict[str, str]:
+    def to_dict(self) -> dict[str, str | None]:
         return {
             "finding": self.code,
             "headline": self.headline,
@@ -55,12 +56,11 @@ class Finding:
         }
 
 
-def explain(errors: Errors, guessing: float) -> Finding:
-    """Decide the finding, and put it into words.
+def explain(code: str, errors: Errors, guessing: float) -> Finding:
+    """Put a finding into words.
 
     ``guessing`` is the control's error under the best answer that ignores the inputs.
     """
-    code = decide(errors, guessing)
     if is_worse(errors, guessing):
         return _worse(code, errors)
     return _not_clearly_worse(code, errors, guessing)
@@ -73,6 +73,15 @@ def too_few(part: str, count: int, unit: str, least: int) -> Finding:
         f"The {part} has only {counted(count, unit)}, and a check needs at least {least}. "
         "Nothing was trained.",
         "Get more rows, or hold out other ones.",
+    )
+
+
+def no_target(target: str) -> Finding:
+    """Return the finding for held-out data whose errors cannot be known."""
+    return Finding(
+        None,
+        f"The held-out data has no {quoted(target)}, so its columns alone were compared.",
+        "Label some of its rows, and check again.",
     )
 
 
@@ -101,7 +110,7 @@ def _not_clearly_worse(code: str, errors: Errors, guessing: float) -> Finding:
     unit = error_unit(errors)
     both = _both_errors(errors)
     at_most = unit.difference(errors.excess.high)
-    if code == TOO_FEW_ROWS:
+    if code != NO_WORSE:
         reason = f"{both}. The held-out rows may be no worse, or worse by as much as {at_most}."
     elif errors.excess.high < 0:
         reason = f"{both}, so the held-out rows are, if anything, easier."

@@ -1,11 +1,12 @@
-"""One probe in words: what ``print(measurement)`` and a notebook show."""
+"""The details of one probe in words, and what a notebook shows of it."""
 
 import math
 from collections.abc import Mapping
 
-from gradgap._report.card import Card
+from gradgap._report.card import Card, folded
 from gradgap._report.gauge import gauge
 from gradgap._report.numbers import data_set_label, number, score_unit
+from gradgap._report.run_summary import probe_summary
 from gradgap._report.sentences import CAVEAT, drop_sentence, opening, verdict_sentence
 from gradgap._report.where import probe_breakdown, sections
 from gradgap._results import Estimate, Measurement, Outcome
@@ -17,7 +18,7 @@ Labelled = list[tuple[str, str]]
 
 
 def measurement_card(probe: Measurement) -> Card:
-    """Lay out a probe: the drop, the verdict, its numbers, and where the gap is."""
+    """Lay out a probe's details: the drop, the verdict, its numbers, and where the gap is."""
     if probe.failure is not None:
         return Card(f"The probe at step {probe.step} failed: {probe.failure}", remarks=probe.notes)
     outcome = Outcome(probe.verdict, probe.p_value, probe.fired, probe.control_fault)
@@ -33,11 +34,12 @@ def measurement_card(probe: Measurement) -> Card:
 
 
 def measurement_html(probe: Measurement) -> str:
-    """Return the probe's card for a notebook, with a picture of its cosines."""
-    card = measurement_card(probe)
+    """Return the probe's summary for a notebook, with its details and cosines folded away."""
+    summary = probe_summary(probe).card().html()
     if probe.failure is not None:
-        return card.html()
-    return card.html(gauge(probe.cosine, probe.control_cosine))
+        return summary
+    cosines = gauge(probe.cosine, probe.control_cosine)
+    return summary + folded(measurement_card(probe).html(cosines))
 
 
 def measurement_repr(probe: Measurement) -> str:

@@ -7,6 +7,9 @@ from gradgap._report.text import quoted
 from gradgap._results import Estimate, Measurement
 from gradgap._results.errors import RATES, Difference, Errors
 
+_ROUNDING = 1e-6
+"""A difference below this share of its interval's width is shown as 0."""
+
 
 def number(value: float | None) -> str:
     """Format with three significant digits, and at most three decimals unless the value is tiny."""
@@ -69,7 +72,10 @@ class Unit:
             return str(difference)
         low = self._bare_difference(difference.low)
         high = self._bare_difference(difference.high)
-        return f"{self.difference(difference.value)} [{low}, {high}]"
+        value = difference.value
+        if abs(value) < _ROUNDING * (difference.high - difference.low) < math.inf:
+            value = 0.0
+        return f"{self.difference(value)} [{low}, {high}]"
 
     def drop(self, drop: Estimate) -> str:
         """Describe a drop above 0, such as "a drop of 4.0 points [1.2, 6.8]"."""

@@ -1,13 +1,20 @@
-"""A run in words: what ``print(run)``, ``gradgap show`` and a notebook show."""
+"""The details of a run in words, its JSON, and what a notebook shows of it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from gradgap._errors import counted
-from gradgap._report.card import Card
+from gradgap._report.card import Card, folded
 from gradgap._report.measurement import Labelled, brief, cosine_lines, detail_lines, main_lines
-from gradgap._report.sentences import CAVEAT, drop_sentence, opening, verdict_sentence
+from gradgap._report.run_summary import run_summary
+from gradgap._report.sentences import (
+    CAVEAT,
+    opening,
+    run_drop_sentence,
+    run_failure_sentence,
+    verdict_sentence,
+)
 from gradgap._report.where import run_breakdown, sections
 from gradgap._results import Overview, Window
 from gradgap._results.strict_json import encode
@@ -26,7 +33,7 @@ class Subject:
 
 
 def run_card(run: Overview) -> Card:
-    """Lay out a run: the latest drop, the verdict, the numbers, and where the gap is."""
+    """Lay out a run's details: the latest drop, the verdict, the numbers, and where the gap is."""
     sentence, *details = _opening(run)
     if not run.succeeded:
         return Card(sentence, details=tuple(details), remarks=run_notes(run))
@@ -40,13 +47,14 @@ def run_card(run: Overview) -> Card:
 
 
 def run_html(subject: Subject) -> str:
-    """Return the run's card for a notebook, with its curves."""
+    """Return the run's summary for a notebook, with its details and curves folded away."""
     from gradgap._report.figures import picture
 
-    card = run_card(subject.overview)
-    if not subject.overview.succeeded:
-        return card.html()
-    return card.html(picture(subject))
+    run = subject.overview
+    summary = run_summary(run).card().html()
+    if not run.succeeded:
+        return summary
+    return summary + folded(run_card(run).html(picture(subject)))
 
 
 def run_repr(run: Overview) -> str:
@@ -92,25 +100,6 @@ def run_notes(run: Overview) -> tuple[str, ...]:
             f"here. The first was at step {failed[0].step:,}: {failed[0].failure}"
         )
     return tuple(notes)
-
-
-def run_failure_sentence(run: Overview) -> str:
-    """Say why the last probe failed. Empty if it did not."""
-    if run.failure is None:
-        return ""
-    return f"The last probe, at step {run.probes[-1].step:,}, failed: {run.failure}"
-
-
-def run_drop_sentence(run: Overview) -> str:
-    """Say what the drop of the latest weights is. Empty if there is none to give."""
-    if not run.probes or run.failure is not None:
-        return ""
-    last = run.probes[-1]
-    sentence = drop_sentence(last)
-    if not sentence or not run.watched:
-        return sentence
-    when = f"At step {last.step:,}" if last.step else "Before training"
-    return f"{when}, {sentence[0].lower()}{sentence[1:]}"
 
 
 def run_verdict_sentence(run: Overview) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from gradgap._report.numbers import score_unit
-from gradgap._results import NOT_DETECTED, UNFIT_CONTROL, Estimate, Measurement, Outcome
+from gradgap._results import NOT_DETECTED, UNFIT_CONTROL, Estimate, Measurement, Outcome, Overview
 from gradgap._results.measurement import has_clear_drop
 
 CAVEAT = (
@@ -40,6 +40,25 @@ def drop_sentence(probe: Measurement) -> str:
         gain = Estimate(-drop.value, -drop.high, -drop.low, resolved=True)
         return f"{both}: the held-out data does better, by {unit.interval(gain)}."
     return f"{both}: no clear drop, at {unit.interval(drop)}."
+
+
+def run_failure_sentence(run: Overview) -> str:
+    """Say why the last probe failed. Empty if it did not."""
+    if run.failure is None:
+        return ""
+    return f"The last probe, at step {run.probes[-1].step:,}, failed: {run.failure}"
+
+
+def run_drop_sentence(run: Overview) -> str:
+    """Say what the drop of the latest weights is. Empty if there is none to give."""
+    if not run.probes or run.failure is not None:
+        return ""
+    last = run.probes[-1]
+    sentence = drop_sentence(last)
+    if not sentence or not run.watched:
+        return sentence
+    when = f"At step {last.step:,}" if last.step else "Before training"
+    return f"{when}, {sentence[0].lower()}{sentence[1:]}"
 
 
 def verdict_sentence(outcome: Outcome, losses: Mapping[str, float], when: str = "") -> str:

@@ -33,16 +33,22 @@ class Answer:
     header: Row = ()
     rows: tuple[Row, ...] = ()
     """Each starts with a name. The most important comes first."""
+    fewest_rows: int = 0
+    """How many rows a terminal shows in any case."""
 
     def lines(self, most: int, lines_per_text: int) -> list[str]:
         """Return its lines for a terminal, with ``most`` sentences and rows at the most."""
-        width = WIDTH - _MARGIN
+        margin = _MARGIN if self.title else 0
+        width = WIDTH - margin
         lines = []
         for sentence in self.sentences[: most + 1]:
             lines += _cut(sentence, width, lines_per_text)
-        lines += _table([self.header] * bool(self.header) + list(self.rows[:most]), width)
-        margins = [self.title.ljust(_MARGIN)] + [" " * _MARGIN] * len(lines)
-        return [margin + line for margin, line in zip(margins, lines, strict=False)]
+        rows = list(self.rows[: max(most, self.fewest_rows)])
+        if self.header:
+            rows.insert(0, self.header)
+        lines += _table(rows, width)
+        margins = [self.title.ljust(margin)] + [" " * margin] * len(lines)
+        return [start + line for start, line in zip(margins, lines, strict=False)]
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gradgap._results.errors import Errors
+from gradgap._results.diagnosis import LossPath, Remedy, TwinTraining
+from gradgap._results.errors import Difference, Errors
+from gradgap._results.estimate import Estimate
 from gradgap._results.implicit_bias import BlindSpot
+from gradgap._results.strict_json import encode
 
 PART_NAMES = ("train", "control", "held_out", "left_out")
+
+LEAVE_OUT = "leave_out:"
+"""The start of a remedy's name. The columns' names follow, with ``AND`` between them."""
+AND = " & "
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,8 @@ class CheckPlan:
         rows_lacking: how many rows are left out for lack of each column.
         split: ``None`` only in a dry run that names no way to split.
         notes: each decision that could be wrong, and each warning.
+        leaks: the columns that give the target away.
+        split_notes: those notes that only say what follows from holding these rows out.
     """
 
     files: tuple[FileSummary, ...]
@@ -83,6 +92,8 @@ class CheckPlan:
     rows_lacking: Mapping[str, int]
     split: SplitSummary | None
     notes: tuple[str, ...]
+    leaks: tuple["Leak", ...] = ()
+    split_notes: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """Return the plan for strict JSON. What a dry run cannot know is ``None``."""
@@ -101,6 +112,7 @@ class CheckPlan:
             "cluster": self.cluster,
             "rows_lacking": dict(self.rows_lacking),
             **_split_dict(self.split),
+            "leaks": encode(self.leaks),
             "notes": list(self.notes),
         }
 
@@ -129,28 +141,104 @@ class WrittenSplit:
 
 
 @dataclass(frozen=True)
+class Shift:
+    """The main way in which one column's held-out values differ from the other rows'.
+
+    Attributes:
+        kind: ``"outside_range"``, ``"unseen_levels"``, ``"missing"``, ``"constant"``, ``"values"``
+            or ``"shares"``; for the target, ``"mean"`` or ``"class_shares"``.
+        size: about the share of the held-out rows that would have to change to undo it.
+        p_value: with Bonferroni's correction for all columns.
+    """
+
+    column: str
+    kind: str
+    size: float
+    p_value: float
+    description: str
+
+
+@dataclass(frozen=True)
+class Leak:
+    """Columns that give the target away."""
+
+    columns: tuple[str, ...]
+    kind: str
+    """``"sum"``, ``"product"``, ``"recoding"`` or ``"rule"``."""
+    left_out: bool
+    """Whether the model goes without them."""
+
+
+@dataclass(frozen=True)
+class CheckSlice:
+    """A failing part of the held-out rows. Its error is in the plainest measure of the task."""
+
+    description: str
+    lines: tuple[int, ...]
+    """The number that the user knows each of its rows by."""
+    measure: str
+    error: float
+    drop: Estimate
+
+
+@dataclass(frozen=True)
+class Boosting:
+    """What histogram gradient boosting gives on the same parts."""
+
+    finding: str
+    errors: Errors
+    agrees: bool
+    """False if it clearly contradicts the network on whether the held-out rows are worse."""
+
+
+@dataclass(frozen=True)
 class CheckTraining:
-    """How the standard model and its twin were trained, and what was measured on them.
+    """How the standard model was trained, and what was found on it.
 
     Attributes:
         model: the model in words, such as "a small residual network".
-        steps: the optimizer steps of each training.
-        repeats: how often each of the two was trained.
-        added_rows: the held-out rows that the twin also trained on.
-        scored_rows: the other held-out rows, on which the two are compared.
+        steps: the optimizer steps of its training.
+        repeats: how many networks it averages.
         errors: the errors in each measure. The first is the one that decided the finding.
+        guessing, held_out_guessing: the errors of the best answer that ignores the inputs.
+        signed_error: the mean prediction minus the mean target, on the held-out rows.
+        left_out: the columns that the model goes without, since they only cause a gap.
+        suspects: the lines of the training rows whose targets are likeliest to be wrong.
         blind_spot: the model's blind spot, or the reason why it could not be measured.
-        notes: the probes' warnings, and how the groups and the sources were formed.
+        notes: the caveats that bear on the finding.
+        gradient_notes: the probe's warnings, and how the groups and the sources were formed.
     """
 
     model: str
     steps: int
     repeats: int
+    twins: TwinTraining
     added_rows: int
     scored_rows: int
     errors: tuple[Errors, ...]
+    guessing: float
+    held_out_guessing: float
+    signed_error: Difference | None
+    left_out: tuple[str, ...]
+    slices: tuple[CheckSlice, ...]
+    suspects: tuple[int, ...]
+    remedies: Mapping[str, Remedy]
+    best: str | None
+    paths: Mapping[str, LossPath]
+    boosting: Boosting | None
     blind_spot: BlindSpot | str
     notes: tuple[str, ...]
+    gradient_notes: tuple[str, ...]
+
+    @property
+    def drop(self) -> Estimate:
+        """The held-out error minus the control's, in the measure that decided."""
+        excess = self.errors[0].excess
+        return Estimate(excess.value, excess.low, excess.high, resolved=True)
+
+    @property
+    def worse_than_guess(self) -> bool:
+        return self.errors[0].held_out > self.held_out_guessing
 
 
 def _task_dict(task: PredictionTask | None) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gradgap._results.estimate import Estimate
@@ -20,7 +21,10 @@ DROP_SOURCE = "drop_source:"
 """The start of a remedy's name. The source's name follows."""
 REFIT_LAST_LAYER = "refit_last_layer"
 
-_PER_ROW = ("rows", "weights", "suspects")
+PLAIN = "plain"
+"""The name of the twin that trains on as before."""
+
+_NOT_IN_DICT = ("rows", "weights", "suspects", "examples", "page")
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,26 @@ class TwinTraining:
     """What these further steps alone gain on the held-out data, over the model itself."""
 
 
+@dataclass(frozen=True)
+class LossPath:
+    """A twin's mean loss on some training and some confirming rows, as it trains."""
+
+    train: tuple[float, ...]
+    held_out: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Example:
+    """One row of the user's data, as the page shows it."""
+
+    data_set: str
+    row: int
+    label: str
+    text: str
+    image: str
+    """A small PNG in base 64, or empty."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnosis:
     """Whether a model is worse on the held-out data, on which rows, why, and what helps.
@@ -107,6 +131,9 @@ class Diagnosis:
         scores: the mean metric of the held-out data and of the control.
         training: how the twins were trained.
         notes: what you should know in order to read the result.
+        paths: the losses of the plain twin and of the one with held-out rows.
+        examples: the rows that the page shows.
+        page: where that page is, if the result is stored.
     """
 
     drop: Estimate
@@ -122,10 +149,13 @@ class Diagnosis:
     scores: Mapping[str, float]
     training: TwinTraining
     notes: tuple[str, ...]
+    paths: Mapping[str, LossPath]
+    examples: tuple[Example, ...] = ()
+    page: Path | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        """Return all but the numbers per training row, ready for strict JSON."""
-        names = [field.name for field in fields(self) if field.name not in _PER_ROW]
+        """Return all but what it holds of single rows, ready for strict JSON."""
+        names = [field.name for field in fields(self) if field.name not in _NOT_IN_DICT]
         summary: dict[str, Any] = encode({name: getattr(self, name) for name in names})
         return summary | {"measurement": self.measurement.to_dict()}
 
@@ -134,20 +164,27 @@ class Diagnosis:
             return NotImplemented
         return (
             self.to_dict() == other.to_dict()
+            and self.examples == other.examples
             and self.rows.equals(other.rows)
             and bool((self.weights == other.weights).all())
             and bool((self.suspects == other.suspects).all())
         )
 
-    def __str__(self) -> str:
-        from gradgap._report.diagnosis import diagnosis_card
+    def details(self) -> str:
+        """Return the long form: every slice, source and remedy, the method, and the gradients."""
+        from gradgap._report.diagnosis import diagnosis_page
 
-        return diagnosis_card(self).text()
+        return diagnosis_page(self, "").details_text()
+
+    def __str__(self) -> str:
+        from gradgap._report.diagnosis import diagnosis_summary
+
+        return diagnosis_summary(self).text()
 
     def __repr__(self) -> str:
         return f"<Diagnosis: drop {self.drop}, {self.finding}, best remedy {self.best}>"
 
     def _repr_html_(self) -> str:
-        from gradgap._report.diagnosis import diagnosis_card
+        from gradgap._report.diagnosis import diagnosis_summary
 
-        return diagnosis_card(self).html()
+        return diagnosis_summary(self).card().html()

@@ -1,17 +1,21 @@
 """The prediction errors that ``gradgap check`` measures for a model and for its twin.
 
-The twin is the same model, trained on half of the held-out rows as well.
+The twin is a copy of the model that trains on, with half of the held-out rows added.
 """
 
 from dataclasses import dataclass
 
 ERROR_RATE = "error rate"
+BALANCED_ERROR = "balanced error rate"
+WRONG_PAIRS = "share of wrongly ranked pairs"
+"""1 − AUC."""
 LOG_LOSS = "log loss"
 ABSOLUTE_ERROR = "mean absolute error"
+RELATIVE_ERROR = "mean relative error"
 WRONG_SEQUENCES = "share of wrong sequences"
 WRONG_TOKENS = "share of wrong tokens"
 
-RATES = (ERROR_RATE, WRONG_SEQUENCES, WRONG_TOKENS)
+RATES = (ERROR_RATE, BALANCED_ERROR, WRONG_PAIRS, WRONG_SEQUENCES, WRONG_TOKENS)
 """The measures that lie between 0 and 1."""
 
 
@@ -26,7 +30,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class Errors:
-    """The errors in one measure. Each is a mean over rows and over repeated trainings."""
+    """The errors in one measure."""
 
     measure: str
     control: float
@@ -34,7 +38,7 @@ class Errors:
     excess: Difference
     """``held_out`` − ``control``."""
     model_on_half: float
-    """On the half of the held-out rows that the twin does not train on."""
+    """On the confirming half, after as many further steps as the twin has had."""
     twin_on_half: float
     gain: Difference
     """``model_on_half`` − ``twin_on_half``."""

@@ -27,9 +27,9 @@ _LARGE_GAIN_IN_RATE = 0.15
 def decide(errors: Errors, guessing: float) -> str:
     """Return the finding: ``NO_WORSE``, ``HELPS``, ``DID_NOT_HELP`` or ``TOO_FEW_ROWS``."""
     if not is_worse(errors, guessing):
-        looks_large = errors.excess.value > _large_beside_control(errors, guessing)
-        if looks_large or errors.excess.high > _large_excess(errors, guessing):
-            return TOO_FEW_ROWS
+        has_doubled = errors.excess.value > max(errors.control, negligible_excess(errors, guessing))
+        if has_doubled or errors.excess.high > _large_excess(errors, guessing):
+            return HELPS if has_gained(errors) else TOO_FEW_ROWS
         return NO_WORSE
     if has_gained(errors):
         return HELPS
@@ -59,12 +59,8 @@ def negligible_excess(errors: Errors, guessing: float) -> float:
     return max(_WORSE_SHARE_OF_CONTROL * errors.control, share * guessing)
 
 
-def _large_beside_control(errors: Errors, guessing: float) -> float:
-    return max(_LARGE_SHARE_OF_ERROR * errors.control, negligible_excess(errors, guessing))
-
-
 def _large_excess(errors: Errors, guessing: float) -> float:
-    large = _large_beside_control(errors, guessing)
+    large = max(_LARGE_SHARE_OF_ERROR * errors.control, negligible_excess(errors, guessing))
     if errors.measure not in RATES:
         return large
     large = max(large, _LARGE_SHARE_OF_GUESSING * guessing)

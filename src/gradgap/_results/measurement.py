@@ -1,6 +1,8 @@
 """The result of one probe."""
 
 import math
+import re
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,10 +10,13 @@ from typing import Any
 from gradgap._results.estimate import Estimate
 from gradgap._results.strict_json import encode
 from gradgap._results.verdict import SYSTEMATIC
-from gradgap._results.where import Group, Layer, Source
+from gradgap._results.where import HARMS, Group, Layer, Source
 from gradgap.theory import Comparison, UpdateComparison
 
 _ESTIMATES = ("drop", "cosine", "control_cosine", "uddr_train", "uddr_all", "gap")
+
+_UNSAFE_IN_KEY = re.compile(r"[^\w-]")
+_LONGEST_NAME_IN_KEY = 64
 
 # The largest drop that counts as slight: in a rate, and as a share of any other control score.
 _SLIGHT_DROP_IN_RATE = 0.05
@@ -100,25 +105,29 @@ class Measurement:
         """Return a flat dict of floats for a logger. Undefined values are left out.
 
         So are estimates that are not resolved, since a logger would draw their noise as a curve.
+        The keys of groups and sources come last, such as ``"groups/night/drop"``.
         """
         values: dict[str, Any] = {"failed": self.failure is not None}
         for name in _ESTIMATES:
-            estimate = getattr(self, name)
-            if estimate is not None and estimate.resolved:
-                values[name] = estimate.value
-                values[f"{name}_low"] = estimate.low
-                values[f"{name}_high"] = estimate.high
+            values |= _resolved_columns(name, getattr(self, name))
         values |= _plain_columns(self)
         values |= _optimizer_columns(self)
         if self.p_value is not None:
             values["p_value"] = self.p_value
             values["systematic"] = self.verdict == SYSTEMATIC
+        values |= _member_columns(self)
         return {name: float(value) for name, value in values.items() if value is not None}
 
-    def __str__(self) -> str:
+    def details(self) -> str:
+        """Return the text behind the printed summary: the test, the cosines, UDDR and all parts."""
         from gradgap._report.measurement import measurement_card
 
         return measurement_card(self).text()
+
+    def __str__(self) -> str:
+        from gradgap._report.run_summary import probe_summary
+
+        return probe_summary(self).text()
 
     def __repr__(self) -> str:
         from gradgap._report.measurement import measurement_repr
@@ -143,6 +152,15 @@ def rules_out_drop(probe: Measurement) -> bool:
     if probe.rate:
         return probe.drop.high <= _SLIGHT_DROP_IN_RATE
     return probe.drop.high <= _SLIGHT_DROP_SHARE * abs(probe.scores["control"])
+
+
+def group_score(probe: Measurement, group: Group) -> float | None:
+    """Return the mean metric or loss behind a group's drop, if that is resolved."""
+    if group.drop is None or group.drop.value is None or "control" not in probe.scores:
+        return None
+    if probe.metric is None:
+        return probe.scores["control"] + group.drop.value
+    return probe.scores["control"] - group.drop.value
 
 
 def is_exact(probe: Measurement) -> bool:
@@ -190,6 +208,45 @@ def _estimate_columns(name: str, estimate: Estimate) -> dict[str, float | None]:
         f"{name}_high": estimate.high,
         f"{name}_resolved": estimate.resolved,
     }
+
+
+def _resolved_columns(name: str, estimate: Estimate | None) -> dict[str, float | None]:
+    if estimate is None or not estimate.resolved:
+        return {}
+    return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
+
+
+def _member_columns(probe: Measurement) -> dict[str, float | None]:
+    """The numbers of groups and sources, in order of name, since their ranking keeps changing."""
+    columns: dict[str, float | None] = {}
+    for name, group in sorted(probe.groups.items()):
+        start = f"groups/{_key(name)}"
+        columns[f"{start}/loss"] = group.loss
+        if probe.metric is not None:
+            columns[f"{start}/metric"] = group_score(probe, group)
+        columns |= _resolved_columns(f"{start}/drop", group.drop)
+        if group.drop is not None:
+            columns[f"{start}/worse"] = group.worse
+        columns |= _resolved_columns(f"{start}/cosine", group.cosine)
+    for name, source in sorted(probe.sources.items()):
+        start = f"sources/{_key(name)}"
+        columns[f"{start}/loss"] = source.loss
+        if source.loss is not None:
+            columns[f"{start}/harms"] = source.effect == HARMS
+        columns |= _resolved_columns(f"{start}/cosine", source.cosine)
+    return columns
+
+
+def _key(name: str) -> str:
+    """Return a user's name in a form that loggers accept. A checksum keeps changed names apart.
+
+    >>> _key("night"), _key("a/b"), _key("a b")
+    ('night', 'a_b_07f4401c', 'a_b_806c5cd3')
+    """
+    key = _UNSAFE_IN_KEY.sub("_", name)[:_LONGEST_NAME_IN_KEY]
+    if name and key == name:
+        return key
+    return f"{key}_{zlib.crc32(name.encode(errors='backslashreplace')):08x}"
 
 
 def _plain_columns(probe: Measurement) -> dict[str, float | None]:

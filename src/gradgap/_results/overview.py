@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from gradgap._results.estimate import Estimate
 from gradgap._results.measurement import Measurement, has_clear_drop, rules_out_drop
 from gradgap._results.verdict import Outcome
-from gradgap._results.where import HARMS, Group, Layer, Source, worse_groups
+from gradgap._results.where import Group, Layer, Source, worse_groups
 
 
 @dataclass(frozen=True)
@@ -69,22 +69,18 @@ class Overview:
         return bool(self.probes) and rules_out_drop(self.probes[-1])
 
     @property
-    def worst_layer(self) -> str | None:
-        """The layer whose cosine is furthest below the control's, if that is beyond chance."""
-        if len(self.layers) == 1:
-            return None
-        return next((name for name, layer in self.layers.items() if layer.lower), None)
+    def failing_groups(self) -> list[str]:
+        """The groups on which the latest weights clearly do worse, the largest drop first."""
+        if not self.probes or self.is_untrained or self.outcome.control_fault is not None:
+            return []
+        return worse_groups(self.probes[-1].groups)
 
     @property
-    def worst_group(self) -> str | None:
-        """The group with the largest drop, of those that do worse than the control."""
-        return next(iter(worse_groups(self.groups)), None)
-
-    @property
-    def worst_source(self) -> str | None:
-        """The source with the lowest cosine, of those that harm."""
-        harming = [name for name, source in self.sources.items() if source.effect == HARMS]
-        return harming[-1] if harming else None
+    def is_worse(self) -> bool:
+        """Whether the trained model clearly does worse than on a fit control, or a group does."""
+        if self.is_untrained or self.outcome.control_fault is not None:
+            return False
+        return self.has_clear_drop or bool(self.failing_groups)
 
     def typical_losses(self) -> dict[str, float]:
         """Return the mean held-out and control losses over the probes that succeeded.

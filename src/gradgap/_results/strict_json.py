@@ -14,6 +14,8 @@ def encode(value: Any) -> Any:
         return {key: encode(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
         return [encode(item) for item in value]
+    if hasattr(value, "item"):  # any other NumPy scalar
+        return encode(value.item())
     if is_dataclass(value):
         return encode(vars(value))
     return value

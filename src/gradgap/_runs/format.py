@@ -23,6 +23,7 @@ VERSION = 2
 
 HEADER_FILE = "run.json"
 LOG_FILE = "probes.jsonl"
+PAGE_FILE = "report.html"
 DIAGNOSIS_FILE = "diagnosis.json"
 """Marks the folder of a diagnosis, which ``stored_diagnosis`` reads."""
 

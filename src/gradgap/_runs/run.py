@@ -11,6 +11,7 @@ from gradgap import _stats
 from gradgap._errors import GradgapError
 from gradgap._evidence import Evidence
 from gradgap._report.run import Subject, run_card, run_dict, run_html, run_repr
+from gradgap._report.run_summary import run_summary
 from gradgap._results import Estimate, Measurement, Overview
 from gradgap._results.diagnosis import Diagnosis
 from gradgap._results.measurement import flat_part, flat_row
@@ -141,6 +142,10 @@ class Run:
 
         return save(path, self._header, self._records)
 
+    def details(self) -> str:
+        """Return the text behind the printed summary: the test, the cosines, UDDR and all parts."""
+        return run_card(self._overview).text()
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Run):
             return NotImplemented
@@ -150,7 +155,7 @@ class Run:
         return same_header and self._probes == other._probes
 
     def __str__(self) -> str:
-        return run_card(self._overview).text()
+        return run_summary(self._overview).text()
 
     def __repr__(self) -> str:
         return run_repr(self._overview)

@@ -7,6 +7,7 @@ import json
 import os
 import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -17,11 +18,21 @@ from typing_extensions import TypedDict
 
 from gradgap._errors import GradgapError, warn
 from gradgap._evidence import Floats
+from gradgap._report.diagnosis import diagnosis_page
 from gradgap._results import Measurement
-from gradgap._results.diagnosis import Diagnosis, Remedy, Slice, SourceInfluence, TwinTraining
+from gradgap._results.diagnosis import (
+    Diagnosis,
+    Example,
+    LossPath,
+    Remedy,
+    Slice,
+    SourceInfluence,
+    TwinTraining,
+)
+from gradgap._results.strict_json import encode
 from gradgap._runs.decoding import MeasurementFields, StoredEstimate, as_result
 from gradgap._runs.files import draft
-from gradgap._runs.format import DIAGNOSIS_FILE
+from gradgap._runs.format import DIAGNOSIS_FILE, PAGE_FILE
 from gradgap._runs.writer import holds_a_run, run_folder
 from gradgap._schema import Count, Damaged, read_object, reading, validate
 from gradgap._version import __version__
@@ -30,7 +41,6 @@ NAME = "gradgap-diagnosis"
 VERSION = 1
 
 ROWS_FILE = "rows.csv"
-PAGE_FILE = "report.html"
 
 _NUMBERS = ("row", "influence", "loss", "agreement", "weight", "suspect_rank")
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
@@ -59,23 +69,24 @@ def free_folder(out: Any) -> Path:
     return folder
 
 
-def save_or_warn(folder: Path, diagnosis: Diagnosis) -> None:
-    """Store a diagnosis. If that fails, only warn, so that the caller still gets the result."""
+def save_or_warn(folder: Path, diagnosis: Diagnosis) -> Diagnosis:
+    """Store a diagnosis, and return it with its ``page``. If that fails, only warn."""
     try:
         _save(folder, diagnosis)
     except GradgapError as error:
         warn(f"The diagnosis was not stored. {error}")
+        return diagnosis
+    return replace(diagnosis, page=folder / PAGE_FILE)
 
 
 def _save(folder: Path, diagnosis: Diagnosis) -> None:
-    from gradgap._report.diagnosis_page import diagnosis_page  # it imports Matplotlib
-
     about = {"format": NAME, "format_version": VERSION, "gradgap": __version__}
     sizes = {"train_rows": len(diagnosis.rows), "source_rows": _source_lengths(diagnosis)}
-    summary = json.dumps(about | sizes | diagnosis.to_dict(), allow_nan=False)
+    examples = {"examples": encode(diagnosis.examples)}
+    summary = json.dumps(about | sizes | diagnosis.to_dict() | examples, allow_nan=False)
     texts = {
         ROWS_FILE: _rows_text(diagnosis),
-        PAGE_FILE: diagnosis_page(diagnosis, folder.name),
+        PAGE_FILE: diagnosis_page(diagnosis, folder.resolve().name).html(),
         DIAGNOSIS_FILE: summary,  # last, so that a folder that has it is complete
     }
     _require_free(folder)
@@ -164,6 +175,20 @@ class _ScoresFields(TypedDict):
     control: FiniteFloat
 
 
+class _PathFields(TypedDict):
+    train: Annotated[tuple[float, ...], ValidateAs(list[FiniteFloat], tuple)]
+    held_out: Annotated[tuple[float, ...], ValidateAs(list[FiniteFloat], tuple)]
+
+
+class _ExampleFields(TypedDict):
+    data_set: str
+    row: Count
+    label: str
+    text: str
+    image: str
+
+
+_Example = Annotated[Example, as_result(Example, _ExampleFields)]
 _Slice = Annotated[Slice, as_result(Slice, _SliceFields)]
 
 
@@ -178,6 +203,8 @@ class _DiagnosisFields(TypedDict):
     scores: _ScoresFields
     training: Annotated[TwinTraining, as_result(TwinTraining, _TrainingFields)]
     notes: Annotated[tuple[str, ...], ValidateAs(list[str], tuple)]
+    paths: dict[str, Annotated[LossPath, as_result(LossPath, _PathFields)]]
+    examples: Annotated[tuple[Example, ...], ValidateAs(list[_Example], tuple)]
 
 
 class _SizeFields(TypedDict):
@@ -206,6 +233,7 @@ def read(folder: Path) -> Diagnosis:
         rows=rows_table(influence, losses, agreement, sources),
         weights=table["weight"].to_numpy(copy=True),
         suspects=table["suspect_rank"].dropna().sort_values().index.to_numpy(np.intp, copy=True),
+        page=folder / PAGE_FILE,
         **fields,
     )
 

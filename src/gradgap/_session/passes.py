@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from gradgap._datasets import Examples, Indices, reading
+from gradgap._datasets import Examples, Indices, Rows, reading
 from gradgap._devices import raise_if_out_of_memory
 from gradgap._distributed import Ranks
 from gradgap._errors import GradgapError, describe
 from gradgap._evidence import TRAIN, Floats
 from gradgap._isolation import Isolated
+from gradgap._session import missing_labels
 from gradgap._session.backward import Backward
 from gradgap._session.batch_norm import ReferenceNorm, without_batch_statistics
 from gradgap._session.consumers.layout import Layout
@@ -79,6 +80,7 @@ class Passes:
         kind: LossKind,
         training: bool,
         counter: RowCounter,
+        train: Rows | None,
     ) -> None:
         self.isolated = isolated
         self.training = training
@@ -89,6 +91,7 @@ class Passes:
         """The layers whose statistics come from a reference batch, when gradients are taken."""
         self._loss_fn = loss_fn
         self._counter = counter
+        self._train = train
         self._placement = Placement(isolated.device)
 
     @property
@@ -177,8 +180,8 @@ class Passes:
         self, layers: Sequence[nn.Module], selection: Selection, batch_size: int, seed: int
     ) -> tuple[Vectors, Vectors] | None:
         """Return each row's features and gradient at these layers, if they keep the rows apart."""
-        features = {}
-        gradients = {}
+        features: dict[int, Vectors] = {}
+        gradients: dict[int, Vectors] = {}
         for batch, rows in _unweighted(selection).batches(batch_size, seed):
             with recorded_calls(layers) as calls:
                 loss = self.batch_loss(batch)
@@ -224,6 +227,12 @@ class Passes:
                 )
         except Exception as error:
             raise_if_out_of_memory(error)
+            lacking = self._what_is_lacking(batch)
+            if lacking is not None:
+                raise GradgapError(
+                    f"{label} failed on a batch from {batch.name}, which {lacking}. "
+                    f"{missing_labels.ADVICE} The failure was {describe(error)}"
+                ) from error
             if isinstance(error, GradgapError):  # from one of our guards or callbacks
                 raise
             raise GradgapError(
@@ -240,6 +249,17 @@ class Passes:
         self.isolated.generators.seed_all(batch.seed)
         with reading(batch.name):
             return batch.part.batch(batch.rows)
+
+    def _what_is_lacking(self, batch: Batch) -> str | None:
+        """Say what the training batches have and this one lacks, which may be its labels."""
+        if self._train is None or batch.name.startswith(TRAIN):
+            return None
+        part, rows = next(iter(self._train.batches(np.arange(2), 2)))
+        try:
+            training_batch = self._read(Batch(TRAIN, part, rows, batch.seed))
+            return missing_labels.what_is_lacking(self._read(batch), training_batch)
+        except GradgapError:  # reading is what has failed, and the caller says so
+            return None
 
     def _losses_in_batch(self, batch: Batch, countings: KnownCountings) -> Floats | None:
         """Return each row's loss from one pass, or ``None`` if the rows must run alone."""

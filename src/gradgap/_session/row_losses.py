@@ -42,7 +42,7 @@ class ReductionWatcher(TorchFunctionMode):
     """Records the reductions that ``loss_fn`` makes on one batch of ``rows`` rows."""
 
     def __init__(self, rows: int) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._rows = rows
         self._reductions: list[_Reduction] = []
         self._mask_counts: Tensor | None = None
@@ -127,7 +127,7 @@ class ReductionWatcher(TorchFunctionMode):
 
 def _label_weights(labels: Tensor, options: dict[str, Any]) -> Tensor:
     """Return how much each label counts in a cross entropy's mean."""
-    is_counted = labels != options.get("ignore_index", -100)
+    is_counted: Tensor = labels != options.get("ignore_index", -100)
     if options.get("weight") is None:
         return is_counted
     weights: Tensor = options["weight"][(labels * is_counted).long()] * is_counted

@@ -377,7 +377,8 @@ class Session:
             functions=[self.loss_fn, self.metric],
             owned=self._generators,
         ) as model:
-            yield Passes(model, self.loss_fn, self.loss_kind, training, self._progress)
+            train = self.data.get(TRAIN)
+            yield Passes(model, self.loss_fn, self.loss_kind, training, self._progress, train)
 
     def _share_out(
         self, selections: Sequence[Selection], run: Callable[[int, Selection], _Result]

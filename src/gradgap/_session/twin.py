@@ -1,7 +1,8 @@
 """A copy of a model's weights that can be trained, while the user's model stays as it is."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
@@ -50,6 +51,7 @@ class Twin:
         *,
         seed: int,
         added_weight: float = 1.0,
+        first_step: int = 0,
     ) -> list[float]:
         """Take an optimizer step on the mean loss of each list of selections.
 
@@ -61,7 +63,7 @@ class Twin:
         with self._session.training(self._only) as passes:
             passes.isolated.exempt(optimizer)
             self._load(passes.isolated)
-            for number, selections in enumerate(steps):
+            for number, selections in enumerate(steps, first_step):
                 optimizer.zero_grad()
                 total = LossTotal()
                 for selection in selections:
@@ -87,6 +89,13 @@ class Twin:
         with self._session.isolated("eval" if of == "metric" else None) as isolated:
             self._load(isolated)
             return self._session.evaluate(selections, of=of, seed=seed)
+
+    @contextmanager
+    def applied(self) -> Iterator[nn.Module]:
+        """Yield the model in eval mode, with the twin's weights in place of its own."""
+        with self._session.isolated("eval") as isolated:
+            self._load(isolated)
+            yield isolated.model
 
     def _add_gradient(
         self, passes: Passes, selection: Selection, weight: float, seed: int

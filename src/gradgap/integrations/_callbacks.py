@@ -12,7 +12,7 @@ from gradgap import Diagnosis, GradgapError, Measurement, Monitor, Run
 BatchFunction = Callable[[Any, Any], Any]
 """A ``loss_fn`` or a ``metric``, which takes the model and a batch."""
 
-_LOGGED_SCALARS = ("drop", "cosine", "control_cosine", "gap", "p_value", "systematic", "failed")
+_LOGGED_SCALARS = ("cosine", "control_cosine", "gap", "p_value", "systematic", "failed")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,9 +144,14 @@ class TrainerMonitor:
 
 
 def scalars_to_log(probe: Measurement) -> dict[str, float]:
-    """Return the few numbers of a probe that go to a trainer's loggers."""
-    scalars = probe.scalars()
-    return {f"gradgap/{name}": scalars[name] for name in _LOGGED_SCALARS if name in scalars}
+    """Return the main numbers of a probe, which go to a trainer's loggers."""
+    return {f"gradgap/{name}": value for name, value in probe.scalars().items() if _is_main(name)}
+
+
+def _is_main(name: str) -> bool:
+    if name.startswith(("groups/", "sources/")):
+        return not name.endswith(("_low", "_high"))
+    return name in _LOGGED_SCALARS or name.startswith(("drop", "loss_", "metric_"))
 
 
 def named_like(metric: Any, wrapper: BatchFunction) -> BatchFunction:

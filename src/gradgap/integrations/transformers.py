@@ -130,6 +130,7 @@ class GradgapCallback(TrainerCallback):
                 self._loss_fn or TrainerLoss(trainer),
                 _completed(options, trainer, self._data),
                 metadata=metadata,
+                decode=_decoder(trainer),
                 out=out,
                 steps=steps,
                 seed=seed,
@@ -244,3 +245,11 @@ def _is_summary(row: dict[str, Any] | None) -> bool:
 
 def _is_built_in(method: Any) -> bool:
     return str(getattr(method, "__module__", "")).startswith("transformers.")
+
+
+def _decoder(trainer: Any) -> Callable[[list[int]], str] | None:
+    """Return what turns token ids into text, if the trainer has a tokenizer."""
+    tokenizer: Any = trainer.processing_class or getattr(trainer.data_collator, "tokenizer", None)
+    if not hasattr(tokenizer, "decode"):
+        return None
+    return lambda ids: str(tokenizer.decode(ids, skip_special_tokens=True))

@@ -1,23 +1,23 @@
 """The standard models learn only from the rows that they are given, and are scored fairly."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
+from gradgap._check import training
+from gradgap._check.measures import Measures
 from gradgap._check.models.data import FeatureData, SequenceData
+from gradgap._check.models.features import FeaturePipeline
+from gradgap._check.models.sequences import SequencePipeline
 from gradgap._check.models.tokens import TokenizedTexts, words_and_pairs
-from gradgap._check.monitoring import Monitoring
-from gradgap._check.splitting import Partition
-from gradgap._check.training import default_budget, fit_pipeline, train_model_and_twin
-from gradgap._results.errors import ABSOLUTE_ERROR, ERROR_RATE, WRONG_SEQUENCES, WRONG_TOKENS
+from gradgap._check.parts import Parts
+from gradgap._results.errors import ABSOLUTE_ERROR, WRONG_SEQUENCES, WRONG_TOKENS
 from gradgap._training.objectives import SEQUENCES
-from gradgap._training.sequences import END, PAD, START, UNKNOWN
+from gradgap._training.sequences import UNKNOWN
 
-TRAIN, CONTROL, ADDED, SCORED = np.split(np.arange(100), [60, 80, 90])
-PARTITION = Partition(TRAIN, CONTROL, ADDED, SCORED, clusters=np.arange(100))
+TRAIN, CONTROL, HELD_OUT = np.split(np.arange(100), [60, 80])
 
 
 def tokenized(texts):
@@ -47,70 +47,72 @@ def model_data(task, changed=()):
     return FeatureData(is_regression, target, numbers, categories, (words,), (images,))
 
 
-def row_errors(data, out):
-    """Each row's error in the finest measure, for the model and for its twin."""
-    budget = replace(default_budget(data, 60), steps=3, repeats=1, probes=1, samples=8)
-    trained = train_model_and_twin(data, PARTITION, budget, seed=0, out=out, on_step=lambda: None)
-    finest = list(trained.model_errors)[-1]
-    return trained.model_errors[finest][0], trained.twin_errors[finest][0]
-
-
 @pytest.mark.usefixtures("small_lstm")
 @pytest.mark.parametrize("task", ["classification", "regression", "sequence"])
-def test_no_row_outside_training_and_no_probe_changes_a_model(task, tmp_path, monkeypatch):
-    model, twin = row_errors(model_data(task), tmp_path)
-    assert np.isnan(model[TRAIN]).all()
-    assert np.isnan(twin[np.r_[TRAIN, ADDED]]).all()
+def test_the_held_out_targets_do_not_change_a_model(task):
+    def control_errors(data):
+        rows = TRAIN, CONTROL, HELD_OUT
+        parts = Parts(*rows, np.arange(100), Measures(data, *rows, None), among=1)
+        budget = replace(training.default_budget(data, 60), steps=3)
+        trained = training.train(data, parts, budget, 0, lambda _: None)
+        return trained.evaluation.control[parts.measures.names[-1]].tolist()
 
-    monkeypatch.setattr(Monitoring, "attach", lambda *_: nullcontext(lambda: None))
-    monkeypatch.setattr(Monitoring, "blind_spot", lambda *_: "not measured")
-    kept = np.r_[CONTROL[:10], SCORED[:5]]
-    unseen_changed = model_data(task, changed=np.r_[CONTROL[10:], SCORED[5:]])
-    new_model, new_twin = row_errors(unseen_changed, tmp_path)
-    assert new_model[kept] == pytest.approx(model[kept], rel=1e-5)
-    assert new_twin[kept] == pytest.approx(twin[kept], rel=1e-5)
+    data = model_data(task)
+    order = np.r_[TRAIN, CONTROL, HELD_OUT[::-1]]
+    if task == "sequence":
+        targets = data.targets
+        texts = [
+            " ".join(map(str, targets.tokens[s : s + n]))
+            for s, n in zip(targets.starts, targets.lengths, strict=True)
+        ]
+        shuffled = replace(data, targets=tokenized([texts[row] for row in order]))
+    else:
+        shuffled = replace(data, target=data.target[order])
+    assert control_errors(shuffled) == control_errors(data)
 
-    new_model, new_twin = row_errors(model_data(task, changed=ADDED), tmp_path)
-    assert new_model[kept] == pytest.approx(model[kept], rel=1e-5)
-    assert new_twin[kept] != pytest.approx(twin[kept], rel=1e-5)
+
+def test_what_training_never_saw_has_no_effect_of_our_making():
+    data = replace(model_data("regression", changed=HELD_OUT), images=())
+    data.numbers[:, 0], data.numbers[HELD_OUT] = 0.1, [5, np.nan, data.numbers[TRAIN, 2].mean()]
+    pipeline = FeaturePipeline(data, TRAIN)
+    model = pipeline.new_model()
+    numbers, levels, _, _ = pipeline.batch(TRAIN)
+    # A new network is additive, so the mean row gives the mean output.
+    no_words = torch.zeros(60, 1, dtype=torch.long)
+    usual = model([numbers, levels, no_words]).mean().item()
+    assert model(pipeline.batch(HELD_OUT)[:-1]).flatten().tolist() == pytest.approx(
+        [usual] * 20, abs=1e-5
+    )
 
 
-def test_numbers_are_scaled_as_scikit_learn_scales_them():
-    from sklearn.preprocessing import StandardScaler
-
-    data = model_data("regression")
-    data.numbers[:, 0] = data.numbers[:, 0] * 1e90 + 1e91
-    data.numbers[::7, 1] = np.nan
-    data.numbers[TRAIN, 2] = 0.1  # constant in training, so it can only mislead
-    numbers = fit_pipeline(data, TRAIN).batch(np.arange(100))[0].numpy()
-    expected = StandardScaler().fit(data.numbers[TRAIN]).transform(data.numbers)
-    assert numbers[:, :2] == pytest.approx(np.nan_to_num(expected[:, :2]), abs=1e-5)
-    assert not numbers[:, 2].any()
+def test_numbers_are_standardised_on_training_and_clipped():
+    data = model_data("regression", changed=HELD_OUT)
+    numbers = FeaturePipeline(data, TRAIN).batch(np.arange(100))[0].numpy()
+    expected = (data.numbers - data.numbers[TRAIN].mean(0)) / data.numbers[TRAIN].std(0)
+    assert numbers[:, :3] == pytest.approx(np.nan_to_num(expected).clip(-8, 8), abs=1e-5)
     assert numbers[:, 3].tolist() == np.isnan(data.numbers[:, 1]).tolist()
 
 
-def test_a_regression_is_scored_in_the_targets_own_unit():
+@pytest.mark.parametrize("logarithmic", [False, True])
+def test_a_regression_is_scored_in_the_targets_own_unit(logarithmic):
     data = model_data("regression")
     data.target[:] = data.target * 1000 + 5000
-    found = fit_pipeline(data, TRAIN).errors(lambda _: torch.ones(20, 1), CONTROL)
-    predicted = data.target[TRAIN].mean() + data.target[TRAIN].std()
-    assert found[ABSOLUTE_ERROR].numpy() == pytest.approx(abs(data.target[CONTROL] - predicted))
+    pipeline = FeaturePipeline(data, TRAIN, logarithmic=logarithmic)
+    found = pipeline.raw_values(lambda _: torch.zeros(20, 1), pipeline.batch(CONTROL))
+    predicted = (
+        np.exp(np.log(data.target[TRAIN]).mean()) if logarithmic else data.target[TRAIN].mean()
+    )
+    assert found[ABSOLUTE_ERROR] == pytest.approx(abs(data.target[CONTROL] - predicted))
 
 
-def test_a_class_that_training_lacks_is_never_right():
-    pipeline = fit_pipeline(model_data("classification", SCORED), TRAIN)
-    says_unknown = torch.tensor([[0.0, 0, 0, 9]] * 10)
-    assert pipeline.errors(lambda _: says_unknown, SCORED)[ERROR_RATE].all()
-
-
-def test_a_token_that_training_lacks_is_never_right():
-    data = SequenceData(tokenized(["a", "b a"]), tokenized(["A", "B A"]))
-    pipeline = fit_pipeline(data, np.array([0]))
-    inputs, target = pipeline.batch([0, 1])
-    assert inputs.tolist() == [[4, PAD], [UNKNOWN, 4]]
-    assert target.tolist() == [[START, 4, END, PAD], [START, UNKNOWN, 4, END]]
-    echo = torch.nn.functional.one_hot(target[:, 1:]).float()
-    assert pipeline.errors(lambda *_: echo, np.arange(2))[WRONG_SEQUENCES].tolist() == [False, True]
+def test_a_token_beyond_the_vocabulary_is_never_right(monkeypatch):
+    monkeypatch.setattr("gradgap._check.models.sequences.MAX_VOCABULARY", 1)
+    data = SequenceData(tokenized(["a", "b a"]), tokenized(["A", "B B B A"]))
+    pipeline = SequencePipeline(data, np.array([0]))
+    batch = pipeline.batch([0, 1])
+    assert batch[1][1, 1] == UNKNOWN
+    echo = torch.nn.functional.one_hot(batch[1][:, 1:]).float()
+    assert pipeline.raw_values(lambda *_: echo, batch)[WRONG_SEQUENCES].tolist() == [0, 1]
 
 
 def test_a_language_without_spaces_still_has_words():
@@ -121,11 +123,12 @@ def test_sequences_of_any_length_in_one_batch_give_the_plain_loss_and_errors():
     texts = [" ".join("abc"[n % 3] for n in range(length)) for length in (3, 250, 1, 100, 120)]
     data = SequenceData(tokenized(texts), tokenized(texts))
     rows = np.arange(5)
-    pipeline = fit_pipeline(data, rows)
+    pipeline = SequencePipeline(data, rows)
     model = pipeline.new_model()
     batch = pipeline.batch(rows)
     found = pipeline.loss_fn(model, batch)
     plain = SEQUENCES.loss_fn(model, batch)
     assert (found.total.item(), found.count) == (pytest.approx(plain.total.item()), plain.count)
     wrong, counted = SEQUENCES.mistakes(model, batch)
-    assert torch.equal(pipeline.errors(model, rows)[WRONG_TOKENS], wrong.sum(1) / counted.sum(1))
+    shares = (wrong.sum(1) / counted.sum(1)).tolist()
+    assert pipeline.raw_values(model, batch)[WRONG_TOKENS].tolist() == shares

@@ -1,4 +1,4 @@
-"""docs/paper.md says what the stored summaries hold, and its commands are those that ran."""
+"""docs/research/paper.md gives the stored summaries, and the commands that made them."""
 
 import re
 import shlex
@@ -15,7 +15,7 @@ import paper
 
 @pytest.fixture(scope="module")
 def page():
-    return (paper.STORED.parents[1] / "docs" / "paper.md").read_text(encoding="utf-8")
+    return (paper.STORED.parents[1] / "docs/research/paper.md").read_text(encoding="utf-8")
 
 
 @pytest.fixture(scope="module")

@@ -60,4 +60,4 @@ def test_the_manual_gives_the_stored_results(name, study):
     seeds = [json.loads(file.read_text(encoding="utf-8"))["numbers"] for file in files]
     assert len(seeds) == 5
     for row in study.findings(seeds).table[1:]:
-        assert " | ".join(row) in (docs / "structure.md").read_text(encoding="utf-8")
+        assert " | ".join(row) in (docs / "research/structure.md").read_text(encoding="utf-8")

@@ -8,12 +8,13 @@ from numpy.typing import ArrayLike, NDArray
 from torch import nn
 from torch.nn.functional import cross_entropy, mse_loss
 
+from gradgap._check.measures import raw_of_classes, raw_of_numbers
 from gradgap._check.models.data import FeatureData
 from gradgap._check.models.network import FeatureNetwork
 from gradgap._check.models.pipeline import Budget
-from gradgap._check.models.tokens import Vocabulary, build_vocabulary
+from gradgap._check.models.tokens import Vocabulary, build_vocabulary, training_first
 from gradgap._check.readers.tables import Indices
-from gradgap._results.errors import ABSOLUTE_ERROR, ERROR_RATE, LOG_LOSS
+from gradgap._evidence import Floats
 from gradgap._training.objectives import Batch, LossFn
 
 # For each column. Rarer levels and words are unknown to the model.
@@ -30,46 +31,53 @@ def default_budget(data: FeatureData, train_rows: int) -> Budget:
     """Choose the steps: a number of epochs that suits the kind of input, within bounds."""
     if data.images:
         steps = int(np.clip(20 * train_rows / 64, 300, 1500))
-        return Budget("a small convolutional network", steps, batch_size=64, probes=10, repeats=3)
+        return Budget("a small convolutional network", steps, batch_size=64)
     if data.texts:
         steps = int(np.clip(8 * train_rows / 64, 300, 1000))
-        return Budget(
-            "a small network on bags of words", steps, batch_size=64, probes=10, repeats=3
-        )
+        return Budget("a small network on bags of words", steps, batch_size=64)
     steps = int(np.clip(50 * train_rows / 256, 400, 1500))
-    return Budget(
-        "a small residual network", steps, batch_size=256, probes=20, repeats=3, threads=1
-    )
+    return Budget("a small residual network", steps, batch_size=256, threads=1)
 
 
 class FeaturePipeline:
-    """The ``Pipeline`` of a ``FeatureNetwork``, with scalers and vocabularies from ``train``."""
+    """The ``Pipeline`` of a ``FeatureNetwork``, with scalers from ``train``.
 
-    def __init__(self, data: FeatureData, train: Indices) -> None:
+    A level or a word that training lacks has a vector of its own, which starts and stays at zero.
+    With ``logarithmic``, a number is predicted by its logarithm.
+    """
+
+    def __init__(self, data: FeatureData, train: Indices, *, logarithmic: bool = False) -> None:
         self._data = data
         self._train = train
+        self._logarithmic = logarithmic
+        self.clipping = 0.0
         self.max_batch_size = 256 if data.images or data.texts else 2048
 
-        self._scaler = _StandardScaler(data.numbers[train])
-        self._columns_with_missing = np.flatnonzero(np.isnan(data.numbers[train]).any(axis=0))
-        level_counts = [_count_values(column, train) for column in data.categories.T]
-        self._level_vocabularies = _disjoint_vocabularies(level_counts, MAX_LEVELS, min_count=1)
-        word_counts = [text.counts(train) for text in data.texts]
-        self._word_vocabularies = _disjoint_vocabularies(word_counts, MAX_WORDS, min_count=2)
+        self._numbers = _encode_numbers(data.numbers, train)
+        every_row = slice(None)
+        self._level_counts = [_count_values(column, train) for column in data.categories.T]
+        level_order = [
+            training_first(counts, _count_values(column, every_row), least=1)
+            for column, counts in zip(data.categories.T, self._level_counts, strict=True)
+        ]
+        self._level_vocabularies = _disjoint_vocabularies(level_order, MAX_LEVELS)
+        self._levels = data.categories.copy()
+        for column, vocabulary in zip(self._levels.T, self._level_vocabularies, strict=True):
+            column[:] = vocabulary[column]
+        self._word_counts = [text.counts(train) for text in data.texts]
+        word_order = [
+            training_first(counts, text.counts(every_row), least=2)
+            for text, counts in zip(data.texts, self._word_counts, strict=True)
+        ]
+        self._word_vocabularies = _disjoint_vocabularies(word_order, MAX_WORDS)
 
         self.loss_fn: LossFn
         if data.is_regression:
             self.loss_fn = _squared_error
-            self._outputs = 1
-            self._target_scaler = _StandardScaler(data.target[train, None])
+            self._target_scaler = _StandardScaler(self._to_predict(data.target[train, None]))
         else:
             self.loss_fn = _log_loss
-            class_counts = _count_values(data.target, train)
-            known = int(np.count_nonzero(class_counts))
-            self._outputs = known + 1  # the last stands for every class that training lacks
-            self._class_vocabulary = build_vocabulary(
-                class_counts, first_id=0, unknown_id=known, max_size=known
-            )
+            self._class_shares = data.class_counts(train) / len(train)
 
     def batch(self, rows: ArrayLike) -> Batch:
         rows = np.asarray(rows)
@@ -78,25 +86,32 @@ class FeaturePipeline:
             torch.from_numpy(column.padded(rows, vocabulary, extra=1))
             for column, vocabulary in zip(self._data.texts, self._word_vocabularies, strict=True)
         ]
-        numbers = self._encode_numbers(rows)
-        levels = self._encode_levels(rows)
+        numbers = torch.from_numpy(self._numbers[rows])
+        levels = torch.from_numpy(self._levels[rows]).long()
         return numbers, levels, *images, *texts, self._encode_target(rows)
 
     def new_model(self) -> nn.Module:
+        numbers = torch.from_numpy(self._numbers[self._train])
+        words = _shares_by_id(self._word_vocabularies, self._word_counts)
         return FeatureNetwork(
-            numbers=self._data.numbers.shape[1] + len(self._columns_with_missing),
-            levels=_embedding_size(self._level_vocabularies),
-            words=_embedding_size(self._word_vocabularies),
+            varies=(numbers != 0).any(dim=0),
+            level_shares=_shares_by_id(self._level_vocabularies, self._level_counts),
+            level_columns=_columns_by_id(self._level_vocabularies),
+            is_known_word=words > 0,
             images=len(self._data.images),
-            outputs=self._outputs,
+            outputs=1 if self._data.is_regression else self._data.class_count,
         )
 
     def new_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
         block_decay, other_decay = self._weight_decays()
-        param_groups = []
-        for name, layer in model.named_children():
-            decay = block_decay if name == "blocks" else other_decay
-            param_groups.append({"params": layer.parameters(), "weight_decay": decay})
+        named = list(model.named_parameters())
+        param_groups = [
+            {"params": [p for name, p in named if "blocks." in name], "weight_decay": block_decay},
+            {
+                "params": [p for name, p in named if "blocks." not in name],
+                "weight_decay": other_decay,
+            },
+        ]
         return torch.optim.AdamW(param_groups, lr=self._learning_rate(), fused=True)
 
     def epoch(self, batch_size: int, rng: np.random.Generator) -> Iterator[Indices]:
@@ -104,37 +119,28 @@ class FeaturePipeline:
         batches = min(batches, len(self._train))
         yield from np.array_split(rng.permutation(self._train), batches)
 
-    def errors(self, model: nn.Module, rows: Indices) -> dict[str, torch.Tensor]:
-        *inputs, target = self.batch(rows)
-        outputs = model(inputs)
-        if self._data.is_regression:
-            predicted = self._target_scaler.inverse_transform(outputs[:, 0].double().numpy())
-            return {ABSOLUTE_ERROR: torch.from_numpy(abs(predicted - self._data.target[rows]))}
-        # The last output is left out, so a class that training lacks is never predicted.
-        return {
-            ERROR_RATE: outputs[:, :-1].argmax(dim=1) != target,
-            LOG_LOSS: cross_entropy(outputs, target, reduction="none"),
-        }
+    def raw_values(self, model: nn.Module, batch: Batch) -> dict[str, Floats]:
+        *inputs, target = batch
+        outputs = model(inputs).detach().double()
+        if not self._data.is_regression:
+            log_chances = outputs.log_softmax(dim=1).numpy()
+            return raw_of_classes(log_chances, target.numpy(), self._class_shares)
+        predicted, true = (
+            self._target_scaler.inverse_transform(scaled.numpy())
+            for scaled in (outputs[:, 0], target)
+        )
+        if self._logarithmic:
+            predicted, true = np.exp(predicted), np.exp(true)
+        return raw_of_numbers(predicted, true)
 
-    def _encode_numbers(self, rows: Indices) -> torch.Tensor:
-        """Standardise the numbers, and add an indicator for each column that has missing ones."""
-        numbers = self._data.numbers[rows]
-        scaled = np.nan_to_num(self._scaler.transform(numbers))
-        scaled = scaled.clip(-_MAX_STANDARD_DEVIATIONS, _MAX_STANDARD_DEVIATIONS)
-        is_missing = np.isnan(numbers[:, self._columns_with_missing])
-        return torch.from_numpy(np.hstack([scaled, is_missing])).float()
-
-    def _encode_levels(self, rows: Indices) -> torch.Tensor:
-        levels = self._data.categories[rows].astype(np.int64)
-        for column, vocabulary in enumerate(self._level_vocabularies):
-            levels[:, column] = vocabulary[levels[:, column]]
-        return torch.from_numpy(levels)
+    def _to_predict(self, target: Floats) -> Floats:
+        return np.log(target) if self._logarithmic else target
 
     def _encode_target(self, rows: Indices) -> torch.Tensor:
         target = self._data.target[rows]
         if self._data.is_regression:
-            return torch.from_numpy(self._target_scaler.transform(target)).float()
-        return torch.from_numpy(self._class_vocabulary[target])
+            return torch.from_numpy(self._target_scaler.transform(self._to_predict(target)))
+        return torch.from_numpy(target)
 
     def _learning_rate(self) -> float:
         if self._data.images:
@@ -172,12 +178,12 @@ class _StandardScaler:
         varies = unit > 1e-12 * abs(self._mean)
         unit = np.where(varies, unit, 1)
         variance = ((deviations / unit) ** 2).sum(axis=0) / counts
-        self._std = unit * np.sqrt(variance)
-        # Training says nothing of a column that is constant there, so it is always zero.
-        self._inverse_std = np.divide(1, self._std, out=np.zeros_like(unit), where=varies)
+        self._std = np.where(varies, unit * np.sqrt(variance), 1)
+        # A column that is constant in training must be exactly zero there.
+        self._mean = np.where(varies, self._mean, np.nan_to_num(np.fmax.reduce(values, axis=0)))
 
     def transform(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        scaled: NDArray[np.float64] = (values - self._mean) * self._inverse_std
+        scaled: NDArray[np.float64] = (values - self._mean) / self._std
         return scaled
 
     def inverse_transform(self, scaled: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -185,41 +191,60 @@ class _StandardScaler:
         return values
 
 
+def _encode_numbers(numbers: Floats, train: Indices) -> NDArray[np.float32]:
+    """Standardise the numbers, and add an indicator for each column that has missing ones."""
+    scaled = np.nan_to_num(_StandardScaler(numbers[train]).transform(numbers), copy=False)
+    scaled.clip(-_MAX_STANDARD_DEVIATIONS, _MAX_STANDARD_DEVIATIONS, out=scaled)
+    is_missing = np.isnan(numbers)
+    return np.hstack([scaled, is_missing[:, is_missing.any(axis=0)]], dtype=np.float32)
+
+
 def _encode_images(pixels: NDArray[np.uint8]) -> torch.Tensor:
     """Put the channels first, and scale the values to lie between −1 and 1."""
     return torch.from_numpy(pixels).permute(0, 3, 1, 2) / 127.5 - 1
 
 
-def _count_values(column: NDArray[np.integer], rows: Indices) -> NDArray[np.intp]:
+def _count_values(column: NDArray[np.integer], rows: Indices | slice) -> NDArray[np.intp]:
     """Count how often each value of the whole column occurs in these rows."""
     return np.bincount(column[rows], minlength=int(column.max()) + 1)
 
 
-def _disjoint_vocabularies(
-    counts_by_column: list[NDArray[np.intp]], max_size: int, min_count: int
-) -> list[Vocabulary]:
+def _disjoint_vocabularies(counts_by_column: list[Floats], max_size: int) -> list[Vocabulary]:
     """Build a vocabulary for each column, with ids that differ so that they share an embedding."""
     vocabularies = []
     next_id = 1
     for counts in counts_by_column:
-        vocabulary = build_vocabulary(
-            counts, first_id=next_id, unknown_id=0, max_size=max_size, min_count=min_count
-        )
+        vocabulary = build_vocabulary(counts, first_id=next_id, unknown_id=0, max_size=max_size)
         vocabularies.append(vocabulary)
         next_id += int(np.count_nonzero(vocabulary))
     return vocabularies
 
 
-def _embedding_size(vocabularies: list[Vocabulary]) -> int:
-    largest_ids = [int(vocabulary.max(initial=1)) for vocabulary in vocabularies]
-    return max(largest_ids, default=0)
+def _id_count(vocabularies: list[Vocabulary]) -> int:
+    return max((int(vocabulary.max(initial=0)) + 1 for vocabulary in vocabularies), default=0)
+
+
+def _shares_by_id(vocabularies: list[Vocabulary], counts: list[NDArray[np.intp]]) -> torch.Tensor:
+    """Return the share that each id has of its column in training."""
+    shares = np.zeros(_id_count(vocabularies))
+    for vocabulary, own in zip(vocabularies, counts, strict=True):
+        shares[vocabulary] = own / max(own.sum(), 1)
+    shares[:1] = 0
+    return torch.from_numpy(shares).float()
+
+
+def _columns_by_id(vocabularies: list[Vocabulary]) -> torch.Tensor:
+    columns = np.zeros(_id_count(vocabularies), np.int64)
+    for column, vocabulary in enumerate(vocabularies):
+        columns[vocabulary] = column
+    return torch.from_numpy(columns)
 
 
 def _squared_error(model: nn.Module, batch: Batch) -> torch.Tensor:
     *inputs, target = batch
-    return mse_loss(model(inputs)[:, 0], target)
+    return mse_loss(model(inputs)[:, 0], target.float(), reduction="none")
 
 
 def _log_loss(model: nn.Module, batch: Batch) -> torch.Tensor:
     *inputs, target = batch
-    return cross_entropy(model(inputs), target)
+    return cross_entropy(model(inputs), target, reduction="none")

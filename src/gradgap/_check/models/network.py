@@ -18,20 +18,41 @@ class FeatureNetwork(nn.Module):
     The blocks start at zero, so the network starts as an additive model. It would otherwise
     invent interactions, and fail on unseen combinations that are in no way special.
 
+    What training never saw must have no effect of our own making. So a number that does not vary
+    there starts without weight, an unseen word is zero, and an unseen level is the mean of its
+    column's levels.
+
     Args:
-        numbers: the numeric columns.
-        levels: the levels of all categorical columns together.
-        words: the size of all text columns' vocabularies together.
+        varies: for each numeric input, whether it varies in training.
+        level_shares: for each level of all categorical columns, its share of the training rows.
+        level_columns: for each such level, the column that it is of.
+        is_known_word: for each word of all text columns, whether training has it.
         images: the columns of images.
         outputs: the classes, or 1 for a regression.
     """
 
-    def __init__(self, *, numbers: int, levels: int, words: int, images: int, outputs: int) -> None:
+    level_shares: torch.Tensor
+    level_columns: torch.Tensor
+    is_known_word: torch.Tensor
+
+    def __init__(
+        self,
+        *,
+        varies: torch.Tensor,
+        level_shares: torch.Tensor,
+        level_columns: torch.Tensor,
+        is_known_word: torch.Tensor,
+        images: int,
+        outputs: int,
+    ) -> None:
         super().__init__()
+        self.register_buffer("level_shares", level_shares)
+        self.register_buffer("level_columns", level_columns)
+        self.register_buffer("is_known_word", is_known_word)
         # Users see these attributes' names, in the table of layers.
-        self.numbers = nn.Linear(numbers, _WIDTH) if numbers else None
-        self.levels = _embedding(levels)
-        self.words = _embedding(words)
+        self.numbers = _linear(varies)
+        self.levels = _embedding(level_shares > 0)
+        self.words = _embedding(is_known_word)
         self.images = nn.ModuleList(_image_encoder() for _ in range(images))
         self.blocks = nn.ModuleList(_residual_branch() for _ in range(2))
         self.head = nn.Linear(_WIDTH, outputs)
@@ -45,10 +66,10 @@ class FeatureNetwork(nn.Module):
         if self.numbers is not None:
             vectors.append(self.numbers(numbers))
         if self.levels is not None:
-            vectors.append(self.levels(levels).sum(dim=1))
+            vectors.append(self.levels(levels).sum(dim=1) + self._for_unseen(self.levels, levels))
         if self.words is not None:
             for text in texts:
-                known_words = (text != 0).sum(dim=1, keepdim=True).clamp(min=1)
+                known_words = self.is_known_word[text].sum(dim=1, keepdim=True).clamp(min=1)
                 vectors.append(self.words(text).sum(dim=1) / known_words.sqrt())
         state = sum(vectors[1:], start=vectors[0])
         for block in self.blocks:
@@ -56,14 +77,34 @@ class FeatureNetwork(nn.Module):
         outputs: torch.Tensor = self.head(state)
         return outputs
 
+    def _for_unseen(self, embedding: nn.Embedding, levels: torch.Tensor) -> torch.Tensor | float:
+        """Return each row's sum of the mean vectors of the columns in which its level is unseen."""
+        is_unseen = (self.level_shares[levels] == 0) & (levels != 0)
+        if not is_unseen.any():
+            return 0.0
+        weighted = embedding.weight * self.level_shares[:, None]
+        means = weighted.new_zeros(levels.shape[1], _WIDTH).index_add(
+            0, self.level_columns, weighted
+        )
+        return is_unseen.to(means.dtype) @ means
 
-def _embedding(size: int) -> nn.Embedding | None:
-    """Entry 0 is for padding and for what training never saw. It stays zero."""
-    if size == 0:
+
+def _linear(varies: torch.Tensor) -> nn.Linear | None:
+    if len(varies) == 0:
         return None
-    embedding = nn.Embedding(size + 1, _WIDTH, padding_idx=0)
+    layer = nn.Linear(len(varies), _WIDTH)
     with torch.no_grad():
-        embedding.weight *= 0.1
+        layer.weight *= varies
+    return layer
+
+
+def _embedding(is_known: torch.Tensor) -> nn.Embedding | None:
+    """Entry 0 is for padding and for what is too rare to learn. It stays zero."""
+    if len(is_known) == 0:
+        return None
+    embedding = nn.Embedding(len(is_known), _WIDTH, padding_idx=0)
+    with torch.no_grad():
+        embedding.weight *= 0.1 * is_known[:, None]
     return embedding
 
 

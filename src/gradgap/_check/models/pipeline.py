@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from torch import nn
 
 from gradgap._check.readers.tables import Indices
+from gradgap._evidence import Floats
 from gradgap._training.objectives import Batch, LossFn
 
 
@@ -21,10 +22,10 @@ class Budget:
     """The model in words, such as "a small residual network"."""
     steps: int
     batch_size: int
-    probes: int
-    """The probes after the one at step 0."""
-    repeats: int
-    """How often the model and its twin are trained, each time from another seed."""
+    repeats: int = 1
+    """How many networks are trained, each from another seed. The model is their mean."""
+    twin_steps: int | None = None
+    """The steps of each twin, if ``diagnose`` is not to choose them."""
     samples: int = 2048
     """The rows that a probe draws from each data set."""
     blind_spot_rows: int = 256
@@ -37,6 +38,8 @@ class Pipeline(Protocol):
     """A standard model with its preprocessing, which is fitted to one set of training rows."""
 
     loss_fn: LossFn
+    clipping: float
+    """The largest norm of a gradient in training, or 0 for no limit."""
     max_batch_size: int
     """The most rows to pass through the model at once when probing or scoring."""
 
@@ -52,5 +55,5 @@ class Pipeline(Protocol):
     def epoch(self, batch_size: int, rng: np.random.Generator) -> Iterator[Indices]:
         """Yield the training rows once, shuffled and in batches."""
 
-    def errors(self, model: nn.Module, rows: Indices) -> dict[str, torch.Tensor]:
-        """Return each row's error by each measure, the coarsest measure first."""
+    def raw_values(self, model: nn.Module, batch: Batch, /) -> dict[str, Floats]:
+        """Return each row's raw value in every measure of the task."""

@@ -13,8 +13,14 @@ from torch.nn.functional import pad
 import gradgap
 from gradgap._check.models.data import SequenceData
 from gradgap._check.models.pipeline import Budget
-from gradgap._check.models.tokens import TokenizedTexts, Vocabulary, build_vocabulary
+from gradgap._check.models.tokens import (
+    TokenizedTexts,
+    Vocabulary,
+    build_vocabulary,
+    training_first,
+)
 from gradgap._check.readers.tables import Indices
+from gradgap._evidence import Floats
 from gradgap._results.errors import WRONG_SEQUENCES, WRONG_TOKENS
 from gradgap._training.objectives import SEQUENCES, Batch, LossFn
 from gradgap._training.sequences import END, PAD, START, UNKNOWN, AttentionLSTM, trim_padding
@@ -32,13 +38,11 @@ _BATCHES_PER_BUCKET = 8
 def default_budget(train_rows: int) -> Budget:
     """Choose the steps: 20 epochs, within bounds."""
     steps = int(np.clip(20 * train_rows / 32, 300, 2000))
-    return Budget(
-        "an LSTM with attention", steps, batch_size=32, probes=5, repeats=1, blind_spot_rows=64
-    )
+    return Budget("an LSTM with attention", steps, batch_size=32, blind_spot_rows=64)
 
 
 class SequencePipeline:
-    """The ``Pipeline`` of an ``AttentionLSTM``, with vocabularies from the ``train`` rows."""
+    """The ``Pipeline`` of an ``AttentionLSTM``."""
 
     def __init__(self, data: SequenceData, train: Indices) -> None:
         self._data = data
@@ -47,6 +51,7 @@ class SequencePipeline:
         self._target_vocabulary = _fit_vocabulary(data.targets, train)
         self._outputs = int(self._target_vocabulary.max()) + 1
         self.loss_fn: LossFn = _token_loss
+        self.clipping = 1.0
         logits_per_row = int(data.targets.lengths.max() + 1) * self._outputs
         self.max_batch_size = min(64, _MAX_LOGITS_PER_BATCH // logits_per_row)
 
@@ -63,12 +68,7 @@ class SequencePipeline:
         return AttentionLSTM(int(self._input_vocabulary.max()) + 1, self._outputs, layers=1)
 
     def new_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
-        def clip_gradients(*_: object) -> None:
-            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-
-        optimizer = torch.optim.Adam(model.parameters(), lr=7e-3, fused=True)
-        optimizer.register_step_pre_hook(clip_gradients)
-        return optimizer
+        return torch.optim.Adam(model.parameters(), lr=7e-3, fused=True)
 
     def epoch(self, batch_size: int, rng: np.random.Generator) -> Iterator[Indices]:
         rows = rng.permutation(self._train)
@@ -80,21 +80,23 @@ class SequencePipeline:
             for index in rng.permutation(len(batches)):
                 yield batches[index]
 
-    def errors(self, model: nn.Module, rows: Indices) -> dict[str, torch.Tensor]:
-        wrong_tokens = torch.zeros(len(rows))
-        lengths = torch.zeros(len(rows))
-        for is_chosen, batch in _split_by_length(self.batch(rows)):
+    def raw_values(self, model: nn.Module, whole_batch: Batch) -> dict[str, Floats]:
+        wrong_tokens = torch.zeros(len(whole_batch[0]))
+        lengths = torch.zeros(len(whole_batch[0]))
+        for is_chosen, batch in _split_by_length(whole_batch):
             is_wrong, is_counted = SEQUENCES.mistakes(model, batch)
             _, targets = batch
             is_wrong |= targets[:, 1:] == UNKNOWN  # to predict "unknown" is not to give the token
             wrong_tokens[is_chosen] = is_wrong.sum(dim=1).float()
             lengths[is_chosen] = is_counted.sum(dim=1).float()
-        return {WRONG_SEQUENCES: wrong_tokens > 0, WRONG_TOKENS: wrong_tokens / lengths}
+        shares = (wrong_tokens / lengths).double().numpy()
+        return {WRONG_SEQUENCES: np.ceil(shares), WRONG_TOKENS: shares}
 
 
 def _fit_vocabulary(texts: TokenizedTexts, train: Indices) -> Vocabulary:
+    counts = training_first(texts.counts(train), texts.counts(slice(None)), least=1)
     return build_vocabulary(
-        texts.counts(train), first_id=UNKNOWN + 1, unknown_id=UNKNOWN, max_size=MAX_VOCABULARY
+        counts, first_id=UNKNOWN + 1, unknown_id=UNKNOWN, max_size=MAX_VOCABULARY
     )
 
 

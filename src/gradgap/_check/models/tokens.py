@@ -1,4 +1,4 @@
-"""Tokenizing texts, and building vocabularies from the training rows alone."""
+"""Tokenizing texts, and building vocabularies."""
 
 import re
 from array import array
@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import count, pairwise
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gradgap._check.readers.tables import Indices
+from gradgap._evidence import Floats
 
 MAX_WORDS_PER_TEXT = 256
 """A bag of words holds the start of a longer text."""
@@ -59,7 +60,7 @@ class TokenizedTexts:
         starts = lengths.cumsum() - lengths
         return cls(np.asarray(tokens, np.int32), starts, lengths, len(numbering))
 
-    def counts(self, rows: Indices) -> NDArray[np.intp]:
+    def counts(self, rows: Indices | slice) -> NDArray[np.intp]:
         """Count how often each token occurs in these rows."""
         is_chosen = np.zeros(len(self.lengths), bool)
         is_chosen[rows] = True
@@ -76,15 +77,27 @@ class TokenizedTexts:
         return ids
 
 
+def training_first(in_training: NDArray[np.intp], in_all: NDArray[np.intp], least: int) -> Floats:
+    """Return counts under which the values that training has ``least`` times come first.
+
+    The other values come next if the whole data has them as often. The model learns nothing of
+    those, but a twin that gets held-out rows can.
+    """
+    is_new = (in_training == 0) & (in_all >= least)
+    return np.where(
+        in_training >= least, in_training + 1.0, is_new * (1 + in_all / (in_all.max(initial=0) + 1))
+    )
+
+
 def build_vocabulary(
-    counts: NDArray[np.intp], *, first_id: int, unknown_id: int, max_size: int, min_count: int = 1
+    counts: NDArray[Any], *, first_id: int, unknown_id: int, max_size: int
 ) -> Vocabulary:
     """Give the commonest values the ids from ``first_id`` up, and all others ``unknown_id``.
 
     >>> build_vocabulary(np.array([1, 0, 5]), first_id=1, unknown_id=0, max_size=9).tolist()
     [2, 0, 1]
     """
-    size = min(max_size, int((counts >= min_count).sum()))
+    size = min(max_size, int(np.count_nonzero(counts)))
     commonest = np.argsort(-counts, kind="stable")[:size]
     vocabulary = np.full(len(counts), unknown_id, np.int64)
     vocabulary[commonest] = first_id + np.arange(size)

@@ -31,7 +31,7 @@ def summarise(
     scores: Mapping[str, Mapping[str, float]],
     paths: Mapping[str, Mapping[str, list[float]]] | None,
 ) -> dict[str, Any]:
-    """Return the fields of ``summary.json``, which docs/format.md describes.
+    """Return the fields of ``summary.json``, which docs/research/reproduce.md describes.
 
     ``scores`` has the accuracies on the held-out data and on the control. ``paths`` has the losses
     of the model and its twin during training, if there was a twin.

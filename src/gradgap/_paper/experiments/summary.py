@@ -1,4 +1,4 @@
-"""Reads ``summary.json``, the stored result of one run of an experiment. See docs/format.md."""
+"""Reads ``summary.json``, the result of one run. docs/research/reproduce.md describes it."""
 
 import math
 from collections.abc import Mapping

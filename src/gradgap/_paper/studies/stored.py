@@ -1,4 +1,4 @@
-"""Reads the stored results of a study, one file per seed. docs/reproduce.md describes them."""
+"""Reads a study's results, one file per seed. docs/research/reproduce.md describes them."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence

@@ -3,7 +3,7 @@
 A parameter's gradient is cut into segments as long as a sketch. Each segment is multiplied by a
 window of one shared table of random signs, and by a sign of its own, and is added in at a random
 rotation. So nothing is stored per entry. Each layer has a sketch of its own, and a layer that is no
-longer than a sketch is kept whole. docs/methods.md gives the error.
+longer than a sketch is kept whole. docs/research/methods.md gives the error.
 """
 
 import math

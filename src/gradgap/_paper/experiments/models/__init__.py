@@ -1,6 +1,6 @@
 """The paper's eight models, and the structured models that our studies compare them with.
 
-docs/paper.md lists what we assume where the paper is silent.
+docs/research/paper.md lists what we assume where the paper is silent.
 """
 
 from collections.abc import Callable

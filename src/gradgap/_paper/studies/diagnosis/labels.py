@@ -55,7 +55,7 @@ def _areas(seeds: Sequence[Numbers]) -> dict[str, dict[str, list[float]]]:
 
 def findings(seeds: Sequence[Numbers]) -> Findings:
     areas = _areas(seeds)
-    table = [("AUC for labels that are", *_RANKINGS)]
+    table: list[tuple[str, ...]] = [("AUC for labels that are", *_RANKINGS)]
     table += [(case, *(spread(own[name], ".3f") for name in own)) for case, own in areas.items()]
     named = pluck(seeds, "harmful").count([tasks.SWAPPING_SOURCE])
     by_loss = pluck(seeds, "highest_loss").count(tasks.SWAPPING_SOURCE)
