@@ -30,6 +30,7 @@ def test_rows_that_are_new_are_told_from_rows_that_are_hard(truth):
         assert (found.shifts[0]["column"], found.left_out) == ("x0", [])
         assert found.remedies["leave_out:x0"]["helps"]
         assert "worse than a guess" in words(found)
+        assert 'check "x0" for another unit' in words(found)
 
 
 def test_a_site_by_a_coin_toss_is_no_worse():

@@ -18,11 +18,12 @@ from diagnosed import correct, new_kind, quick, rows, trained, with_a_slice, wit
 
 
 def test_new_rows_are_found_and_named_and_adding_them_helps():
-    _, _, found = with_a_slice()
+    model, data, found = with_a_slice()
     assert (found.finding, found.best) == ("helps", "add_held_out")
     assert found.slices[0].description == "<b>site</b> = north"
     assert found.slices[0].rows == list(range(640, 800))
     assert found.slices[0].drop.low > 0.3
+    assert not correct(model, data["held_out"])[found.slices[0].typical].any()
     assert found.remedies["add_held_out"].gain.low > 0.05
 
 

@@ -65,6 +65,7 @@ def make_plan(
         cluster_count=cluster_count,
         rows_lacking=usable.lacking,
         split=split_summary,
+        each=user_data.each,
         notes=tuple(dict.fromkeys(notes)),
         split_notes=tuple(note for note in warnings if _BY_DESIGN.match(note) and is_named),
     )

@@ -7,13 +7,14 @@ from gradgap._check.arrays import to_arrays
 from gradgap._check.leaks import find_leaks
 from gradgap._check.measures import measure_of
 from gradgap._check.models.data import ModelData
-from gradgap._check.options import REGRESSION, SEQUENCE, Options
+from gradgap._check.options import CLASSIFICATION, REGRESSION, SEQUENCE, Options
 from gradgap._check.plan import make_plan
 from gradgap._check.splitting import UsableRows, split_rows, usable_rows
 from gradgap._check.task import choose_task
 from gradgap._check.user_data import UserData
 from gradgap._report.check_plan import leak_note
 from gradgap._results.check import CheckPlan, Leak, PredictionTask
+from gradgap._results.errors import BALANCED_ERROR
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,7 @@ class Problem:
     data: ModelData
     leaks: tuple[Leak, ...]
     measure: str | None
-    """The measure of error that ``--metric`` asks for."""
+    """The measure of error that is to decide, if it is not chosen for each split."""
 
     @classmethod
     def of(cls, user_data: UserData, target: str, options: Options) -> "Problem":
@@ -43,6 +44,8 @@ class Problem:
         )
         data = to_arrays(user_data, task, usable.rows)
         measure = measure_of(options.metric, data, usable.rows)
+        if measure is None and options.each and task.name == CLASSIFICATION:
+            measure = BALANCED_ERROR  # the same for every level, and each of them allows it
         return cls(user_data, options, task, usable, data, leaks, measure)
 
     @property

@@ -7,7 +7,6 @@ from typing import Any
 
 from gradgap._files.output import PAGE
 from gradgap._report import check as words
-from gradgap._report.card import Card
 from gradgap._report.finding import Finding
 from gradgap._report.grid import Grid
 from gradgap._report.measurement import measurement_card
@@ -25,7 +24,7 @@ _RUN_TABLES = ("layers", "groups", "sources")
 _TRAINING_KEYS = ("drop", "worse_than_guess", "signed_error", "best", "boosting")
 _TRAINING_LISTS = ("left_out", "slices", "suspects")
 _BUDGET_KEYS = ("model", "steps", "repeats", "added_rows", "scored_rows")
-_MOST_LEVELS_SHOWN = 13
+_MOST_LEVELS_SHOWN = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,13 +94,16 @@ def result_of_each(
 
     ranked = {name: checks[name] for name in sorted(checks, key=badness, reverse=True)}
     rows = {
-        name: (check.values["held_out_rows"], found.finding, found.training)
+        name: words.Level(
+            check.values["held_out_rows"], found.finding, found.shifts, found.training
+        )
         for name, (found, check) in ranked.items()
     }
     summary = replace(words.each_summary(columns, rows, _MOST_LEVELS_SHOWN), notes=plan.notes)
-    details: dict[str, Card] = {
-        name: own.contents.summary.card() for name, (_, own) in ranked.items()
-    }
+    details = {}
+    for name, (_, check) in ranked.items():
+        own_notes = tuple(note for note in check.contents.summary.notes if note not in plan.notes)
+        details[name] = replace(check.contents.summary, notes=own_notes).card()
     page = ResultPage(_name(plan), summary, details=details | words.check_details(plan, None, None))
     each = [{"level": name, **check.values} for name, (_, check) in ranked.items()]
     trainings = [found.training for found, _ in ranked.values()]

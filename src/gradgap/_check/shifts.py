@@ -139,8 +139,9 @@ def _tests_of_numbers(values: Floats, kind: str, sides: _Sides, is_target: bool)
         is_outside = (values < low) | (values > high)
         share, _ = sides.shares(is_outside)
         if share >= _SMALLEST_BREAK:
+            reach = [text(held_out.min()), text(held_out.max())]
             chance = 2 / (len(tested_seen) + 1)
-            description = words.outside_range(share, text(low), text(high))
+            description = words.outside_range(share, reach, [text(low), text(high)])
             yield _Test(
                 "outside_range", share, sides.p_value_of_novelty(is_outside, chance), description
             )

@@ -28,7 +28,7 @@ _FEWEST_ROWS = 20
 _MOST_SEARCHED_ROWS = 4000
 _MOST_REGIONS = 5
 _MOST_RULES = 3
-_TYPICAL_ROWS = 5
+_TYPICAL_ROWS = 8
 
 _LEAST_OVERLAP = 0.5
 """A rule describes a region if this share of the rows in either of them is in both."""
@@ -149,8 +149,10 @@ class _Judge:
             CONTROL: scores_of_rows(self.metrics[CONTROL], every_control_row, self.control.data),
         }
         rows = np.flatnonzero(candidate.members)
-        deepest_first = rows[np.argsort(-candidate.region.depth[rows], kind="stable")]
-        typical = positions[deepest_first[:_TYPICAL_ROWS]].tolist()
+        # The typical rows are failing ones, since a reader takes them for examples of the fault.
+        metric = self.metrics[HELD_OUT][rows]
+        order = np.lexsort((-candidate.region.depth[rows], metric > metric.mean()))
+        typical = positions[rows[order[:_TYPICAL_ROWS]]].tolist()
         return Slice(
             rows=sorted(positions[rows].tolist()),
             description=unnamed_slice(typical) if candidate.rule is None else str(candidate.rule),

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from gradgap._errors import counted
 from gradgap._report import remedies as remedy_words
@@ -38,7 +39,21 @@ _OPPOSITES = {
 _FLAGS_OF_DOUBTS = ("--encoding", "--missing=")
 """A note on the data that names one of these may mean that it was misread, so it comes first."""
 
+_CAUSES = {
+    "outside_range": "another unit, or a code for missing",
+    "missing": "a fault in how it is recorded",
+    "constant": "a fault in how it is recorded",
+}
 _NAMED = 3
+
+
+class Level(NamedTuple):
+    """What was found with one level of ``--each`` held out."""
+
+    rows: int
+    finding: Finding
+    shifts: Sequence[Shift]
+    training: CheckTraining | None
 
 
 def score_name(measure: str) -> str:
@@ -86,7 +101,7 @@ def check_summary(
     sentences = _causes(finding, training, unit_of_rows) if has_finding else ()
     answers = [_where(training), _why(sentences, shifts, plan.target, training)]
     if has_finding:
-        advice = (_action(training),)
+        advice = (*_broken_column(plan, shifts, training), _action(training))
         unit = difference_unit(errors.measure)
         answers.append(remedy_words.remedies_answer(advice, training.remedies, unit))
     notes = [*leaks, *_disagreement(training), *training.notes, *on_data]
@@ -121,14 +136,14 @@ def check_details(
 
 def each_summary(
     columns: Sequence[str],
-    checks: Mapping[str, tuple[int, Finding, CheckTraining | None]],
+    checks: Mapping[str, Level],
     most_rows: int,
 ) -> Summary:
-    """Lay out ``--each``. ``checks`` has each level's rows, finding and training, worst first."""
+    """Lay out ``--each``. ``checks`` has each level by its name, the worst first."""
     rows = []
     worse = []
-    measures = {own.errors[0].measure for _, _, own in checks.values() if own is not None}
-    for name, (count, finding, training) in checks.items():
+    measures = {own.errors[0].measure for *_, own in checks.values() if own is not None}
+    for name, (count, finding, _, training) in checks.items():
         scores = ("", "", "")
         outcome = "too few rows"
         if training is not None:
@@ -147,9 +162,15 @@ def each_summary(
         headline += f" in the {' or the '.join(sorted(map(score_name, measures)))}"
     header = ("held out", "rows", "score", "control", "worse by", "finding")
     table = Answer("", header=header, rows=tuple(rows), fewest_rows=most_rows)
-    is_settled = all(finding.code == NO_WORSE for _, finding, _ in checks.values())
+    is_settled = all(level.finding.code == NO_WORSE for level in checks.values())
     tone: Tone = "calm" if is_settled else "open"
-    return Summary(f"{headline}.", "alarm" if worse else tone, (table,))
+    causes = tuple(
+        f"In {name}, {quoted(shift.column)} {shift.description}."
+        for name in worse
+        for shift in checks[name].shifts[:1]
+    )
+    answers = (table, Answer(WHY, causes)) if causes else (table,)
+    return Summary(f"{headline}.", "alarm" if worse else tone, answers)
 
 
 def blind_spot_failure(reason: str) -> str:
@@ -210,6 +231,8 @@ def _left_out(training: CheckTraining) -> str:
 def _outcome(finding: Finding, training: CheckTraining) -> str:
     if is_worse(training.errors[0], training.guessing):
         return "worse; such rows help" if finding.code == HELPS else "worse"
+    if training.left_out and finding.code == NO_WORSE:
+        return f"no worse, without {quoted(training.left_out[0])}"
     outcomes = {NO_WORSE: "no worse", HELPS: "open; such rows help"}
     return outcomes.get(finding.code or "", "too few rows")
 
@@ -264,6 +287,18 @@ def _bias(shift: Shift, training: CheckTraining | None) -> str:
         return ", and the predictions follow it"
     side = "little" if error.value < 0 else "much"
     return f", and the model predicts too {side}, by {Unit().score(abs(error.value))} on average"
+
+
+def _broken_column(
+    plan: CheckPlan, shifts: Sequence[Shift], training: CheckTraining
+) -> tuple[str, ...]:
+    """Point to a column that looks faulty, if the model does better without it."""
+    for shift in shifts:
+        remedy = training.remedies.get(LEAVE_OUT + shift.column)
+        is_number = plan.task is not None and plan.task.features.get(shift.column) == "number"
+        if remedy and remedy.helps and is_number and shift.kind in _CAUSES:
+            return (f"First check {quoted(shift.column)} for {_CAUSES[shift.kind]}.",)
+    return ()
 
 
 def _action(training: CheckTraining) -> str:

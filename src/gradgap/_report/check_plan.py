@@ -32,7 +32,10 @@ def plan_card(plan: CheckPlan) -> Card:
         lines.append(("clusters", f"{plan.cluster_count:,}, by {_short(plan.cluster)}"))
     if plan.hold_out:
         lines.append(("condition", _first_few(list(map(_short, plan.hold_out)), " or ")))
-    lines += _split_lines(plan.split)
+    if plan.each and plan.split is None:
+        lines.append(("split", f"each {' × '.join(map(_short, plan.each))} in turn"))
+    else:
+        lines += _split_lines(plan.split)
     return Card(table=tuple(lines), remarks=plan.notes)
 
 

@@ -94,7 +94,7 @@ def unnamed_slice(typical: Sequence[int], unit: str = "row") -> str:
 
 
 def typical_title(description: str) -> str:
-    return f"Typical rows: {shortened(description, _LONGEST_TITLE)}"
+    return f"Typical failures: {shortened(description, _LONGEST_TITLE)}"
 
 
 def nothing_tried_note(failure: str) -> str:
@@ -193,6 +193,8 @@ def _why(diagnosis: Diagnosis) -> Answer:
 def _what_helps(diagnosis: Diagnosis) -> Answer:
     unit = _unit(diagnosis)
     advice = [_action(diagnosis)]
+    if diagnosis.slices and diagnosis.best in (ADD_HELD_OUT, REFIT_LAST_LAYER):
+        advice.append("First look at what the failing rows share: it may be a fault to mend.")
     alone = diagnosis.training.plain_gain
     if alone.value is not None and alone.low > 0:
         advice.append(f"More steps alone gain {unit.interval(alone)}.")

@@ -7,8 +7,9 @@ from gradgap._report.text import shortened
 _LONGEST_LEVEL = 20
 
 
-def outside_range(share: float, low: str, high: str) -> str:
-    return f"is outside training's range, {low} to {high}, in {_percent(share)} of the rows"
+def outside_range(share: float, reach: Sequence[str], before: Sequence[str]) -> str:
+    ranges = f"{' to '.join(reach)}, against {' to '.join(before)}"
+    return f"is outside training's range in {_percent(share)} of the rows: {ranges}"
 
 
 def unseen_levels(share: float, examples: Sequence[str]) -> str:

@@ -34,7 +34,7 @@ class Answer:
     rows: tuple[Row, ...] = ()
     """Each starts with a name. The most important comes first."""
     fewest_rows: int = 0
-    """How many rows a terminal shows in any case."""
+    """How many rows a terminal shows in any case, below the header."""
 
     def lines(self, most: int, lines_per_text: int) -> list[str]:
         """Return its lines for a terminal, with ``most`` sentences and rows at the most."""
@@ -47,6 +47,8 @@ class Answer:
         if self.header:
             rows.insert(0, self.header)
         lines += _table(rows, width)
+        if self.fewest_rows and len(rows) <= len(self.rows):
+            lines.append(f"The details have {len(self.rows) + 1 - len(rows):,} more.")
         margins = [self.title.ljust(margin)] + [" " * margin] * len(lines)
         return [start + line for start, line in zip(margins, lines, strict=False)]
 

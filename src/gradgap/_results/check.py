@@ -76,6 +76,7 @@ class CheckPlan:
         notes: each decision that could be wrong, and each warning.
         leaks: the columns that give the target away.
         split_notes: those notes that only say what follows from holding these rows out.
+        each: the columns whose levels are held out in turn.
     """
 
     files: tuple[FileSummary, ...]
@@ -94,6 +95,7 @@ class CheckPlan:
     notes: tuple[str, ...]
     leaks: tuple["Leak", ...] = ()
     split_notes: tuple[str, ...] = ()
+    each: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """Return the plan for strict JSON. What a dry run cannot know is ``None``."""

@@ -41,7 +41,7 @@ class Slice:
     scored: int
     """How many rows that is."""
     typical: list[int]
-    """A few of its rows to look at first."""
+    """A few of its failing rows, to look at first."""
 
 
 @dataclass(frozen=True)
