@@ -1,6 +1,7 @@
 """Planted causes are found, and nothing is found where nothing is wrong."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -88,6 +89,9 @@ def test_a_source_with_wrong_labels_harms_and_dropping_it_helps():
     harmful = [name for name, source in found.sources.items() if source.effect == "harms"]
     assert harmful == ["biased"]
     assert found.remedies["drop_source:biased"].helps
+    unconfirmed = " ".join(str(replace(found, best=None)).split())
+    assert "the control may share its fault" in unconfirmed
+    assert 'Check the labels of "biased"' in unconfirmed
 
 
 def test_the_weights_draw_the_rare_rows_that_help():

@@ -1,6 +1,7 @@
 """A diagnosis in words: is it worse, on which rows, why, and what helps?"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gradgap._errors import counted
 from gradgap._evidence import HELD_OUT, TRAIN
@@ -51,7 +52,8 @@ def diagnosis_page(diagnosis: Diagnosis, name: str) -> ResultPage:
     }
     if diagnosis.sources:
         details["The sources"] = _sources_card(diagnosis)
-    details["The gradients"] = measurement_card(diagnosis.measurement)
+    # The probe judges a source by one step alone, which would stand beside the better answer.
+    details["The gradients"] = measurement_card(replace(diagnosis.measurement, sources={}))
     return ResultPage(
         name,
         diagnosis_summary(diagnosis),
@@ -129,7 +131,7 @@ def _has_finding(diagnosis: Diagnosis) -> bool:
 
 
 def _tone(diagnosis: Diagnosis) -> Tone:
-    if _is_worse(diagnosis) or diagnosis.slices:
+    if _is_worse(diagnosis) or diagnosis.slices or _harmful_sources(diagnosis):
         return "alarm"
     return "calm" if diagnosis.finding == NO_WORSE else "open"
 
@@ -155,6 +157,8 @@ def _headline(diagnosis: Diagnosis) -> str:
         whole = f"{scores}: no clear drop, at {unit.interval(drop)}."
     if diagnosis.slices:
         return f"{whole} But a part of the held-out data fails."
+    if _harmful_sources(diagnosis):
+        return f"{whole} But a source harms, and the control may share its fault."
     if diagnosis.finding == NO_WORSE and not _has_finding(diagnosis):
         return f"{whole} No slice fails, and no remedy clearly gains."
     return whole
@@ -206,6 +210,12 @@ def _action(diagnosis: Diagnosis) -> str:
     if best is None:
         if all(remedy.failure for remedy in diagnosis.remedies.values()):
             return "That is not known, since the twins diverged."
+        for source in _harmful_sources(diagnosis):
+            advice = f"Check the labels of {quoted(source)}."
+            if remedy := diagnosis.remedies.get(DROP_SOURCE + source):
+                gain = _unit(diagnosis).interval(remedy.gain)
+                advice += f" Without it a twin gains {gain}, which is not clear."
+            return advice
         return "No remedy clearly gains. Look at the failing rows' labels and inputs."
     sampler = "Retrain with a WeightedRandomSampler on the result's weights"
     actions = {
@@ -223,7 +233,9 @@ def _galleries(diagnosis: Diagnosis) -> tuple[Gallery, ...]:
     def shown(data_set: str, row: int) -> ShownRow:
         name = f"row {row}"
         if data_set == TRAIN and "source" in diagnosis.rows and row < len(diagnosis.rows):
-            name += f", {diagnosis.rows['source'].iloc[row]}"
+            sources = diagnosis.rows["source"]
+            within = (sources.iloc[:row] == sources.iloc[row]).sum()
+            name += f" ({within} of {sources.iloc[row]})"
         example = examples.get((data_set, row))
         if example is None:
             return ShownRow(name)
