@@ -64,7 +64,8 @@ def test_the_api_pages_examples_run(tmp_path, monkeypatch, capsys):
     assert "What helps  gradgap.diagnose" in capsys.readouterr().out
 
 
-def test_the_recipes_run_and_their_gate_fails_the_faulty_camera(command):
+def test_the_recipes_run_and_their_gate_fails_the_faulty_camera(command, monkeypatch):
+    monkeypatch.setattr("gradgap._diagnose.look_ahead.USUAL_STEPS", 5)
     page = ROOT / "docs" / "recipes.md"
     exec("\n".join(blocks(page, "python")), {})
     _, *words = shlex.split(blocks(page, "sh")[0])

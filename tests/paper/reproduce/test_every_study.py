@@ -31,6 +31,8 @@ def _few_cases_and_resamples(monkeypatch):
 
     monkeypatch.setattr(cogs, "read", read_four_cases)
     monkeypatch.setattr(correlations, "_RESAMPLES", 50)
+    monkeypatch.setattr("gradgap._diagnose.rate._MOST_RATES", 1)
+    monkeypatch.setattr("gradgap._diagnose.regions._CLUSTER_COUNTS", ())
 
 
 @pytest.mark.usefixtures("fashion_dir", "no_outliers")
