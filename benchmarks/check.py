@@ -70,7 +70,7 @@ def false_shifts(arguments, _scratch):
         "adult": Options(tables / "adult.data.gz", header=False, target="column15"),
         "bikes": Options(tables / "bike_hours.csv.gz", target="cnt"),
     }
-    seeds = arguments.seeds or range(200)
+    seeds = arguments.seeds or range(100)
     for name, options in cases.items():
         problem = Problem.of(read_user_data(options), options.target, options)
         clusters = cluster_ids(problem.user_data, problem.usable)

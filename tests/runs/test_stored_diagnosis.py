@@ -55,7 +55,9 @@ def test_users_text_stays_text(folder):
 
 def test_rows_that_a_spreadsheet_has_sorted_and_saved_open_the_same(folder):
     table = pd.read_csv(folder / "rows.csv", dtype=str).sort_values("loss").assign(remark="ö")
-    table.to_csv(folder / "rows.csv", index=False, encoding="utf-8-sig", lineterminator="\r\n")
+    table.to_csv(
+        folder / "rows.csv", index=False, sep=";", encoding="utf-8-sig", lineterminator="\r\n"
+    )
     assert gradgap.load(folder) == with_a_slice()[2]
 
 

@@ -43,6 +43,7 @@ VERSION = 1
 ROWS_FILE = "rows.csv"
 
 _NUMBERS = ("row", "influence", "loss", "agreement", "weight", "suspect_rank")
+_LONGEST_HEADER = 10_000
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -240,7 +241,18 @@ def read(folder: Path) -> Diagnosis:
 
 def _read_rows(file: Path, length: int) -> pd.DataFrame:
     """Read the numbers. A spreadsheet may have sorted the rows, or added columns."""
-    cells = pd.read_csv(file, usecols=list(_NUMBERS), dtype=object, encoding_errors="replace")
+    with file.open(encoding="utf-8", errors="replace") as text:
+        header = text.readline(_LONGEST_HEADER)
+    cells = pd.read_csv(
+        file,
+        sep=max(",;\t", key=header.count),
+        usecols=lambda name: str(name).strip().lower() in _NUMBERS,
+        dtype=object,
+        skipinitialspace=True,
+        encoding_errors="replace",
+    ).rename(columns=lambda name: name.strip().lower())
+    if absent := [name for name in _NUMBERS if name not in cells]:
+        raise Damaged(f'its first line names no column "{absent[0]}"')
     table = cells.astype(float)  # exact, where the parser of pandas 2 may miss the last digit
     table = table.dropna(how="all").sort_values("row", ignore_index=True)
     if len(table) != length or not (table["row"] == table.index).all():
