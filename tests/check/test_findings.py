@@ -75,6 +75,13 @@ def test_boosting_is_quoted_where_it_disagrees(monkeypatch):
     assert "Gradient boosting disagrees, and is worse" in words(found)
 
 
+def test_boosting_is_quoted_where_it_alone_gains_nothing(monkeypatch):
+    monkeypatch.setattr(boosting, "decide", lambda *_: "did_not_help")
+    found = checked(planted.table("another unit", "regression", 50, 600), "site=s2")
+    assert (found.finding, found.boosting["agrees"]) == ("helps", False)
+    assert "for it, adding such rows did not help" in words(found)
+
+
 def test_the_bikes_of_2012_are_more_than_the_model_predicts(shared_data):
     table = pd.read_csv(shared_data / "tables" / "bike_hours.csv.gz")[::5]
     text = words(checked(table.rename(columns={"cnt": "y"}), "yr=1"))

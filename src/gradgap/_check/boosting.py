@@ -13,7 +13,7 @@ from gradgap._check.readers.tables import Indices
 from gradgap._evidence import Floats
 from gradgap._results.check import Boosting
 from gradgap._results.errors import RELATIVE_ERROR
-from gradgap._results.finding import NO_WORSE, decide
+from gradgap._results.finding import DID_NOT_HELP, HELPS, NO_WORSE, decide
 
 _MOST_LEVELS = 255
 _MOST_WORK = 4_000_000
@@ -63,7 +63,9 @@ def second_opinion(
     network_finding, network_is_worse = network
     only_network_is_worse = network_is_worse and own_finding == NO_WORSE
     only_boosting_is_worse = parts.is_worse(errors) and network_finding == NO_WORSE
-    return Boosting(own_finding, errors, not (only_network_is_worse or only_boosting_is_worse))
+    only_one_gains = {own_finding, network_finding} == {HELPS, DID_NOT_HELP}
+    disagrees = only_network_is_worse or only_boosting_is_worse or only_one_gains
+    return Boosting(own_finding, errors, agrees=not disagrees)
 
 
 def _table(data: FeatureData, train: Indices) -> Floats:

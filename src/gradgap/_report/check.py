@@ -104,7 +104,7 @@ def check_summary(
         advice = (*_broken_column(plan, shifts, training), _action(training))
         unit = difference_unit(errors.measure)
         answers.append(remedy_words.remedies_answer(advice, training.remedies, unit))
-    notes = [*leaks, *_disagreement(training), *training.notes, *on_data]
+    notes = [*leaks, *_disagreement(finding, training), *training.notes, *on_data]
     if training.left_out and finding.code != NO_WORSE:
         without = f"The scores are without {_left_out(training)}, whose held-out values are new."
         notes.insert(len(leaks), without)
@@ -314,11 +314,15 @@ def _action(training: CheckTraining) -> str:
     return actions.get(training.best, "Collect training rows like the held-out ones.")
 
 
-def _disagreement(training: CheckTraining) -> tuple[str, ...]:
+def _disagreement(finding: Finding, training: CheckTraining) -> tuple[str, ...]:
     boosting = training.boosting
     if boosting is None or boosting.agrees:
         return ()
     errors = boosting.errors
+    if NO_WORSE not in (boosting.finding, finding.code):
+        gain = difference_unit(errors.measure).interval(errors.gain)
+        outcome = "helps" if boosting.finding == HELPS else "did not help"
+        return (f"Gradient boosting disagrees: for it, adding such rows {outcome}, by {gain}.",)
     return (
         f"Gradient boosting disagrees, and is {'no ' * (boosting.finding == NO_WORSE)}worse: its "
         f"{score_name(errors.measure)} is {score_text(errors.measure, errors.held_out)} on the "

@@ -190,7 +190,7 @@ class Boosting:
     finding: str
     errors: Errors
     agrees: bool
-    """False if it clearly contradicts the network on whether the held-out rows are worse."""
+    """False if it clearly contradicts the network on the drop, or on the gain from such rows."""
 
 
 @dataclass(frozen=True)
