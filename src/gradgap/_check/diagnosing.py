@@ -24,12 +24,11 @@ from gradgap._diagnose import (
     Scoring,
     Show,
     Workload,
-    as_estimate,
 )
 from gradgap._distributed import Ranks
 from gradgap._evidence import CONTROL, HELD_OUT, Floats
 from gradgap._monitor import ProbeOptions, Recorder
-from gradgap._results.errors import BALANCED_ERROR, RATES, WRONG_PAIRS, Errors
+from gradgap._results.errors import BALANCED_ERROR, RATES, WRONG_PAIRS, Errors, as_estimate
 from gradgap._session import Metric, Selection, Session, Twin
 
 _SAMPLES = 64

@@ -18,7 +18,7 @@ from gradgap._check.models.pipeline import Budget
 from gradgap._check.parts import Evaluation, Parts
 from gradgap._check.problem import Problem
 from gradgap._check.readers.tables import Indices
-from gradgap._diagnose import MOST_COLUMNS, USUAL_STEPS, Outcome, as_estimate, best_of
+from gradgap._diagnose import MOST_COLUMNS, USUAL_STEPS, Outcome, best_of
 from gradgap._isolation import Generators
 from gradgap._report import check as words
 from gradgap._report.diagnosis import SHOWN_SUSPECTS, unnamed_slice
@@ -36,6 +36,7 @@ from gradgap._results.errors import (
     WRONG_TOKENS,
     Difference,
     Errors,
+    as_estimate,
 )
 from gradgap._stats.differences import RowValues, difference, mean_gain
 

@@ -11,10 +11,9 @@ from dataclasses import dataclass
 from gradgap._check.models.data import FeatureData, ModelData
 from gradgap._check.parts import Parts
 from gradgap._check.training import Trained
-from gradgap._diagnose import as_estimate
 from gradgap._results.check import AND, LEAVE_OUT, Shift
 from gradgap._results.diagnosis import Remedy
-from gradgap._results.errors import Errors
+from gradgap._results.errors import Errors, as_estimate
 from gradgap._results.finding import is_clear_gain, negligible_excess
 
 _MOST_SHIFTED_COLUMNS = 2
@@ -57,12 +56,13 @@ def try_leaving_out(
         remedy = _compare(found.trained, other, errors.measure, parts, among=len(candidates))
         cost = -(remedy.control_change.value or 0.0)
         is_free = cost <= negligible_excess(errors, parts.guessing(errors.measure))
-        is_cure = remedy.helps or not parts.is_worse(parts.errors(errors.measure, other.evaluation))
+        is_still_worse = parts.is_worse(parts.errors(errors.measure, other.evaluation))
+        is_cure = remedy.helps or not is_still_worse
         found.remedies[LEAVE_OUT + AND.join(columns)] = remedy
         if columns == tuple(new_columns) and is_free and is_cure:
             found = LeftOut(other, columns, found.remedies)
             data = remaining
-            if not parts.is_worse(parts.errors(errors.measure, other.evaluation)):
+            if not is_still_worse:
                 break
     return found
 

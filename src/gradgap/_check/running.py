@@ -36,7 +36,7 @@ def dry_run(options: Options) -> CheckPlan:
     """Go as far as the flags allow without torch. There may be no target, and no way to split."""
     user_data = read_user_data(options)
     if user_data.target is None or _lacks_targets(user_data):
-        return _plan_without_task(replace(user_data, target=None), options)[0]
+        return _plan_without_task(replace(user_data, target=None), options)
     problem = Problem.of(user_data, user_data.target, options)
     if options.each:
         each_level(user_data.fields, user_data.each, problem.usable.rows)
@@ -135,14 +135,12 @@ def _lacks_targets(user_data: UserData) -> bool:
     return bool(in_data.any() and not in_held_out.any())
 
 
-def _plan_without_task(
-    user_data: UserData, options: Options
-) -> tuple[CheckPlan, splits.Split | None]:
+def _plan_without_task(user_data: UserData, options: Options) -> CheckPlan:
     usable = usable_rows(user_data, None)
     split = None
     if can_split(user_data, None, options) and not options.each:
         split = split_rows(user_data, None, options, usable)
-    return make_plan(user_data, None, usable, split), split
+    return make_plan(user_data, None, usable, split)
 
 
 def _shifts_alone(user_data: UserData, options: Options) -> Findings:

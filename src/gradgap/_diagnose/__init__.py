@@ -10,7 +10,7 @@ from gradgap._diagnose.look_ahead import USUAL_STEPS
 from gradgap._diagnose.optimizers import OptimizerMaker
 from gradgap._diagnose.remedies import best_of
 from gradgap._diagnose.rules import MOST_COLUMNS
-from gradgap._diagnose.scoring import ErrorScale, Scoring, as_estimate
+from gradgap._diagnose.scoring import ErrorScale, Scoring
 from gradgap._diagnose.workload import Show, Workload
 
 __all__ = [
@@ -24,7 +24,6 @@ __all__ = [
     "Scoring",
     "Show",
     "Workload",
-    "as_estimate",
     "best_of",
     "diagnose",
 ]

@@ -14,7 +14,7 @@ from gradgap._diagnose.halves import Halves
 from gradgap._diagnose.influence import Influence
 from gradgap._diagnose.optimizers import OptimizerMaker
 from gradgap._diagnose.remedies import Judge, Trial, Trials, best_of
-from gradgap._diagnose.scoring import ErrorScale, Scoring, as_estimate
+from gradgap._diagnose.scoring import ErrorScale, Scoring
 from gradgap._diagnose.slices import find_slices
 from gradgap._diagnose.twins import Scored, Twins, row_losses
 from gradgap._diagnose.workload import Workload
@@ -33,6 +33,7 @@ from gradgap._results.diagnosis import (
     SourceInfluence,
     TwinTraining,
 )
+from gradgap._results.errors import as_estimate
 from gradgap._results.where import HARMS, UNCLEAR
 from gradgap._runs import stored_diagnosis
 from gradgap._session import Batch, Session

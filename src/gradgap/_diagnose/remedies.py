@@ -10,7 +10,7 @@ from torch import nn
 from gradgap._diagnose.halves import member_numbers
 from gradgap._diagnose.influence import Influence
 from gradgap._diagnose.rate import choose_rate
-from gradgap._diagnose.scoring import ErrorScale, as_estimate
+from gradgap._diagnose.scoring import ErrorScale
 from gradgap._diagnose.twins import Change, Diverged, Scored, Twins
 from gradgap._evidence import TRAIN, Floats
 from gradgap._results.diagnosis import (
@@ -21,7 +21,7 @@ from gradgap._results.diagnosis import (
     Remedy,
     SourceInfluence,
 )
-from gradgap._results.errors import Difference
+from gradgap._results.errors import Difference, as_estimate
 from gradgap._results.finding import is_clear_gain
 from gradgap._results.where import HARMS
 from gradgap._stats.differences import mean_gain

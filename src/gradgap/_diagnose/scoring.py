@@ -9,7 +9,7 @@ import numpy as np
 from gradgap._evidence import Floats
 from gradgap._probe import scores_of_rows
 from gradgap._results import Estimate
-from gradgap._results.errors import ERROR_RATE, Difference
+from gradgap._results.errors import ERROR_RATE
 from gradgap._session import Selection, Session, Twin
 from gradgap._stats import drop as drops
 
@@ -69,7 +69,3 @@ class Scoring:
 
         drop = drops.drop(scores, "metric") or drops.UNKNOWN
         return cls(scorer, scale, drops.mean_scores(scores), drop)
-
-
-def as_estimate(difference: Difference) -> Estimate:
-    return Estimate(difference.value, difference.low, difference.high, resolved=True)

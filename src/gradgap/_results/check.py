@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gradgap._results.diagnosis import LossPath, Remedy, TwinTraining
-from gradgap._results.errors import Difference, Errors
+from gradgap._results.errors import Difference, Errors, as_estimate
 from gradgap._results.estimate import Estimate
 from gradgap._results.implicit_bias import BlindSpot
 from gradgap._results.strict_json import encode
@@ -235,8 +235,7 @@ class CheckTraining:
     @property
     def drop(self) -> Estimate:
         """The held-out error minus the control's, in the measure that decided."""
-        excess = self.errors[0].excess
-        return Estimate(excess.value, excess.low, excess.high, resolved=True)
+        return as_estimate(self.errors[0].excess)
 
     @property
     def worse_than_guess(self) -> bool:

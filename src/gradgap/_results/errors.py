@@ -5,6 +5,8 @@ The twin is a copy of the model that trains on, with half of the held-out rows a
 
 from dataclasses import dataclass
 
+from gradgap._results.estimate import Estimate
+
 ERROR_RATE = "error rate"
 BALANCED_ERROR = "balanced error rate"
 WRONG_PAIRS = "share of wrongly ranked pairs"
@@ -26,6 +28,10 @@ class Difference:
     value: float
     low: float
     high: float
+
+
+def as_estimate(difference: Difference) -> Estimate:
+    return Estimate(difference.value, difference.low, difference.high, resolved=True)
 
 
 @dataclass(frozen=True)
